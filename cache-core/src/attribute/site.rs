@@ -1,0 +1,98 @@
+//! One annotated function.
+
+use std::sync::OnceLock;
+
+use crate::Cache;
+use crate::engine::{Miss, Served, Value};
+use crate::key::KeyWriter;
+use crate::names::Identity;
+
+const CLOSURE: &str = "::{{closure}}";
+
+/// A static in the function, which all its instantiations share.
+pub struct Site {
+    name: Option<&'static str>,
+    has_type_arguments: bool,
+    /// The path of a function declared inside the annotated one, and the `version`.
+    describe: fn() -> (&'static str, String),
+    resolved: OnceLock<Resolved>,
+}
+
+struct Resolved {
+    identity: Identity,
+    /// Whether the `impl` or trait has type arguments, which only a closure's name shows.
+    has_generic_owner: bool,
+}
+
+impl Site {
+    pub const fn new(
+        name: Option<&'static str>,
+        has_type_arguments: bool,
+        describe: fn() -> (&'static str, String),
+    ) -> Self {
+        Self { name, has_type_arguments, describe, resolved: OnceLock::new() }
+    }
+
+    /// `closure` is the type name of a closure in the function.
+    #[inline]
+    pub fn lookup<V: Value>(
+        &self,
+        cache: &Cache,
+        closure: &'static str,
+        key: impl FnOnce(&mut KeyWriter),
+    ) -> Result<Served<V>, Miss> {
+        let resolved = self.resolve(closure);
+        cache.engine.lookup(&resolved.identity, |writer| resolved.write_key(closure, key, writer))
+    }
+
+    pub fn address(&self, cache: &Cache, closure: &'static str, key: impl FnOnce(&mut KeyWriter)) -> Miss {
+        let resolved = self.resolve(closure);
+        cache.engine.address(&resolved.identity, |writer| resolved.write_key(closure, key, writer))
+    }
+
+    pub fn identity(&self, closure: &'static str) -> &Identity {
+        &self.resolve(closure).identity
+    }
+
+    #[inline]
+    fn resolve(&self, closure: &'static str) -> &Resolved {
+        self.resolved.get_or_init(|| {
+            let (nested, version) = (self.describe)();
+            let path = nested.rsplit_once("::").map_or(nested, |(path, _)| path).trim_end_matches(CLOSURE);
+            let has_generic_owner = owner(path) != owner(closure);
+            let default_name = path.replace(CLOSURE, "");
+            let identity = Identity::new(
+                self.name.unwrap_or(&default_name),
+                &version,
+                self.has_type_arguments || has_generic_owner,
+            );
+            Resolved { identity, has_generic_owner }
+        })
+    }
+}
+
+impl Resolved {
+    #[inline]
+    fn write_key(&self, closure: &str, key: impl FnOnce(&mut KeyWriter), writer: &mut KeyWriter) {
+        if self.has_generic_owner {
+            writer.push(owner(closure));
+        }
+        key(writer);
+    }
+}
+
+/// What comes before the function's name and its own type arguments.
+fn owner(path: &str) -> &str {
+    let path = path.trim_end_matches(CLOSURE);
+    let (bytes, mut depth) = (path.as_bytes(), 0);
+    for index in (1..bytes.len()).rev() {
+        match (bytes[index - 1], bytes[index]) {
+            (b'-', b'>') => {}
+            (_, b'>') => depth += 1,
+            (_, b'<') => depth -= 1,
+            (b':', b':') if depth == 0 => return &path[..index - 1],
+            _ => {}
+        }
+    }
+    path
+}

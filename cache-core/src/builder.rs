@@ -1,0 +1,240 @@
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use crate::clock::{Millis, duration, millis};
+use crate::engine::{Engine, Parts, Permits};
+use crate::l1::L1;
+#[cfg(feature = "redis")]
+use crate::l2::redis::{Target, Tls, Urls};
+use crate::l2::{Inbox, L2};
+#[cfg(feature = "test-util")]
+use crate::testing::MemoryLink;
+use crate::trust::Trust;
+use crate::{Cache, Error};
+
+const DEFAULT_MAX_ENTRIES: u64 = 100_000;
+const DEFAULT_MAX_BYTES: u64 = 256 << 20;
+const HEARTBEAT: Millis = 1_000;
+
+/// Three heartbeats of the shortest interval.
+const LEAST_MAX_DISCONNECTED: Millis = 300;
+
+/// What a miss does while Redis cannot be used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnOutage {
+    /// It loads without Redis: once per pod in place of once per fleet.
+    #[default]
+    Bypass,
+    /// It fails with [`Error::Unavailable`], so the origin gets no extra load.
+    Reject,
+}
+
+#[derive(Clone)]
+enum Store {
+    None,
+    #[cfg(feature = "redis")]
+    Redis(Urls),
+    #[cfg(feature = "test-util")]
+    Memory(MemoryLink),
+}
+
+/// The settings of a [`Cache`], from [`Cache::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct CacheBuilder {
+    store: Store,
+    #[cfg(feature = "redis")]
+    tls: Tls,
+    namespace: String,
+    redis_timeout: Duration,
+    on_outage: OnOutage,
+    max_disconnected: Option<Millis>,
+    max_entries: Option<u64>,
+    max_bytes: Option<u64>,
+    max_concurrent_loads: Option<usize>,
+    max_queued_loads: usize,
+    max_background_loads: usize,
+}
+
+impl Default for CacheBuilder {
+    fn default() -> Self {
+        Self {
+            store: Store::None,
+            #[cfg(feature = "redis")]
+            tls: Tls::default(),
+            namespace: "cache".to_owned(),
+            redis_timeout: Duration::from_millis(250),
+            on_outage: OnOutage::default(),
+            max_disconnected: None,
+            max_entries: None,
+            max_bytes: None,
+            max_concurrent_loads: None,
+            max_queued_loads: 1024,
+            max_background_loads: 64,
+        }
+    }
+}
+
+#[cfg(feature = "redis")]
+impl CacheBuilder {
+    /// Shares the cache through one Redis server: `redis[s]://[[user]:password@]host[:port][/database]`.
+    pub fn redis(self, url: impl Into<String>) -> Self {
+        Self { store: Store::Redis(Urls::Single(url.into())), ..self }
+    }
+
+    /// Shares the cache through a Redis Cluster, given the URLs of some of its nodes.
+    pub fn redis_cluster(self, urls: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { store: Store::Redis(Urls::Cluster(urls.into_iter().map(Into::into).collect())), ..self }
+    }
+
+    /// Shares the cache through the primary that these sentinels name.
+    ///
+    /// `primary` is the name that they know it by. If it needs a password, TLS or a database
+    /// number, write a URL with that name as its host: `redis://:password@mymaster/2`.
+    pub fn redis_sentinel(self, sentinels: impl IntoIterator<Item: Into<String>>, primary: impl Into<String>) -> Self {
+        let sentinels = sentinels.into_iter().map(Into::into).collect();
+        Self { store: Store::Redis(Urls::Sentinel { sentinels, primary: primary.into() }), ..self }
+    }
+
+    /// Trusts these PEM certificates for `rediss://`, in place of the system's.
+    #[cfg(feature = "tls")]
+    pub fn redis_root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.tls.root_certificates = Some(pem.into());
+        self
+    }
+
+    /// Presents this PEM certificate chain and private key to a Redis that asks for one.
+    #[cfg(feature = "tls")]
+    pub fn redis_client_certificate(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.tls.identity = Some((chain.into(), key.into()));
+        self
+    }
+
+    /// The deadline of each call to Redis: 250 ms by default. Missing it opens the breaker.
+    pub fn redis_timeout(self, redis_timeout: Duration) -> Self {
+        Self { redis_timeout: duration(millis(redis_timeout)), ..self }
+    }
+}
+
+impl CacheBuilder {
+    /// Shares the cache through a [`MemoryStore`](crate::testing::MemoryStore), in place of Redis.
+    #[cfg(feature = "test-util")]
+    pub fn memory(self, link: &MemoryLink) -> Self {
+        Self { store: Store::Memory(link.clone()), ..self }
+    }
+
+    /// What every Redis key and channel starts with: `cache` by default. Pods share entries and
+    /// invalidations only within a namespace.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    /// What a miss does while Redis cannot be used. By default it bypasses Redis.
+    pub fn on_outage(self, on_outage: OnOutage) -> Self {
+        Self { on_outage, ..self }
+    }
+
+    /// How long a pod that cannot reach Redis serves from memory, where it may have missed an
+    /// invalidation. By default, to each entry's own deadline. At least 300 ms.
+    pub fn max_disconnected(self, limit: Duration) -> Self {
+        Self { max_disconnected: Some(millis(limit).max(LEAST_MAX_DISCONNECTED)), ..self }
+    }
+
+    /// The most entries in memory: 100,000 by default, and no limit if only
+    /// [`max_bytes`](Self::max_bytes) is set.
+    pub fn max_entries(self, entries: u64) -> Self {
+        Self { max_entries: Some(entries), ..self }
+    }
+
+    /// The most bytes in memory: 256 MiB by default. An entry counts as its encoded key and value
+    /// and 320 bytes. A value with no codec counts as its `size_of`.
+    pub fn max_bytes(self, bytes: u64) -> Self {
+        Self { max_bytes: Some(bytes), ..self }
+    }
+
+    /// The most loads that run at once in this pod, over all keys. No limit by default.
+    pub fn max_concurrent_loads(self, loads: usize) -> Self {
+        Self { max_concurrent_loads: Some(loads), ..self }
+    }
+
+    /// The most loads that wait behind [`max_concurrent_loads`](Self::max_concurrent_loads):
+    /// 1,024 by default. Others fail with [`Error::Overloaded`].
+    pub fn max_queued_loads(self, max_queued_loads: usize) -> Self {
+        Self { max_queued_loads, ..self }
+    }
+
+    /// The most background refreshes at once: 64 by default. Other stale keys wait for a later call.
+    pub fn max_background_loads(self, max_background_loads: usize) -> Self {
+        Self { max_background_loads, ..self }
+    }
+
+    /// Builds the cache. It succeeds while Redis is down, and connects in the background.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`], which names the setting that cannot be used.
+    pub fn build(self) -> Result<Cache, Error> {
+        self.validate()?;
+        let open_l2 = self.l2()?;
+        let max_entries =
+            self.max_entries.unwrap_or(if self.max_bytes.is_some() { u64::MAX } else { DEFAULT_MAX_ENTRIES });
+        let parts = Parts {
+            l1: L1::new(max_entries, self.max_bytes.unwrap_or(DEFAULT_MAX_BYTES)),
+            trust: if open_l2.is_some() { Trust::new(self.max_disconnected) } else { Trust::complete() },
+            permits: Permits::new(self.max_concurrent_loads, self.max_queued_loads),
+            max_background_loads: self.max_background_loads,
+            on_outage: self.on_outage,
+        };
+        Ok(Cache::from_engine(Engine::new(parts, |inbox| open_l2.map(|open| open(inbox)))))
+    }
+
+    fn validate(&self) -> Result<(), Error> {
+        let is_plain = |c: char| c.is_alphanumeric() || "-_.:/@".contains(c);
+        if self.namespace.is_empty() || !self.namespace.chars().all(is_plain) {
+            return Err(Error::config(
+                "namespace",
+                format!("{:?} must be letters, digits or any of -_.:/@", self.namespace),
+            ));
+        }
+        let zeros = [
+            ("max_entries", self.max_entries == Some(0)),
+            ("max_bytes", self.max_bytes == Some(0)),
+            ("max_concurrent_loads", self.max_concurrent_loads == Some(0)),
+            ("redis_timeout", self.redis_timeout.is_zero()),
+        ];
+        zeros
+            .iter()
+            .find(|(_, is_zero)| *is_zero)
+            .map_or(Ok(()), |(setting, _)| Err(Error::config(setting, "it must be above zero")))
+    }
+
+    #[allow(unused_variables, reason = "used only behind features")]
+    fn l2(&self) -> Result<Option<OpenL2>, Error> {
+        let heartbeat = duration(self.max_disconnected.map_or(HEARTBEAT, |limit| HEARTBEAT.min(limit / 3)));
+        let (namespace, deadline) = (self.namespace.clone(), self.redis_timeout);
+        Ok(match &self.store {
+            Store::None => None,
+            #[cfg(feature = "redis")]
+            Store::Redis(urls) => {
+                let target = Target::new(urls, &self.tls)?;
+                Some(Box::new(move |inbox| Arc::new(target.open(namespace, deadline, heartbeat, inbox))))
+            }
+            #[cfg(feature = "test-util")]
+            Store::Memory(link) => {
+                let link = link.clone();
+                Some(Box::new(move |inbox| Arc::new(link.open(namespace, heartbeat, inbox))))
+            }
+        })
+    }
+}
+
+type OpenL2 = Box<dyn FnOnce(Weak<dyn Inbox>) -> Arc<dyn L2>>;
+
+/// Shows no URL, since one may hold a password.
+impl fmt::Debug for CacheBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheBuilder").field("namespace", &self.namespace).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,154 @@
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::codec::{Encoding, MessagePack};
+use crate::engine::{Engine, Value};
+use crate::health::{Connection, Health};
+use crate::notice::{Effect, Notice};
+use crate::tag::digest_of;
+use crate::{CacheBuilder, CacheKey, Codec, Error, Lock, Named, Policy, Stats, Tag};
+
+static GLOBAL: OnceLock<Cache> = OnceLock::new();
+
+/// One pod's cache: its memory, its loads and its link to Redis. Clones share it.
+///
+/// It must be used inside a tokio runtime that has timers and I/O enabled.
+///
+/// ```
+/// use cache_core::Cache;
+///
+/// # fn main() -> Result<(), cache_core::Error> {
+/// let cache = Cache::builder().max_entries(500_000).max_concurrent_loads(32).build()?;
+/// cache.install()?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Cache {
+    pub(crate) engine: Arc<Engine>,
+}
+
+impl Cache {
+    /// Starts from the defaults: memory only, for 100,000 entries.
+    pub fn builder() -> CacheBuilder {
+        CacheBuilder::default()
+    }
+
+    pub(crate) fn from_engine(engine: Arc<Engine>) -> Self {
+        Self { engine }
+    }
+
+    /// The cache of `#[cached]` functions that name none: the installed one, else a default one.
+    #[inline]
+    pub fn global() -> &'static Self {
+        GLOBAL.get_or_init(Self::default)
+    }
+
+    /// Makes this [`Cache::global`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::AlreadyInstalled`] once a global cache has been installed or used.
+    pub fn install(&self) -> Result<(), Error> {
+        GLOBAL.set(self.clone()).map_err(|_| Error::AlreadyInstalled)
+    }
+
+    /// A typed part of the cache, whose values go to Redis through serde.
+    pub fn named<K: CacheKey, V: Value + Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        policy: Policy,
+    ) -> Named<K, V> {
+        self.named_with_codec::<K, V, MessagePack>(name, policy)
+    }
+
+    /// A typed part of the cache, whose values go to Redis through codec `C`.
+    pub fn named_with_codec<K: CacheKey, V: Value, C: Codec<V>>(&self, name: &str, policy: Policy) -> Named<K, V> {
+        Named::new(self, name, policy, Some(Encoding::of::<C>()))
+    }
+
+    /// A typed part of the cache, whose values never leave the pod and so need no serde.
+    pub fn named_local<K: CacheKey, V: Value>(&self, name: &str, policy: Policy) -> Named<K, V> {
+        Named::new(self, name, policy, None)
+    }
+
+    /// A lock that a holder which dies keeps for at most `lease`, which is at least 100 ms.
+    pub fn lock(&self, name: &str, lease: Duration) -> Lock {
+        Lock::new(&self.engine, name, lease)
+    }
+
+    /// Invalidates every entry that carries the tag, on every pod.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unavailable`] if Redis does not confirm. This pod has dropped its copies all the
+    /// same, and keeps trying, but other pods may serve theirs meanwhile.
+    pub fn invalidate_tag<T: Tag>(&self, tag: T) -> impl Future<Output = Result<(), Error>> + Send + use<'_, T> {
+        self.engine.invalidate(Notice::Tag(digest_of(&tag), Effect::Remove))
+    }
+
+    /// Ends the lifetime of every entry that carries the tag, on every pod. Each is then served
+    /// for its stale window while it refreshes in the background.
+    ///
+    /// # Errors
+    ///
+    /// As [`invalidate_tag`](Self::invalidate_tag).
+    pub fn mark_tag_stale<T: Tag>(&self, tag: T) -> impl Future<Output = Result<(), Error>> + Send + use<'_, T> {
+        self.engine.invalidate(Notice::Tag(digest_of(&tag), Effect::MarkStale))
+    }
+
+    /// Invalidates every entry of one function, layer or [`Named`], in every version, on every pod.
+    ///
+    /// # Errors
+    ///
+    /// As [`invalidate_tag`](Self::invalidate_tag).
+    pub async fn invalidate_name(&self, name: &str) -> Result<(), Error> {
+        self.engine.invalidate(Notice::Name(name.into())).await
+    }
+
+    /// Invalidates every entry in the namespace, on every pod.
+    ///
+    /// # Errors
+    ///
+    /// As [`invalidate_tag`](Self::invalidate_tag).
+    pub async fn invalidate_all(&self) -> Result<(), Error> {
+        self.engine.invalidate(Notice::Namespace).await
+    }
+
+    /// This pod's counters, per name.
+    pub fn stats(&self) -> Stats {
+        Stats { names: self.engine.names.counts(), entries: self.engine.l1.len() }
+    }
+
+    /// The state of the link to Redis. It sends nothing, so a readiness probe can call it freely.
+    pub fn health(&self) -> Health {
+        let connection = match &self.engine.l2 {
+            _ if self.engine.tasks.stop.is_cancelled() => Connection::ShutDown,
+            Some(l2) => l2.connection(),
+            None => Connection::NotConfigured,
+        };
+        Health { connection, on_outage: self.engine.on_outage }
+    }
+
+    /// Frees this pod's leases and locks, drops its background loads, tries its unsent
+    /// invalidations once more, and closes its connections. Later calls work as in an outage.
+    pub async fn shutdown(&self) {
+        self.engine.shutdown().await;
+    }
+}
+
+/// Memory only, for 100,000 entries.
+impl Default for Cache {
+    fn default() -> Self {
+        Self::builder().build().expect("the default settings are valid")
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").field("entries", &self.engine.l1.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,137 @@
+//! How values become bytes.
+
+use std::any::type_name;
+use std::io;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// The most bytes that one value may encode to.
+pub(crate) const MAX_VALUE_BYTES: usize = 16 << 20;
+
+/// Deeper nesting could overflow the stack of the pod that reads it.
+const MAX_DEPTH: usize = 128;
+
+/// Why a [`Codec`] could not encode or decode.
+pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
+
+/// An encoding for values of type `V` in Redis, in place of the default, MessagePack through serde.
+///
+/// ```
+/// use cache_core::{Codec, CodecError, cached};
+///
+/// struct Utf8;
+///
+/// impl Codec<String> for Utf8 {
+///     fn encode(value: &String) -> Result<Vec<u8>, CodecError> {
+///         Ok(value.clone().into_bytes())
+///     }
+///
+///     fn decode(bytes: &[u8]) -> Result<String, CodecError> {
+///         Ok(str::from_utf8(bytes)?.to_owned())
+///     }
+/// }
+///
+/// #[cached(ttl = "1m", codec = Utf8)]
+/// async fn greeting(name: &str) -> String {
+///     format!("Hello, {name}")
+/// }
+/// # #[tokio::main] async fn main() { assert_eq!(greeting("Ada").await, "Hello, Ada"); }
+/// ```
+pub trait Codec<V> {
+    /// Turns a value into bytes. On an error the value is returned to its callers uncached.
+    fn encode(value: &V) -> Result<Vec<u8>, CodecError>;
+
+    /// Turns bytes back into a value. On an error the call is a miss, and overwrites the entry.
+    fn decode(bytes: &[u8]) -> Result<V, CodecError>;
+
+    /// The size that counts against the cache's `max_bytes`, when the bytes themselves are not
+    /// needed. Override it if the size is cheaper to get than the encoding.
+    fn size(value: &V) -> Result<usize, CodecError> {
+        Ok(Self::encode(value)?.len())
+    }
+}
+
+/// The default codec. Struct maps and the human-readable forms keep serde's `flatten`, `untagged`
+/// and `skip_serializing_if` working.
+#[derive(Debug)]
+pub struct MessagePack;
+
+impl MessagePack {
+    fn write(value: &impl Serialize, out: impl io::Write) -> Result<(), CodecError> {
+        let mut serializer = rmp_serde::Serializer::new(out).with_struct_map().with_human_readable();
+        Ok(value.serialize(&mut serializer)?)
+    }
+}
+
+impl<V: Serialize + DeserializeOwned> Codec<V> for MessagePack {
+    fn encode(value: &V) -> Result<Vec<u8>, CodecError> {
+        let mut bytes = Vec::with_capacity(128);
+        Self::write(value, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn decode(bytes: &[u8]) -> Result<V, CodecError> {
+        let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
+        deserializer.set_max_depth(MAX_DEPTH);
+        Ok(V::deserialize(&mut deserializer)?)
+    }
+
+    fn size(value: &V) -> Result<usize, CodecError> {
+        let mut counter = ByteCounter(0);
+        Self::write(value, &mut counter)?;
+        Ok(counter.0)
+    }
+}
+
+struct ByteCounter(usize);
+
+impl io::Write for ByteCounter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A codec without its type.
+#[derive(Debug)]
+pub struct Encoding<V> {
+    pub(crate) name: &'static str,
+    pub(crate) encode: fn(&V) -> Result<Vec<u8>, CodecError>,
+    pub(crate) decode: fn(&[u8]) -> Result<V, CodecError>,
+    pub(crate) size: fn(&V) -> Result<usize, CodecError>,
+}
+
+impl<V> Clone for Encoding<V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<V> Copy for Encoding<V> {}
+
+impl<V> Encoding<V> {
+    /// The functions of codec `C`.
+    pub fn of<C: Codec<V>>() -> Self {
+        Self { name: type_name::<C>(), encode: C::encode, decode: C::decode, size: C::size }
+    }
+
+    /// Encodes, and appends a checksum: some formats decode a truncated value without complaint.
+    pub(crate) fn seal(&self, value: &V) -> Result<Vec<u8>, CodecError> {
+        let mut bytes = (self.encode)(value)?;
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        Ok(bytes)
+    }
+
+    /// Returns `None` for damaged bytes and for those that the codec refuses or panics on.
+    pub(crate) fn open(&self, sealed: &[u8]) -> Option<V> {
+        let (bytes, checksum) = sealed.split_last_chunk()?;
+        let decode = self.decode;
+        (crc32fast::hash(bytes) == u32::from_le_bytes(*checksum))
+            .then(|| std::panic::catch_unwind(|| decode(bytes)).ok()?.ok())?
+    }
+}

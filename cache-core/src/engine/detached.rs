@@ -1,0 +1,150 @@
+//! Flights that run on a task of their own, so that they can outlive their caller.
+
+use std::any::Any;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tracing::{Instrument, Span};
+
+use super::flight::{Flight, Landing};
+use super::flights::{Boarding, Ticket};
+use super::load::Ending;
+use super::turn::{NoLoad, Role, Turn};
+use super::{Job, Value};
+use crate::clock::{Millis, Tick};
+use crate::l1::Entry;
+use crate::window::Window;
+
+/// After a call has seen to an entry's refresh, others leave it alone for this long.
+const REFRESH_PAUSE: Millis = 100;
+
+pub(super) struct Errand<V, E> {
+    pub job: Arc<Job<V, E>>,
+    pub ticket: Ticket,
+    pub purpose: Purpose,
+}
+
+pub(super) enum Purpose {
+    /// The reply is an [`Ending`], boxed so that the caller's future does not name the error type.
+    Caller {
+        reply: oneshot::Sender<Box<dyn Any + Send>>,
+        suspect: Option<Arc<Entry>>,
+    },
+    Refresh {
+        _slot: OwnedSemaphorePermit,
+    },
+}
+
+impl<V: Value, E: Send + 'static> Errand<V, E> {
+    pub fn spawn(self, origin: impl Future<Output = Result<V, E>> + Send + 'static) {
+        // Erased, so that what follows is compiled once per value type, not once per function.
+        self.spawn_boxed(Box::pin(origin));
+    }
+
+    fn spawn_boxed(self, origin: Origin<V, E>) {
+        let Self { job, ticket, purpose } = self;
+        match purpose {
+            Purpose::Caller { reply, suspect } => {
+                tokio::spawn(job.lead_detached(ticket, suspect, reply, origin).in_current_span());
+            }
+            Purpose::Refresh { _slot } => {
+                let span = tracing::info_span!(parent: None, "cache.refresh", name = &*job.place.name, digest = %job.place.digest);
+                span.follows_from(Span::current());
+                let engine = Arc::clone(&job.engine);
+                let refresh = async move {
+                    let _slot = _slot;
+                    job.refresh_in_background(ticket, origin).await;
+                };
+                engine.tasks.spawn_until_stopped(refresh.instrument(span));
+            }
+        }
+    }
+}
+
+type Origin<V, E> = Pin<Box<dyn Future<Output = Result<V, E>> + Send>>;
+
+impl<V: Value, E: 'static> Job<V, E> {
+    /// `None` if a refresh is under way, backing off, or over a cap.
+    pub(super) fn plan_refresh(self: &Arc<Self>, entry: &Arc<Entry>) -> Option<Errand<V, E>> {
+        let (engine, now) = (&self.engine, Tick::now());
+        if now < entry.state.retry_at.get() {
+            return None;
+        }
+        entry.state.retry_at.set(now + REFRESH_PAUSE);
+        let slot = Arc::clone(&engine.background).try_acquire_owned().ok()?;
+        let is_unchanged = || engine.l1.get::<V>(&self.key).is_none_or(|held| Arc::ptr_eq(&held, entry));
+        let Boarding::Lead(ticket) = self.board(None, |_| true, is_unchanged) else { return None };
+        _ = ticket.flight.old.set(Arc::clone(entry));
+        let purpose = Purpose::Refresh { _slot: slot };
+        engine.try_seat(&ticket.flight).then(|| Errand { job: Arc::clone(self), ticket, purpose })
+    }
+}
+
+impl<V: Value, E: Send + 'static> Job<V, E> {
+    async fn lead_detached(
+        self: Arc<Self>,
+        ticket: Ticket,
+        suspect: Option<Arc<Entry>>,
+        mut reply: oneshot::Sender<Box<dyn Any + Send>>,
+        origin: Origin<V, E>,
+    ) {
+        let flight = Arc::clone(&ticket.flight);
+        let lead = async {
+            let result = match self.take_turn(&flight, Role::Caller(Window::Stale), suspect).await {
+                Turn::Load(grant) => return self.load(ticket, grant, pin!(origin)).await,
+                Turn::Over(result) => result,
+            };
+            let due = match &result {
+                NoLoad::Found(entry) if matches!(entry.window(Tick::now()), Window::Due | Window::Stale) => {
+                    Some(entry.clone())
+                }
+                _ => None,
+            };
+            let answer = self.conclude(&ticket, result);
+            if let Some(errand) = due.and_then(|entry| self.plan_refresh(&entry)) {
+                errand.spawn_boxed(origin);
+            }
+            Ok(answer)
+        };
+        let unwanted = async {
+            self.engine.tasks.stop.run_until_cancelled(expiry(&flight)).await;
+            reply.closed().await;
+        };
+        let ending: Ending<V, E> = tokio::select! {
+            biased;
+            ending = lead => ending,
+            () = unwanted => return,
+        };
+        _ = reply.send(Box::new(ending));
+    }
+
+    async fn refresh_in_background(&self, ticket: Ticket, origin: Origin<V, E>) {
+        let flight = Arc::clone(&ticket.flight);
+        match self.take_turn(&flight, Role::Background, None).await {
+            Turn::Load(grant) => {
+                let origin = pin!(origin);
+                tokio::select! {
+                    biased;
+                    _ = self.load(ticket, grant, origin) => {}
+                    () = expiry(&flight) => {}
+                }
+            }
+            Turn::Over(NoLoad::Found(entry)) => _ = ticket.land(Landing::Value(Arc::clone(&entry)), Some(entry)),
+            Turn::Over(NoLoad::Refused(_)) => flight.old.get().into_iter().for_each(|old| old.back_off()),
+            Turn::Over(NoLoad::Later(pause)) => {
+                flight
+                    .old
+                    .get()
+                    .into_iter()
+                    .for_each(|old| old.state.retry_at.set(Tick::now() + pause.max(REFRESH_PAUSE)));
+            }
+        }
+    }
+}
+
+async fn expiry(flight: &Flight) {
+    if !matches!(flight.landing.wait().await, Landing::Expired) {
+        std::future::pending().await
+    }
+}

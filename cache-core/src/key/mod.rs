@@ -1,0 +1,217 @@
+//! The canonical encoding of keys.
+//!
+//! Each value is a marker byte for its kind and a body whose length the marker or a prefix gives.
+//! So no value's bytes start another's, and components can simply follow each other.
+
+mod foreign;
+#[cfg(feature = "normalize")]
+mod normalized;
+mod standard;
+
+use std::cell::Cell;
+use std::fmt;
+
+#[cfg(feature = "normalize")]
+pub use normalized::Normalized;
+
+/// The most bytes that the components of one key may encode to.
+pub(crate) const MAX_KEY_BYTES: usize = 4 << 20;
+
+/// A value that can be part of a cache key.
+///
+/// Values that could lead to different answers must write different keys, on every platform and in
+/// every release. Derive it, and a field added later is in the key unless it is skipped:
+///
+/// ```
+/// use cache_core::{CacheKey, KeyWriter};
+///
+/// #[derive(CacheKey)]
+/// struct Search {
+///     text: String,
+///     #[cache_key(with = lowercase)]
+///     locale: String,
+///     #[cache_key(skip)]
+///     request_id: u64,
+/// }
+///
+/// fn lowercase(locale: &str, key: &mut KeyWriter) {
+///     key.push(&locale.to_lowercase());
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be part of a cache key",
+    label = "this does not implement `CacheKey`",
+    note = "add `#[derive(CacheKey)]` to the type, or key on its fields with `key = \"{{param.field}}\"`",
+    note = "if the answer does not depend on it, leave it out: `skip(param)` in `#[cached]`, `#[cache_key(skip)]` on a field",
+    note = "types of uuid, chrono, time, rust_decimal, bytes, url and serde_json need the cache-core feature of that name"
+)]
+pub trait CacheKey {
+    /// Writes this value's components.
+    ///
+    /// Push the same number of components for every value. If that number varies, push them as
+    /// one slice, or push first what decides it.
+    fn write_key(&self, key: &mut KeyWriter);
+
+    /// Lets `u8` write a slice of itself in one piece.
+    #[doc(hidden)]
+    fn write_items<'a>(items: impl Iterator<Item = &'a Self>, key: &mut KeyWriter)
+    where
+        Self: 'a,
+    {
+        items.for_each(|item| item.write_key(key));
+    }
+}
+
+/// The first byte of an encoded value. The numbers are part of the stored format.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "some are written only behind features")]
+enum Kind {
+    Bool = 1,
+    Char = 2,
+    U8 = 3,
+    U16 = 4,
+    U32 = 5,
+    U64 = 6,
+    U128 = 7,
+    I8 = 8,
+    I16 = 9,
+    I32 = 10,
+    I64 = 11,
+    I128 = 12,
+    F32 = 13,
+    F64 = 14,
+    Text = 15,
+    List = 16,
+    Set = 17,
+    Map = 18,
+    None = 19,
+    Some = 20,
+    Ok = 21,
+    Err = 22,
+    Shape = 23,
+    Group = 24,
+    Path = 25,
+    Ipv4 = 26,
+    Ipv6 = 27,
+    Duration = 28,
+    Instant = 29,
+    Date = 30,
+    Time = 31,
+    Offset = 32,
+    Uuid = 33,
+    Decimal = 34,
+    Url = 35,
+    Json = 36,
+}
+
+/// Collects the components of a key.
+pub struct KeyWriter {
+    bytes: Vec<u8>,
+    too_long: bool,
+}
+
+thread_local! {
+    /// Reused, so that a hit allocates nothing.
+    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+impl KeyWriter {
+    /// Adds one component.
+    #[inline]
+    pub fn push<T: CacheKey + ?Sized>(&mut self, component: &T) {
+        component.write_key(self);
+    }
+
+    /// Names the type or variant whose fields follow.
+    #[doc(hidden)]
+    #[inline]
+    pub fn shape(&mut self, shape: u64) {
+        self.fixed(Kind::Shape, shape.to_le_bytes());
+    }
+
+    /// Makes whatever `write` pushes one component.
+    #[doc(hidden)]
+    pub fn group(&mut self, write: impl FnOnce(&mut Self)) {
+        self.fixed(Kind::Group, [0; 4]);
+        let start = self.bytes.len();
+        write(self);
+        let length = (self.bytes.len() - start) as u32;
+        self.bytes[start - 4..start].copy_from_slice(&length.to_le_bytes());
+    }
+
+    /// Runs `read` on `prefix` and what `write` pushes after it, or on `None` past the limit.
+    #[inline]
+    pub(crate) fn encode<const N: usize, R>(
+        prefix: &[u8; N],
+        write: impl FnOnce(&mut Self),
+        read: impl FnOnce(Option<&[u8]>) -> R,
+    ) -> R {
+        let bytes = SCRATCH.try_with(Cell::take).unwrap_or_default();
+        let mut key = Self { bytes, too_long: false };
+        key.bytes.extend_from_slice(prefix);
+        write(&mut key);
+        let fits = !key.too_long && key.bytes.len() <= N + MAX_KEY_BYTES;
+        let result = read(fits.then_some(&key.bytes));
+        if fits {
+            key.bytes.clear();
+            // Fails only while the thread ends, when there is no next use.
+            let _ = SCRATCH.try_with(|scratch| scratch.set(key.bytes));
+        }
+        result
+    }
+
+    #[inline]
+    fn fixed<const N: usize>(&mut self, kind: Kind, body: [u8; N]) {
+        self.bytes.push(kind as u8);
+        self.bytes.extend_from_slice(&body);
+    }
+
+    /// Writes a kind and a length, and says whether that much can follow.
+    #[inline]
+    fn header(&mut self, kind: Kind, length: usize) -> bool {
+        self.too_long |= self.bytes.len().saturating_add(length) > 2 * MAX_KEY_BYTES;
+        self.fixed(kind, (length as u32).to_le_bytes());
+        !self.too_long
+    }
+
+    #[inline]
+    fn sized(&mut self, kind: Kind, body: &[u8]) {
+        if self.header(kind, body.len()) {
+            self.bytes.extend_from_slice(body);
+        }
+    }
+
+    fn list<'a, T: CacheKey + 'a>(&mut self, items: impl ExactSizeIterator<Item = &'a T>) {
+        if self.header(Kind::List, items.len()) {
+            T::write_items(items, self);
+        }
+    }
+
+    /// Sorts the items by their encoding, so that their order in memory does not matter.
+    fn unordered<T: CacheKey>(&mut self, kind: Kind, items: impl ExactSizeIterator<Item = T>) {
+        if !self.header(kind, items.len()) {
+            return;
+        }
+        let start = self.bytes.len();
+        let mut spans: smallvec::SmallVec<[_; 16]> = items
+            .map(|item| {
+                let from = self.bytes.len();
+                self.push(&item);
+                from..self.bytes.len()
+            })
+            .collect();
+        let end = self.bytes.len();
+        spans.sort_unstable_by(|a, b| self.bytes[a.clone()].cmp(&self.bytes[b.clone()]));
+        for span in spans {
+            self.bytes.extend_from_within(span);
+        }
+        self.bytes.drain(start..end);
+    }
+}
+
+/// Shows no component, since keys must stay out of logs.
+impl fmt::Debug for KeyWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyWriter").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,23 @@
+-- Uses every right that the other scripts need, so that a missing one is found before a script
+-- can fail half-way. A replica fails it too.
+--
+-- KEYS: probe
+local probe = KEYS[1]
+local channel = ARGV[1]
+
+call('DEL', probe)
+call('SET', probe, 1, 'PX', 1000)
+call('GET', probe)
+call('PEXPIRE', probe, 1000)
+call('PTTL', probe)
+call('TYPE', probe)
+call('DEL', probe)
+call('HGET', probe, 'f')
+call('HMGET', probe, 'f')
+call('HKEYS', probe)
+call('HSTRLEN', probe, 'f')
+call('HDEL', probe, 'f')
+call('TIME')
+call('PUBLISH', channel, '')
+call('HSET', probe, 'f', 1)
+call('DEL', probe)

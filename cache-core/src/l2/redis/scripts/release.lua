@@ -1,0 +1,23 @@
+-- Ends a lease without a value, if it is still this token's.
+--
+-- KEYS: value, lock, outcome
+local value, lock, outcome = KEYS[1], KEYS[2], KEYS[3]
+-- field: empty unless the load was fruitless
+local token, field, first_backoff_ms, longest_backoff_ms = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+--
+-- Returns: 1 if it was
+
+local OUTCOME_MS = 5000
+
+if try('HGET', lock, 'token') ~= token then return 0 end
+local waited = end_lease(lock)
+if field == '' then return 1 end
+
+if waited then call('SET', outcome, token, 'PX', OUTCOME_MS) end
+local found = try('HMGET', value, 'm:' .. field, 'b:' .. field) or {}
+if found[1] then
+  local failures = math.min(parse_backoff(found[2]), 16)
+  local pause = math.min(first_backoff_ms * 2 ^ failures, longest_backoff_ms)
+  call('HSET', value, 'b:' .. field, integer(failures + 1) .. ' ' .. integer(now_ms() + pause))
+end
+return 1

@@ -1,0 +1,17 @@
+-- Reads a tag in a Cluster, where the script of an entry cannot.
+--
+-- KEYS: tag
+local tag = KEYS[1]
+-- token: the version to give it if it has none, or empty. keep_ms: how long it must last
+local token, keep_ms = ARGV[1], ARGV[2]
+--
+-- Returns: its state, and how long ago it was marked
+
+local state, marked_at = tag_state(tag)
+if state then
+  extend(tag, keep_ms)
+  return { state, now_ms() - marked_at }
+end
+-- A full Redis refuses this. The empty state then matches no value, and no commit.
+if token ~= '' and redis.pcall('SET', tag, token .. ':0:0', 'PX', keep_ms).ok then return { token .. ':0', 0 } end
+return { '', 0 }

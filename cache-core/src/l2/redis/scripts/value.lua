@@ -1,0 +1,47 @@
+-- Comes before the scripts that touch a value's hash.
+
+local WINDOWS = { 'born', 'refresh', 'fresh', 'stale', 'if_error', 'kept' }
+
+local function parse_meta(text)
+  local parts = { string.match(text or '', '^(%x+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%x+) (.*)$') }
+  if #parts == 0 or #parts[1] ~= 32 then return nil end
+  local meta = { id = parts[1], version = parts[8], tags = parts[9] }
+  for index, window in ipairs(WINDOWS) do
+    if #parts[index + 1] > 14 then return nil end
+    meta[window] = tonumber(parts[index + 1])
+  end
+  return meta
+end
+
+local function format_meta(meta)
+  local parts = { meta.id }
+  for _, window in ipairs(WINDOWS) do parts[#parts + 1] = integer(meta[window]) end
+  return table.concat(parts, ' ') .. ' ' .. meta.version .. ' ' .. meta.tags
+end
+
+local function end_of(meta)
+  return math.max(meta.fresh, meta.stale, meta.if_error, meta.kept)
+end
+
+-- As if the lifetime had ended at `mark`: the stale windows start there.
+local function mark_stale(meta, mark)
+  local cut = meta.fresh - mark
+  if cut > 0 then
+    meta.refresh, meta.fresh = math.min(meta.refresh, mark), mark
+    meta.stale, meta.if_error = math.max(meta.stale - cut, 0), math.max(meta.if_error - cut, 0)
+  end
+end
+
+local function fields_of(value)
+  local fields = {}
+  for _, name in ipairs(try('HKEYS', value) or {}) do
+    if string.sub(name, 1, 2) == 'm:' then fields[#fields + 1] = string.sub(name, 3) end
+  end
+  return fields
+end
+
+local function parse_backoff(text)
+  local failures, over_at = string.match(text or '', '^(%d+) (%d+)$')
+  return tonumber(failures or 0), tonumber(over_at or 0)
+end
+

@@ -1,0 +1,125 @@
+//! The named parts of a cache.
+
+use std::any::{TypeId, type_name};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+
+use crate::codec::Encoding;
+use crate::digest::Digest;
+use crate::fence::Fence;
+use crate::notice::FORMAT;
+use crate::stats::{Counters, Counts};
+use crate::throttle::Throttle;
+use crate::type_info::without_paths;
+
+/// Which function's or which [`Named`](crate::Named)'s entries these are.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub(crate) name: Arc<str>,
+    version: Arc<str>,
+    /// Stands for name and version at the start of each key in memory.
+    pub(crate) prefix: [u8; 16],
+    /// Type arguments are in the key, so like-named value types cannot meet.
+    generic: bool,
+}
+
+impl Identity {
+    /// An empty `version` is none.
+    pub fn new(name: &str, version: &str, generic: bool) -> Self {
+        let prefix = Digest::of(&[name.as_bytes(), version.as_bytes()]).prefix();
+        Self { name: name.into(), version: version.into(), prefix, generic }
+    }
+}
+
+/// What all versions and value types under one name share.
+pub(crate) struct Name {
+    pub text: Arc<str>,
+    pub fence: Fence,
+    pub counters: Counters,
+    pub warnings: Throttle,
+}
+
+impl Name {
+    pub fn note_uncacheable(&self, cause: &str) {
+        if self.counters.uncacheable.increment() == 0 {
+            tracing::warn!(name = &*self.text, "answering uncached: {cause}; further cases are only counted");
+        }
+    }
+}
+
+/// One version and value type under a name.
+pub(crate) struct Variant {
+    pub name: Arc<Name>,
+    /// Tells this variant's value from the others under one Redis key. `None` keeps it in the pod.
+    pub field: Option<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Names(RwLock<Tables>);
+
+/// An identity's prefix, a value type and a codec's name.
+type VariantId = ([u8; 16], TypeId, Option<&'static str>);
+
+#[derive(Default)]
+struct Tables {
+    names: HashMap<Arc<str>, Arc<Name>>,
+    variants: HashMap<VariantId, Arc<Variant>>,
+}
+
+impl Names {
+    /// Without an encoding, the variant stays in the pod.
+    pub fn variant<V: 'static>(&self, identity: &Identity, encoding: Option<&Encoding<V>>) -> Arc<Variant> {
+        let codec = encoding.map(|encoding| encoding.name);
+        let id = (identity.prefix, TypeId::of::<V>(), codec);
+        if let Some(variant) = self.0.read().variants.get(&id) {
+            return Arc::clone(variant);
+        }
+
+        let mut tables = self.0.write();
+        let name = tables.name(&identity.name);
+        let mut field = codec.map(|codec| {
+            format!("{FORMAT}:{}:{}:{}", without_paths(codec), without_paths(type_name::<V>()), identity.version)
+        });
+        let is_namesake = |(other, variant): (&(_, TypeId, _), &Arc<Variant>)| {
+            other.0 == id.0 && other.1 != id.1 && variant.field == field
+        };
+        if field.is_some() && !identity.generic && tables.variants.iter().any(is_namesake) {
+            tracing::error!(
+                name = &*identity.name,
+                value = type_name::<V>(),
+                "two types that are called alike share this name, so this one stays out of Redis; give each its own name",
+            );
+            field = None;
+        }
+        Arc::clone(tables.variants.entry(id).or_insert_with(|| Arc::new(Variant { name, field })))
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Name>> {
+        self.0.read().names.get(name).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Name>> {
+        self.0.read().names.values().cloned().collect()
+    }
+
+    pub fn counts(&self) -> BTreeMap<String, Counts> {
+        self.all().iter().map(|name| (name.text.to_string(), name.counters.read())).collect()
+    }
+}
+
+impl Tables {
+    fn name(&mut self, text: &Arc<str>) -> Arc<Name> {
+        let name = self.names.entry(Arc::clone(text)).or_insert_with(|| {
+            Arc::new(Name {
+                text: Arc::clone(text),
+                fence: Fence::default(),
+                counters: Counters::default(),
+                warnings: Throttle::default(),
+            })
+        });
+        Arc::clone(name)
+    }
+}

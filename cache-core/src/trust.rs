@@ -1,0 +1,70 @@
+//! Whether this pod can be sure that it has heard every invalidation.
+//!
+//! A copy is trusted while the subscription that was up when Redis vouched for it keeps answering
+//! heartbeats. Each new subscription starts an epoch, since notices may have been lost before it.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use crate::clock::{AtomicTick, Millis, Tick};
+
+/// How long word from Redis is good for. Under the 3 s within which pods follow an invalidation.
+const TRUST_WINDOW: Millis = 2_500;
+
+/// The moment up to which a copy is known to reflect every invalidation.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Vouch {
+    epoch: u64,
+    pub at: Tick,
+}
+
+pub(crate) struct Trust {
+    epoch: AtomicU64,
+    /// Every notice of this epoch that was published before this moment has been handled.
+    heard_until: AtomicTick,
+    window: Millis,
+    max_disconnected: Millis,
+}
+
+impl Trust {
+    /// For a cache without L2, which has nothing to hear.
+    pub fn complete() -> Self {
+        Self { heard_until: AtomicTick::new(Tick::NEVER), ..Self::new(None) }
+    }
+
+    pub fn new(max_disconnected: Option<Millis>) -> Self {
+        let max_disconnected = max_disconnected.unwrap_or(Millis::MAX);
+        Self {
+            epoch: AtomicU64::new(0),
+            heard_until: AtomicTick::new(Tick::LONG_AGO),
+            window: TRUST_WINDOW.min(max_disconnected),
+            max_disconnected,
+        }
+    }
+
+    /// Take it before asking Redis or the origin, since the answer may be as old as the question.
+    pub fn vouch(&self) -> Vouch {
+        Vouch { epoch: self.epoch.load(SeqCst), at: Tick::now() }
+    }
+
+    #[inline]
+    pub fn covers(&self, vouch: Vouch, now: Tick) -> bool {
+        // Read before the epoch, which a new subscription advances first.
+        let heard_until = self.heard_until.get();
+        vouch.epoch == self.epoch.load(SeqCst) && now < heard_until.max(vouch.at) + self.window
+    }
+
+    /// Whether `max_disconnected` lets the copy be served while Redis cannot be asked.
+    pub fn excuses(&self, vouch: Vouch, now: Tick) -> bool {
+        let heard_until = self.heard_until.get();
+        // A copy from before a gap could have been checked since, so it has no excuse.
+        vouch.epoch == self.epoch.load(SeqCst) && now - heard_until.max(vouch.at) < self.max_disconnected
+    }
+
+    pub fn note_gap(&self) {
+        self.epoch.fetch_add(1, SeqCst);
+    }
+
+    pub fn note_heard(&self, until: Tick) {
+        self.heard_until.set(until);
+    }
+}

@@ -1,0 +1,68 @@
+//! Searches and rewrites of raw tokens, which also work on a half-typed body and inside macros.
+
+use proc_macro2::{Delimiter, Group, Ident, Spacing, TokenStream, TokenTree};
+
+pub fn find(tokens: TokenStream, is_wanted: &impl Fn(&[TokenTree]) -> bool) -> Option<TokenTree> {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    (0..tokens.len()).find_map(|at| match &tokens[at] {
+        token if is_wanted(&tokens[at..]) => Some(token.clone()),
+        TokenTree::Group(group) => find(group.stream(), is_wanted),
+        _ => None,
+    })
+}
+
+pub fn mentions(tokens: TokenStream, name: &Ident) -> bool {
+    find(tokens, &|rest| is_ident(&rest[0], &name.to_string())).is_some()
+}
+
+pub fn is_ident(token: &TokenTree, name: &str) -> bool {
+    matches!(token, TokenTree::Ident(ident) if ident == name)
+}
+
+pub fn is_punct(token: &TokenTree, c: char) -> bool {
+    matches!(token, TokenTree::Punct(punct) if punct.as_char() == c)
+}
+
+/// Whether the body calls `name(…)`, `Self::name(…)` or `self.name(…)`.
+pub fn calls(body: TokenStream, name: &Ident) -> bool {
+    let (tokens, text): (Vec<_>, _) = (body.into_iter().collect(), name.to_string());
+    tokens.iter().enumerate().any(|(at, token)| match (token, &tokens[..at]) {
+        (TokenTree::Group(group), _) => calls(group.stream(), name),
+        _ if !is_ident(token, &text) || !matches!(tokens.get(at + 1), Some(TokenTree::Group(_))) => false,
+        (_, [.., receiver, dot]) if is_punct(dot, '.') => is_ident(receiver, "self"),
+        (_, [.., owner, first, second]) if is_punct(first, ':') && is_punct(second, ':') => is_ident(owner, "Self"),
+        _ => true,
+    })
+}
+
+/// Replaces the value `self`, but not the path `self::`, a tracing field `self = …`, or the `self`
+/// of a nested function.
+pub fn replace_self(body: TokenStream, replacement: &Ident) -> TokenStream {
+    let (mut tokens, mut in_nested_function) = (body.into_iter().peekable(), false);
+    let mut replaced = TokenStream::new();
+    while let Some(token) = tokens.next() {
+        let is_name_only = matches!(tokens.peek(), Some(TokenTree::Punct(next))
+            if next.as_char() == ':' || (next.as_char() == '=' && next.spacing() == Spacing::Alone));
+        replaced.extend([match token {
+            _ if in_nested_function => {
+                let is_body = matches!(&token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace);
+                in_nested_function = !is_body && !is_punct(&token, ';');
+                token
+            }
+            _ if is_ident(&token, "fn") => {
+                in_nested_function = matches!(tokens.peek(), Some(TokenTree::Ident(_)));
+                token
+            }
+            TokenTree::Ident(ident) if ident == "self" && !is_name_only => {
+                Ident::new(&replacement.to_string(), replacement.span().located_at(ident.span())).into()
+            }
+            TokenTree::Group(group) => {
+                let mut copy = Group::new(group.delimiter(), replace_self(group.stream(), replacement));
+                copy.set_span(group.span());
+                copy.into()
+            }
+            token => token,
+        }]);
+    }
+    replaced
+}

@@ -1,0 +1,15 @@
+//! Servers for tests. Each listens on a free loopback port and stops when it is dropped.
+
+mod cluster;
+mod postgres;
+mod process;
+mod proxy;
+mod redis;
+mod sentinel;
+
+pub use crate::cluster::Cluster;
+pub use crate::postgres::Postgres;
+pub use crate::process::{Process, free_port, wait_for};
+pub use crate::proxy::{Flow, Proxy};
+pub use crate::redis::Redis;
+pub use crate::sentinel::Sentinel;
