@@ -6,11 +6,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::codec::{Encoding, MessagePack};
-use crate::engine::{Engine, Value};
+use crate::engine::{Engine, Miss, Served, Value};
 use crate::health::{Connection, Health};
+use crate::names::Identity;
 use crate::notice::{Effect, Notice};
 use crate::tag::digest_of;
-use crate::{CacheBuilder, CacheKey, Codec, Error, Lock, Named, Policy, Stats, Tag};
+use crate::{CacheBuilder, CacheKey, Codec, Error, KeyWriter, Lock, Named, Policy, Stats, Tag};
 
 static GLOBAL: OnceLock<Cache> = OnceLock::new();
 
@@ -73,6 +74,12 @@ impl Cache {
     /// A typed part of the cache, whose values never leave the pod and so need no serde.
     pub fn named_local<K: CacheKey, V: Value>(&self, name: &str, policy: Policy) -> Named<K, V> {
         Named::new(self, name, policy, None)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn __lookup<V: Value>(&self, identity: &Identity, key: impl FnOnce(&mut KeyWriter)) -> Result<Served<V>, Miss> {
+        self.engine.lookup(identity, key)
     }
 
     /// A lock that a holder which dies keeps for at most `lease`, which is at least 100 ms.

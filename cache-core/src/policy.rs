@@ -70,6 +70,11 @@ impl Policy {
         }
     }
 
+    /// Replaces the `ttl`.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl: millis(ttl), ..self }
+    }
+
     /// Callers wait for the load in progress, in this pod and, with Redis, in any pod.
     /// Without this, a miss never waits and runs its own load.
     pub fn sync(self) -> Self {

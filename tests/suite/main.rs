@@ -1,1 +1,17 @@
+//! One binary, so that it links once. Tests are named as claims and grouped by concern.
 
+#[macro_use]
+mod support;
+
+mod deployments;
+mod flights;
+mod hit_path;
+mod invalidation;
+mod layer;
+mod leases;
+mod limits;
+mod locks;
+mod outages;
+mod stored;
+mod subscription;
+mod windows;

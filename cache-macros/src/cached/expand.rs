@@ -2,6 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Expr, GenericParam, Ident, Result, parse_quote};
 
@@ -242,10 +243,16 @@ impl Plan {
 
     fn loader(&self) -> Result<TokenStream> {
         let (private, mut body) = (self.private(), self.function.body.stream());
-        let (mut copies, mut loans) = (Vec::new(), Vec::new());
+        let (mut copies, mut loans, text) = (Vec::new(), Vec::new(), body.to_string());
         for (index, parameter) in self.function.parameters.iter().enumerate() {
+            // By text, since a format string can name it too.
+            let is_used =
+                |name: &&Ident| text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| name.unraw() == word);
+            let Some(name) = parameter.bindings.first().filter(is_used) else { continue };
             let capture = self.capture(parameter)?;
-            let Some(name) = parameter.bindings.first().filter(|_| capture != Capture::Move) else { continue };
+            if capture == Capture::Move {
+                continue;
+            }
             let (copy, conditions) = (Ident::new(&format!("copy_{index}"), Span::mixed_site()), &parameter.conditions);
             let mut inner = name.clone();
             if name == "self" {
@@ -262,9 +269,7 @@ impl Plan {
             let touch = mutability.map(|_| quote!(let _ = &mut #name;));
             copies.push(hygienic!(#(#conditions)* let #copy = { #touch #own };));
             loans.push(hygienic!(#(#conditions)* let #mutability #inner = #lend;));
-            if name == "self" {
-                loans.push(hygienic!(let _ = #inner;));
-            }
+            loans.push(hygienic!(#(#conditions)* let _ = #inner;));
         }
         // The statements stay in the user's own block, so a type error points at its last expression.
         let mut block = proc_macro2::Group::new(proc_macro2::Delimiter::Brace, quote!(#(#loans)* #body));

@@ -1,1 +1,70 @@
-fn main() {}
+//! A pod for tests that kill, pause or multiply processes. It reports on standard output, and ends
+//! by itself within a minute.
+
+use std::fs::{self, File};
+use std::future::pending;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cache_core::{Cache, Policy};
+use clap::{Parser, Subcommand};
+
+const LEASE: Duration = Duration::from_secs(1);
+const LIFETIME: Duration = Duration::from_secs(60);
+
+#[derive(Parser)]
+struct Arguments {
+    redis: String,
+    #[command(subcommand)]
+    task: Task,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    /// Adds to the number in a file, under the lock, and fails if it finds another holder inside.
+    Count { file: PathBuf, times: u32 },
+    /// Holds the lock until it is lost.
+    Hold,
+    /// Starts a load of item 7 that never ends.
+    Hang,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let Arguments { redis, task } = Arguments::parse();
+    let cache = Cache::builder().redis(redis).redis_timeout(Duration::from_secs(10)).build()?;
+    tokio::time::timeout(LIFETIME, run(&cache, task)).await?
+}
+
+async fn run(cache: &Cache, task: Task) -> anyhow::Result<()> {
+    match task {
+        Task::Count { file, times } => {
+            for _ in 0..times {
+                let add_one = async || {
+                    File::create_new(file.with_extension("inside"))?;
+                    let count: u32 = fs::read_to_string(&file)?.parse()?;
+                    tokio::time::sleep(Duration::from_millis(1)).await;
+                    fs::write(&file, (count + 1).to_string())?;
+                    anyhow::Ok(fs::remove_file(file.with_extension("inside"))?)
+                };
+                cache.lock("job", LIFETIME).block(LIFETIME, add_one).await??;
+            }
+            println!("done");
+        }
+        Task::Hold => {
+            let guard = cache.lock("job", LEASE).acquire(LIFETIME).await?;
+            println!("held");
+            guard.lost().await;
+            println!("lost, and release says: {:?}", guard.release().await);
+        }
+        Task::Hang => {
+            let items = cache.named::<u64, u64>("item", Policy::new(LIFETIME).sync().lease(LEASE));
+            let hang = async || {
+                println!("loading");
+                pending::<anyhow::Result<_>>().await
+            };
+            items.tags(|key| ["all".to_owned(), format!("item:{key}")]).get_or_load(&7, hang).await?;
+        }
+    }
+    Ok(())
+}

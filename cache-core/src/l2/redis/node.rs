@@ -116,7 +116,7 @@ impl Node {
             let replies = redis::aio::ConnectionLike::req_packed_commands(&mut connection, &probe, 0, 2).await?;
             match replies.into_iter().try_for_each(|reply| reply.extract_error().map(drop)) {
                 // The slot is on the move, and the server is well.
-                Err(error) if error.redirect_node().is_some() => Ok(()),
+                Err(error) if layout.is_cluster && error.redirect_node().is_some() => Ok(()),
                 result => result,
             }
         };

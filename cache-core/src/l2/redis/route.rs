@@ -101,9 +101,8 @@ impl Shared {
             let trouble = || Trouble::from_error(&node.client, &error);
             match error.code() {
                 Some("NOSCRIPT") if !by_source => by_source = true,
-                Some("MOVED") if !self.layout.is_cluster => {
-                    let advice = Trouble::new(&node.client, "this is a Cluster node, so use `redis_cluster`");
-                    return Err(self.trip(node, Some(token), advice, OutageKind::NotSent));
+                Some("MOVED" | "CROSSSLOT") if !self.layout.is_cluster => {
+                    return Err(self.trip(node, Some(token), trouble(), OutageKind::NotSent));
                 }
                 Some(code @ ("MOVED" | "ASK" | "TRYAGAIN")) => {
                     redirect = error.redirect_node().map(|(address, _)| (address.to_owned(), code == "ASK"));

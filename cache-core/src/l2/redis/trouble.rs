@@ -30,6 +30,9 @@ impl Trouble {
         if let Some(password) = settings.password().filter(|password| !password.is_empty()) {
             text = text.replace(password, "***");
         }
+        if matches!(error.code(), Some("MOVED" | "CROSSSLOT")) {
+            return Self::new(client, "this is a Cluster node, so use `redis_cluster`");
+        }
         if !is_denial(error) {
             return Self::new(client, text);
         }
@@ -68,7 +71,7 @@ pub(super) fn is_denial(error: &RedisError) -> bool {
     let detail = error.detail().unwrap_or_default();
     error.kind() == ErrorKind::AuthenticationFailed
         || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"))
-        || ["The user executing the script", "ACL failure", "NOPERM", "NOAUTH"]
+        || ["The user executing the script", "ACL failure", "has no permissions", "NOPERM", "NOAUTH"]
             .iter()
             .any(|words| detail.contains(words))
 }

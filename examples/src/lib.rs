@@ -1,0 +1,4 @@
+//! Example services. Each binary in this package runs one of them.
+
+pub mod catalog;
+pub mod database;

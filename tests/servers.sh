@@ -1,0 +1,33 @@
+# Sourced from the repository's root. Puts the servers that tests start on PATH, and installs the
+# missing ones.
+
+tools=$PWD/.tools
+extend_path() {
+    for directory in /usr/lib/postgresql/*/bin {/opt/homebrew,/usr/local}/opt/postgresql*/bin "$tools"/*/bin; do
+        if [ -d "$directory" ]; then PATH=$PATH:$directory; fi
+    done
+}
+has() { command -v "$1" >/dev/null; }
+
+# need PROGRAM DEBIAN_PACKAGE HOMEBREW_FORMULA CONDA_FORGE_PACKAGE
+need() {
+    has "$1" && return
+    echo "Installing $1"
+    if has apt-get && [ "$(id -u)" = 0 ] && apt-get update -qq && apt-cache show "$2" >/dev/null 2>&1; then
+        DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$2" >/dev/null || true
+    elif has brew; then
+        brew install "$3" || true
+    elif has micromamba; then
+        micromamba create -y -q -p "$tools/$4" -c conda-forge "$4" || true
+    fi
+    extend_path
+    has "$1" && return
+    echo "$1 is missing. Install one of: apt-get install $2, brew install $3, micromamba install -c conda-forge $4" >&2
+    exit 1
+}
+
+extend_path
+need redis-server redis-server redis redis-server
+need redis-sentinel redis-sentinel redis redis-server
+need initdb postgresql postgresql@17 postgresql
+need valkey-server valkey-server valkey valkey-server

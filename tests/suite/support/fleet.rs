@@ -1,0 +1,100 @@
+use std::sync::LazyLock;
+
+use cache_core::testing::MemoryStore;
+use cache_core::{Cache, CacheBuilder, Policy};
+use test_servers::{Cluster, Redis};
+
+use super::{HOUR, Items, Origin, connected, eventually, secs};
+
+/// What pods share.
+pub enum Fleet {
+    /// Every "pod" is the same cache, with no Redis.
+    Alone(Cache),
+    Memory(MemoryStore),
+    Redis(Redis),
+    Cluster(Cluster),
+}
+
+impl Fleet {
+    pub fn alone() -> Self {
+        Self::Alone(Cache::default())
+    }
+
+    pub fn memory() -> Self {
+        Self::Memory(MemoryStore::new())
+    }
+
+    pub fn redis() -> Self {
+        Self::Redis(Redis::start())
+    }
+
+    pub fn cluster() -> Self {
+        Self::Cluster(Cluster::start())
+    }
+
+    /// With a long deadline, so that a busy test machine is not taken for an outage.
+    pub fn builder(&self) -> CacheBuilder {
+        let builder = Cache::builder().redis_timeout(secs(10));
+        match self {
+            Self::Alone(_) => builder,
+            Self::Memory(store) => builder.memory(&store.link()),
+            Self::Redis(redis) => builder.redis(redis.url()),
+            Self::Cluster(cluster) => builder.redis_cluster(cluster.urls()),
+        }
+    }
+
+    pub async fn cache(&self) -> Cache {
+        let cache = if let Self::Alone(cache) = self { cache.clone() } else { self.builder().build().unwrap() };
+        connected(&cache).await;
+        cache
+    }
+
+    pub async fn pod(&self, policy: &Policy, origin: &Origin) -> Items {
+        Items::new(self.cache().await, policy.clone(), origin)
+    }
+
+    pub async fn pods<const N: usize>(&self, policy: &Policy, origin: &Origin) -> [Items; N] {
+        let mut pods = Vec::new();
+        for _ in 0..N {
+            pods.push(self.pod(policy, origin).await);
+        }
+        pods.try_into().ok().unwrap()
+    }
+
+    pub fn server(&self) -> &Redis {
+        let Self::Redis(redis) = self else { panic!("not a single server") };
+        redis
+    }
+}
+
+impl Items {
+    /// Returns once this pod has handled the notices of what `sender` has invalidated so far. It
+    /// watches entries of its own vanish, on enough keys to cover each shard of a Cluster.
+    pub async fn hear(&self, sender: &Self) {
+        static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy::new(HOUR));
+        let [own, theirs] = [self, sender].map(|pod| pod.cache.named_local::<u64, ()>("marker", POLICY.clone()));
+        for key in 0..24 {
+            own.get_or_load(&key, || async { anyhow::Ok(()) }).await.unwrap();
+            theirs.invalidate(&key).await.unwrap();
+            eventually("the notice arrives", async || own.peek(&key).await.unwrap().is_none()).await;
+        }
+    }
+}
+
+/// Runs `async fn name(fleet: Fleet)` once on each kind of fleet that is listed.
+macro_rules! on_each {
+    ($kinds:tt $(async fn $name:ident($fleet:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            async fn run($fleet: Fleet) $body
+            on_each!(@tests $kinds);
+        }
+    )*};
+    (@tests [$($kind:ident),*]) => {$(
+        #[tokio::test]
+        async fn $kind() {
+            run(Fleet::$kind()).await;
+        }
+    )*};
+}

@@ -1,0 +1,24 @@
+use std::io::{BufRead, BufReader, Lines};
+use std::process::{ChildStdout, Command, Stdio};
+
+use test_servers::{Process, Redis};
+
+/// The `pod` binary, as a process of its own.
+pub struct PodProcess {
+    pub process: Process,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl PodProcess {
+    pub fn start(redis: &Redis, task: &[&str]) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_pod"));
+        let mut process = Process::spawn(command.arg(redis.url()).args(task).stdout(Stdio::piped()));
+        let lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
+        Self { process, lines }
+    }
+
+    #[track_caller]
+    pub fn expect(&mut self, line: &str) {
+        assert_eq!(self.lines.next().expect("the pod ended").unwrap(), line);
+    }
+}
