@@ -31,3 +31,4 @@ need redis-server redis-server redis redis-server
 need redis-sentinel redis-sentinel redis redis-server
 need initdb postgresql postgresql@17 postgresql
 need valkey-server valkey-server valkey valkey-server
+need faketime faketime libfaketime libfaketime

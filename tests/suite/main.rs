@@ -11,6 +11,7 @@ mod layer;
 mod leases;
 mod limits;
 mod locks;
+mod model;
 mod outages;
 mod stored;
 mod subscription;

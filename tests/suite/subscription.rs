@@ -141,3 +141,21 @@ async fn a_repeated_or_unreadable_notice_costs_a_read_and_no_load() {
     }
     assert_eq!(origin.loads(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_joins_a_load_late_is_not_rescued_with_a_value_that_it_cannot_believe() {
+    let (origin, store) = (Origin::default(), MemoryStore::new());
+    let (link, policy) = (store.link(), sync_for(secs(1)).stale_if_error(HOUR));
+    let [a, b] = [&store.link(), &link]
+        .map(|link| Items::new(Cache::builder().memory(link).build().unwrap(), policy.clone(), &origin));
+    b.get(7).await;
+    link.hold_notices(true);
+    a.named.invalidate(&7).await.unwrap();
+    sleep(secs(2)).await;
+    let (leader, gate) = b.get_held(7).await;
+    sleep(secs(2)).await;
+    let late = b.spawn_waiters(7, 1).await.remove(0);
+    origin.fail_with(io::ErrorKind::Other);
+    gate.open();
+    assert_eq!((value_of(leader).await, late.await.unwrap().ok()), (1, None));
+}

@@ -281,3 +281,15 @@ async fn random_jitter_spreads_keys_evenly_and_anew_on_each_write() {
     let policy = Policy::new(secs(45)).random_jitter(secs(15));
     assert!(expiries(policy.clone()).await != expiries(policy).await);
 }
+
+#[test]
+fn steps_of_a_pods_wall_clock_change_no_lifetime() {
+    let (redis, clock) = (test_servers::Redis::start(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&clock, "+0").unwrap();
+    let mut faketime = std::process::Command::new("faketime");
+    faketime.args(["-m", "--exclude-monotonic", "-f", "+0", "env", "-u", "FAKETIME", "FAKETIME_NO_CACHE=1"]);
+    faketime.env("FAKETIME_TIMESTAMP_FILE", clock.path());
+    let mut pod = PodProcess::under(faketime, &redis, &["travel", clock.path().to_str().unwrap()]);
+    pod.expect("400 days ahead: 1 load");
+    pod.expect("behind: true, 2 loads");
+}

@@ -5,6 +5,7 @@ use std::future::pending;
 use std::panic::resume_unwind;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
@@ -97,8 +98,12 @@ impl<V: Value, E: 'static> Job<V, E> {
                     _ => Err(Box::new("the task of a cached load ended without a result") as _),
                 }
             });
-            match self.within_patience(&flight, began, lead).await {
-                Ok(ending) => ending.unwrap_or_else(|panic| resume_unwind(panic)),
+            match self.within_patience(&flight, began, || flight.rescue(), lead).await {
+                Ok(Ok(Ok(served))) => Ok(served),
+                Ok(failure) => match flight.rescue() {
+                    Some(old) => Ok(self.serve(old, Source::Rescued)),
+                    None => failure.unwrap_or_else(|panic| resume_unwind(panic)),
+                },
                 Err(answer) => answer,
             }
         })
@@ -159,8 +164,10 @@ impl<V: Value, E: 'static> Job<V, E> {
                 self.counters().loads_coalesced.increment();
             }
             engine.lend(outer, &flight);
-            let answer = match self.within_patience(&flight, began, pin!(flight.landing.wait())).await {
-                Ok(landing) => self.share(&flight, landing),
+            // The leader could believe the old value when it began, which may be long before this call.
+            let rescue = || flight.rescue().filter(|old| self.may_inherit(&flight, old, now, scrutiny));
+            let answer = match self.within_patience(&flight, began, rescue, pin!(flight.landing.wait())).await {
+                Ok(landing) => self.share(landing, rescue()),
                 Err(answer) => Some(answer),
             };
             if let Some(answer) = answer {
@@ -177,6 +184,12 @@ impl<V: Value, E: 'static> Job<V, E> {
         })
     }
 
+    fn may_inherit(&self, flight: &Flight, old: &Entry, joined: Tick, scrutiny: Scrutiny) -> bool {
+        let is_excused = scrutiny == Scrutiny::Usual && flight.met_outage.load(SeqCst);
+        self.engine.believes(old.vouch, joined, scrutiny)
+            || (is_excused && self.engine.trust.excuses(old.vouch, joined))
+    }
+
     /// The failure that `error_ttl` remembers.
     fn tombstone(&self) -> Option<Arc<Entry>> {
         let tombstone = (self.policy.error_ttl > 0).then(|| self.engine.l1.get::<Failure>(&self.key))??;
@@ -184,12 +197,12 @@ impl<V: Value, E: 'static> Job<V, E> {
     }
 
     /// What a waiter makes of a landing. `None` is to try again.
-    fn share(&self, flight: &Flight, landing: &Landing) -> Option<Answer<V, E>> {
+    fn share(&self, landing: &Landing, old: Option<&Arc<Entry>>) -> Option<Answer<V, E>> {
         match landing {
             Landing::Value(entry) => Some(Ok(self.serve(entry, Source::Coalesced))),
-            Landing::Failed(failure) => self.after_failure(flight.rescue(), failure),
+            Landing::Failed(failure) => self.after_failure(old, failure),
             Landing::Evicted(failure) => self.after_failure(None, failure),
-            Landing::Expired => flight.rescue().map(|old| Ok(self.serve(old, Source::Rescued))),
+            Landing::Expired => old.map(|old| Ok(self.serve(old, Source::Rescued))),
             Landing::Vacated => None,
         }
     }
@@ -215,10 +228,11 @@ impl<V: Value, E: 'static> Job<V, E> {
     }
 
     /// Runs `wait` until the caller's `timeout` or `soft_timeout` gives it another answer.
-    async fn within_patience<T>(
+    async fn within_patience<'a, T>(
         &self,
         flight: &Flight,
         began: Option<Instant>,
+        rescue: impl Fn() -> Option<&'a Arc<Entry>>,
         wait: Pin<&mut impl Future<Output = T>>,
     ) -> Result<T, Answer<V, E>> {
         let Some(began) = began else { return Ok(wait.await) };
@@ -226,7 +240,7 @@ impl<V: Value, E: 'static> Job<V, E> {
             let limit = self.policy.soft_timeout.into_iter().chain(self.policy.timeout).min();
             sleep_until(began + duration(limit.unwrap_or_default())).await;
             flight.old.wait().await;
-            flight.rescue()
+            rescue()
         };
         let hard = async {
             match self.policy.timeout.filter(|_| self.hooks.rejects) {
@@ -238,7 +252,7 @@ impl<V: Value, E: 'static> Job<V, E> {
             biased;
             done = wait => return Ok(done),
             Some(old) = soft => Some(old),
-            () = hard => flight.rescue(),
+            () = hard => rescue(),
         };
         self.counters().timeouts.increment();
         Err(old.map(|old| self.serve(old, Source::Rescued)).ok_or(Fault::Cache(Error::Timeout)))

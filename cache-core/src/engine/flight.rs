@@ -34,6 +34,8 @@ pub(crate) struct Flight {
     pub(super) outer: Option<Arc<Flight>>,
     /// Set under the lock of the flights' table: the key was invalidated since this began.
     pub(super) fenced: AtomicBool,
+    /// Redis did not answer its leader, though other shards may.
+    pub(super) met_outage: AtomicBool,
     /// When the load began, and whether under a lease.
     pub(super) load: OnceLock<(Vouch, bool)>,
     /// The value that this flight is to replace.
@@ -68,6 +70,7 @@ impl Flight {
             shared: job.policy.sync,
             outer,
             fenced: AtomicBool::new(false),
+            met_outage: AtomicBool::new(false),
             load: OnceLock::new(),
             old: SetOnce::new(),
             landing: SetOnce::new(),

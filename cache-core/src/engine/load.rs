@@ -63,7 +63,7 @@ impl<V: Value, E: 'static> Job<V, E> {
             Err(panic) => {
                 span.record("outcome", "panicked");
                 self.land_failure(&ticket, grant, Error::Panicked.into());
-                return ticket.flight.rescue().map(|old| Ok(self.serve(old, Source::Rescued))).ok_or(panic);
+                return Err(panic);
             }
         };
         let served = self.store(ticket, grant, value, packed, began).await;
@@ -196,7 +196,7 @@ impl<V: Value, E: 'static> Job<V, E> {
         }
         span.record("outcome", "failed");
         self.land_failure(ticket, grant, failure);
-        ticket.flight.rescue().map(|old| self.serve(old, Source::Rescued)).ok_or(Fault::Origin(error))
+        Err(Fault::Origin(error))
     }
 
     fn land_failure(&self, ticket: &Ticket, grant: Option<Grant>, failure: Failure) {

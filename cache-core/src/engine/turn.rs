@@ -4,6 +4,7 @@
 //! a permit.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::time::timeout;
 use tracing::Instrument;
@@ -70,6 +71,7 @@ impl<V: Value, E: 'static> Job<V, E> {
             Err(outage) => outage,
         };
 
+        flight.met_outage.store(outage.kind != OutageKind::Refused, SeqCst);
         let is_excused = |entry: &Arc<Entry>| {
             outage.kind != OutageKind::Refused
                 && engine.scrutiny(flight.outer.as_ref()) == Scrutiny::Usual
@@ -236,6 +238,6 @@ impl<V: Value, E: 'static> Job<V, E> {
         };
         self.counters().rejected.increment();
         ticket.land(Landing::Failed(error.clone().into()), None);
-        ticket.flight.rescue().map(|old| self.serve(old, Source::Rescued)).ok_or(Fault::Cache(error))
+        Err(Fault::Cache(error))
     }
 }

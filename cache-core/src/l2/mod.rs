@@ -3,6 +3,8 @@
 //! Every operation is atomic for its key and safe to repeat, since a lost reply does not say
 //! whether it ran.
 
+#[cfg(all(test, feature = "redis"))]
+mod contract;
 #[cfg(feature = "test-util")]
 pub(crate) mod memory;
 #[cfg(feature = "redis")]

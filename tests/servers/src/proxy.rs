@@ -24,6 +24,7 @@ struct Flows {
     replies: Flow,
     /// What Redis sends on a connection that has subscribed.
     messages: Flow,
+    upstream: u16,
 }
 
 /// A TCP proxy in front of a Redis on loopback. It needs a tokio runtime.
@@ -43,14 +44,17 @@ struct Counts {
 impl Proxy {
     pub async fn to(upstream: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (port, flows, counts) =
-            (listener.local_addr().unwrap().port(), watch::Sender::default(), Arc::<Counts>::default());
+        let (port, flows, counts) = (
+            listener.local_addr().unwrap().port(),
+            watch::Sender::new(Flows { upstream, ..Flows::default() }),
+            Arc::<Counts>::default(),
+        );
         let (watched, counted, mut task) = (flows.subscribe(), Arc::clone(&counts), JoinSet::new());
         task.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
                 counted.accepted.fetch_add(1, SeqCst);
-                connections.spawn(relay(client, upstream, watched.clone(), Arc::clone(&counted)));
+                connections.spawn(relay(client, watched.clone(), Arc::clone(&counted)));
                 while connections.try_join_next().is_some() {}
             }
         });
@@ -62,7 +66,12 @@ impl Proxy {
     }
 
     pub fn set_all(&self, flow: Flow) {
-        self.flows.send_replace(Flows { requests: flow, replies: flow, messages: flow });
+        self.flows.send_modify(|flows| *flows = Flows { requests: flow, replies: flow, messages: flow, ..*flows });
+    }
+
+    /// Closes the open connections and sends new ones elsewhere, as a managed Redis does in a failover.
+    pub fn redirect(&self, upstream: u16) {
+        self.flows.send_modify(|flows| flows.upstream = upstream);
     }
 
     pub fn set_replies(&self, flow: Flow) {
@@ -83,12 +92,8 @@ impl Proxy {
     }
 }
 
-async fn relay(
-    client: TcpStream,
-    upstream: u16,
-    mut flows: watch::Receiver<Flows>,
-    counts: Arc<Counts>,
-) -> io::Result<()> {
+async fn relay(client: TcpStream, mut flows: watch::Receiver<Flows>, counts: Arc<Counts>) -> io::Result<()> {
+    let upstream = flows.borrow().upstream;
     let server = TcpStream::connect(("127.0.0.1", upstream)).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
@@ -110,7 +115,7 @@ async fn relay(
     tokio::select! {
         ended = up => ended,
         ended = down => ended,
-        _ = flows.wait_for(|flows| flows.requests == Flow::Cut || downstream(flows) == Flow::Cut) => Ok(()),
+        _ = flows.wait_for(|flows| flows.upstream != upstream || [flows.requests, downstream(flows)].contains(&Flow::Cut)) => Ok(()),
     }
 }
 

@@ -4,7 +4,7 @@
 use std::fs::{self, File};
 use std::future::pending;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use cache_core::{Cache, Policy};
 use clap::{Parser, Subcommand};
@@ -27,6 +27,8 @@ enum Task {
     Hold,
     /// Starts a load of item 7 that never ends.
     Hang,
+    /// Under libfaketime: steps the wall clock through this file, and counts the loads.
+    Travel { clock: PathBuf },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -64,6 +66,21 @@ async fn run(cache: &Cache, task: Task) -> anyhow::Result<()> {
                 pending::<anyhow::Result<_>>().await
             };
             items.tags(|key| ["all".to_owned(), format!("item:{key}")]).get_or_load(&7, hang).await?;
+        }
+        Task::Travel { clock } => {
+            let get = async |name, ttl| {
+                cache.named::<(), ()>(name, Policy::new(ttl)).get_or_load(&(), async || anyhow::Ok(())).await
+            };
+            let (start, loads) = (SystemTime::now(), |name| cache.stats().of(name).loads_started);
+            get("lasting", LIFETIME).await?;
+            fs::write(&clock, "+400d")?;
+            get("lasting", LIFETIME).await?;
+            println!("{} days ahead: {} load", start.elapsed()?.as_secs() / 86_400, loads("lasting"));
+            get("brief", Duration::from_millis(50)).await?;
+            fs::write(&clock, "-400d")?;
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            get("brief", Duration::from_millis(50)).await?;
+            println!("behind: {}, {} loads", start.elapsed().is_err(), loads("brief"));
         }
     }
     Ok(())

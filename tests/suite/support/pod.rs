@@ -11,8 +11,13 @@ pub struct PodProcess {
 
 impl PodProcess {
     pub fn start(redis: &Redis, task: &[&str]) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pod"));
-        let mut process = Process::spawn(command.arg(redis.url()).args(task).stdout(Stdio::piped()));
+        Self::under(Command::new("env"), redis, task)
+    }
+
+    /// As the last arguments of `wrapper`.
+    pub fn under(mut wrapper: Command, redis: &Redis, task: &[&str]) -> Self {
+        let mut process =
+            Process::spawn(wrapper.arg(env!("CARGO_BIN_EXE_pod")).arg(redis.url()).args(task).stdout(Stdio::piped()));
         let lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
         Self { process, lines }
     }

@@ -54,7 +54,7 @@ impl MemoryLink {
 
 impl Subscriber {
     fn is_cut(&self) -> bool {
-        let faults = self.link.faults.borrow();
+        let faults = self.link.faults.get();
         faults.is_down || faults.is_unsubscribed
     }
 
@@ -73,7 +73,7 @@ impl Subscriber {
         if self.is_cut() {
             *queue = None;
         }
-        let is_blocked = self.is_cut() || self.link.faults.borrow().holds_notices;
+        let is_blocked = self.is_cut() || self.link.faults.get().holds_notices;
         let Some(inbox) = self.inbox.upgrade().filter(|_| !is_blocked) else { return false };
         let Some(messages) = queue.replace(Vec::new()) else {
             inbox.gap();
@@ -92,12 +92,12 @@ impl Subscriber {
     }
 
     async fn listen(self: Arc<Self>) {
-        let mut faults = self.link.faults.subscribe();
         loop {
+            let changed = self.link.faults.changed.notified();
             self.catch_up();
             tokio::select! {
                 biased;
-                _ = faults.changed() => {}
+                () = changed => {}
                 _ = timeout(self.heartbeat, self.arrived.notified()) => {}
             }
         }
@@ -107,7 +107,7 @@ impl Subscriber {
 impl Client {
     async fn call<T>(&self, operation: impl FnOnce(&mut Store, Token) -> T) -> Result<T, Outage> {
         let link = &self.subscriber.link;
-        let before = *link.faults.borrow();
+        let before = link.faults.get();
         if !self.is_reachable() {
             return Err(OutageKind::NotSent.because(DOWN));
         }
@@ -126,8 +126,7 @@ impl Client {
             reply
         };
         travel(before.latency).await;
-        let after =
-            link.faults.subscribe().wait_for(|faults| !faults.holds_replies).await.map_or(before, |faults| *faults);
+        let after = link.faults.once_replies_flow().await;
         if after.is_down || after.loses_replies {
             Err(OutageKind::NoReply.because("the reply was lost"))
         } else {
@@ -194,7 +193,7 @@ impl L2 for Client {
     }
 
     fn is_reachable(&self) -> bool {
-        !self.subscriber.link.faults.borrow().is_down && !self.tasks.stop.is_cancelled()
+        !self.subscriber.link.faults.get().is_down && !self.tasks.stop.is_cancelled()
     }
 
     async fn shutdown(&self) {

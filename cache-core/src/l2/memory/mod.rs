@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use self::client::Subscriber;
 use self::store::Store;
@@ -56,7 +56,7 @@ impl MemoryStore {
     /// A network path to the store, for [`CacheBuilder::memory`](crate::CacheBuilder::memory).
     /// Its faults hit every cache that is built on it.
     pub fn link(&self) -> MemoryLink {
-        MemoryLink { store: self.clone(), faults: watch::Sender::default() }
+        MemoryLink { store: self.clone(), faults: Arc::default() }
     }
 
     /// Forgets all values and leases, and tells nobody, like `FLUSHALL`.
@@ -69,7 +69,7 @@ impl MemoryStore {
 #[derive(Clone)]
 pub struct MemoryLink {
     store: MemoryStore,
-    faults: watch::Sender<Faults>,
+    faults: Arc<Switches>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -82,35 +82,63 @@ struct Faults {
     latency: Duration,
 }
 
+/// Not a `watch` channel, which wakes its receivers in random order and so cannot be replayed.
+#[derive(Default)]
+struct Switches {
+    faults: Mutex<Faults>,
+    changed: Notify,
+}
+
+impl Switches {
+    fn get(&self) -> Faults {
+        *self.faults.lock()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Faults)) {
+        change(&mut self.faults.lock());
+        self.changed.notify_waiters();
+    }
+
+    async fn once_replies_flow(&self) -> Faults {
+        loop {
+            let (changed, faults) = (self.changed.notified(), self.get());
+            if !faults.holds_replies {
+                return faults;
+            }
+            changed.await;
+        }
+    }
+}
+
 impl MemoryLink {
     /// While down, calls fail at once and notices are lost.
     pub fn set_down(&self, is_down: bool) {
-        self.faults.send_modify(|faults| faults.is_down = is_down);
+        self.faults.change(|faults| faults.is_down = is_down);
     }
 
     /// While set, calls take effect and then fail as if their replies were lost.
     pub fn lose_replies(&self, loses: bool) {
-        self.faults.send_modify(|faults| faults.loses_replies = loses);
+        self.faults.change(|faults| faults.loses_replies = loses);
     }
 
     /// While set, calls take effect and their replies wait.
     pub fn hold_replies(&self, holds: bool) {
-        self.faults.send_modify(|faults| faults.holds_replies = holds);
+        self.faults.change(|faults| faults.holds_replies = holds);
     }
 
     /// While set, calls work and notices are lost.
     pub fn cut_subscription(&self, is_cut: bool) {
-        self.faults.send_modify(|faults| faults.is_unsubscribed = is_cut);
+        self.faults.change(|faults| faults.is_unsubscribed = is_cut);
     }
 
     /// While set, notices and heartbeats wait, in order.
     pub fn hold_notices(&self, holds: bool) {
-        self.faults.send_modify(|faults| faults.holds_notices = holds);
+        self.faults.change(|faults| faults.holds_notices = holds);
     }
 
     /// Delays each request, and each reply, by this much.
     pub fn set_latency(&self, latency: Duration) {
-        self.faults.send_modify(|faults| faults.latency = latency);
+        self.faults.change(|faults| faults.latency = latency);
     }
 }
 
@@ -122,6 +150,6 @@ impl fmt::Debug for MemoryStore {
 
 impl fmt::Debug for MemoryLink {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MemoryLink").field("faults", &*self.faults.borrow()).finish_non_exhaustive()
+        f.debug_struct("MemoryLink").field("faults", &self.faults.get()).finish_non_exhaustive()
     }
 }

@@ -62,7 +62,7 @@ else
   elseif meta and end_of(meta) <= now then
     meta = nil
   end
-  if meta and now < meta[want == 'background' and 'refresh' or want] then
+  if meta and now < math.max(meta[want == 'background' and 'refresh' or want], want == 'stale' and meta.fresh or 0) then
     return { 'serve', {}, stored(meta) }
   end
 end

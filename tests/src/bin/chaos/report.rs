@@ -1,0 +1,160 @@
+//! What a run adds up to, per fault.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::ensure;
+use comfy_table::{Table, presets};
+
+use crate::event::{Event, Moment, Span};
+use crate::fleet::{Fault, Incident, Life};
+use crate::verdict::{Judge, Verdict};
+
+/// From the start of a fault to the start of the next.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    calls: usize,
+    errors: usize,
+    /// By [`Verdict`].
+    reads: [usize; 4],
+    loads: usize,
+    longest_wait: Duration,
+    recovery: Duration,
+}
+
+#[derive(Default)]
+pub struct Report {
+    /// By [`Fault`], and last the time before the first.
+    tallies: [Tally; Fault::ALL.len() + 1],
+    pub loads: usize,
+    pub invalidations: usize,
+    pub invalidations_during_a_load: usize,
+    /// The first pod's mean resident bytes in each third of the run.
+    memory: [usize; 3],
+    breaches: Vec<String>,
+}
+
+impl Report {
+    pub fn new(lives: &[Life], incidents: &[Incident]) -> Self {
+        let (mut report, judge) = (Self::default(), Judge::new(lives, incidents));
+        let incident_at = |at: Moment| incidents.iter().rfind(|incident| incident.span.began <= at);
+        let row = |at| incident_at(at).map_or(Fault::ALL.len(), |incident| incident.fault as usize);
+        let mut loads = HashMap::<_, Vec<_>>::new();
+        for (life, Life { events, .. }) in lives.iter().enumerate() {
+            for event in events {
+                match *event {
+                    Event::Read { name, key, span, version } => {
+                        let tally = &mut report.tallies[row(span.began)];
+                        tally.calls += 1;
+                        tally.errors += usize::from(version.is_none());
+                        let verdict =
+                            version.map_or(Verdict::Current, |version| judge.read(life, (name, key), span, version));
+                        tally.reads[verdict as usize] += 1;
+                        if verdict == Verdict::Forbidden {
+                            report.breaches.push(format!(
+                                "{event:?} is older than an invalidation, after {:?}",
+                                incident_at(span.began)
+                            ));
+                        }
+                        let tally = &mut report.tallies[row(span.ended)];
+                        tally.longest_wait = tally.longest_wait.max(span.ended - span.began);
+                    }
+                    Event::Stuck { name, key } => report.breaches.push(format!("a call of {name:?} {key} is stuck")),
+                    Event::Load { name, key, span } => {
+                        report.tallies[row(span.began)].loads += 1;
+                        report.loads += 1;
+                        loads.entry(key).or_default().push((name, span));
+                    }
+                    Event::Health { at, is_connected: true } => {
+                        if let Some(incident) = incident_at(at) {
+                            let tally = &mut report.tallies[incident.fault as usize];
+                            tally.recovery = tally.recovery.max(at.saturating_sub(incident.span.ended));
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        for event in lives.iter().flat_map(|life| &life.events) {
+            let &Event::Invalidation { name, key, span, is_confirmed: true, .. } = event else { continue };
+            let is_around = |(loaded, load): &(_, Span)| {
+                name.is_none_or(|name| name == *loaded) && load.began < span.began && span.ended < load.ended
+            };
+            report.invalidations += 1;
+            report.invalidations_during_a_load +=
+                usize::from(loads.get(&key).is_some_and(|loads| loads.iter().any(is_around)));
+        }
+        report.note_recoveries(lives, incidents);
+        report.note_memory(lives);
+        report
+    }
+
+    /// Each pod must be connected again before the next fault, and at the end.
+    fn note_recoveries(&mut self, lives: &[Life], incidents: &[Incident]) {
+        let checks = incidents.iter().skip(1).map(|next| next.span.began).chain([Moment::MAX]);
+        for (incident, deadline) in incidents.iter().zip(checks) {
+            for life in lives {
+                let health = life.events.iter().rev().find_map(|event| match *event {
+                    Event::Health { at, is_connected } if at < deadline => Some(is_connected),
+                    _ => None,
+                });
+                if health == Some(false) {
+                    self.breaches.push(format!("pod {} did not recover from {incident:?}", life.place));
+                }
+            }
+        }
+    }
+
+    fn note_memory(&mut self, lives: &[Life]) {
+        let events = lives.iter().filter(|life| life.place == 0).flat_map(|life| &life.events);
+        let samples: Vec<_> = events
+            .filter_map(|event| if let Event::Memory { bytes, .. } = event { Some(*bytes) } else { None })
+            .collect();
+        let mut thirds =
+            samples.chunks(samples.len().div_ceil(3)).map(|third| third.iter().sum::<usize>() / third.len());
+        self.memory.fill_with(|| thirds.next().expect("a run lasts many seconds"));
+        // The first third includes the filling of the cache.
+        if self.memory[2] > self.memory[1] + self.memory[1] / 20 {
+            self.breaches.push("memory grew by more than 5% from the second third to the last".to_owned());
+        }
+    }
+
+    pub fn print(&self) {
+        let mut table = Table::new();
+        table.load_preset(presets::ASCII_MARKDOWN).set_header([
+            "fault",
+            "calls",
+            "errors",
+            "old: lagging",
+            "old: lost",
+            "old: forbidden",
+            "loads",
+            "longest wait, ms",
+            "recovery, ms",
+        ]);
+        for (label, tally) in Fault::ALL.map(Fault::label).into_iter().chain(["none"]).zip(self.tallies) {
+            let [_, lagging, lost, forbidden] = tally.reads;
+            let counts =
+                [tally.calls, tally.errors, lagging, lost, forbidden, tally.loads].map(|count| count.to_string());
+            let times = [tally.longest_wait, tally.recovery].map(|time| time.as_millis().to_string());
+            table.add_row([label.to_owned()].into_iter().chain(counts).chain(times));
+        }
+        println!("{table}\n");
+        let Self { loads, invalidations, invalidations_during_a_load: during, .. } = self;
+        println!(
+            "{loads} loads. {invalidations} confirmed invalidations, {during} of them during a load of that entry."
+        );
+        println!("One pod's resident memory in each third, MB: {:.1?}", self.memory.map(|bytes| bytes as f64 / 1e6));
+    }
+
+    pub fn check(&self) -> anyhow::Result<()> {
+        let breaches = &self.breaches;
+        ensure!(
+            breaches.is_empty(),
+            "{} breaches, among them:\n{}",
+            breaches.len(),
+            breaches[..breaches.len().min(5)].join("\n")
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Judges each read against the origin's own versions.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use crate::event::{Event, Name, Span};
+use crate::fleet::{Fault, Incident, Life};
+use crate::pod::MAX_DISCONNECTED;
+
+const FOLLOWS_WITHIN: Duration = Duration::from_secs(3);
+
+/// How long after a fault a pod may still be reconnecting.
+const RECONNECTING: Duration = Duration::from_secs(3);
+
+/// In an outage a call may join a load that is already running.
+const LONGEST_LOAD: Duration = Duration::from_millis(500);
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Current,
+    /// Older than another pod's invalidation, within the time that its notice may take.
+    Lagging,
+    /// Older than an invalidation that a failover or a snapshot may have lost.
+    Lost,
+    Forbidden,
+}
+
+#[derive(Debug)]
+struct Invalidation {
+    life: usize,
+    span: Span,
+    version: u64,
+    is_confirmed: bool,
+}
+
+pub struct Judge<'a> {
+    lives: &'a [Life],
+    incidents: &'a [Incident],
+    /// In order of version.
+    invalidations: HashMap<(Name, u8), Vec<Invalidation>>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(lives: &'a [Life], incidents: &'a [Incident]) -> Self {
+        let mut invalidations = HashMap::<_, Vec<_>>::new();
+        for (life, Life { events, .. }) in lives.iter().enumerate() {
+            for event in events {
+                let &Event::Invalidation { name, key, span, version, is_confirmed } = event else { continue };
+                for name in Name::ALL.into_iter().filter(|other| name.is_none_or(|name| name == *other)) {
+                    invalidations.entry((name, key)).or_default().push(Invalidation {
+                        life,
+                        span,
+                        version,
+                        is_confirmed,
+                    });
+                }
+            }
+        }
+        invalidations.values_mut().for_each(|list| list.sort_by_key(|invalidation| invalidation.version));
+        Self { lives, incidents, invalidations }
+    }
+
+    pub fn read(&self, life: usize, entry: (Name, u8), span: Span, version: u64) -> Verdict {
+        let all = self.invalidations.get(&entry).map_or(&[][..], Vec::as_slice);
+        let newer = &all[all.partition_point(|invalidation| invalidation.version <= version)..];
+        let finished = newer.iter().filter(|invalidation| invalidation.span.ended < span.began);
+        finished.map(|invalidation| self.against(life, span, invalidation)).max().unwrap_or(Verdict::Current)
+    }
+
+    fn against(&self, life: usize, read: Span, invalidation: &Invalidation) -> Verdict {
+        let (Life { place, started, .. }, is_own) = (&self.lives[life], life == invalidation.life);
+        let is_cut_off = self.incidents.iter().any(|incident| {
+            let cuts = !matches!(incident.fault, Fault::KillPod | Fault::PausePod | Fault::Flush);
+            let span = Span { ended: incident.span.ended + RECONNECTING, ..incident.span };
+            cuts && incident.victim.is_none_or(|victim| victim == *place) && span.overlaps(&read)
+        });
+        let allowance = if is_cut_off { MAX_DISCONNECTED + LONGEST_LOAD } else { FOLLOWS_WITHIN };
+        let may_be_lost = self.incidents.iter().any(|incident| {
+            matches!(incident.fault, Fault::Failover | Fault::RestoreSnapshot)
+                && incident.span.overlaps(&invalidation.span)
+        });
+        if !is_own && !invalidation.is_confirmed {
+            Verdict::Current
+        } else if !is_own && *started < invalidation.span.ended && read.began < invalidation.span.ended + allowance {
+            Verdict::Lagging
+        } else if may_be_lost {
+            Verdict::Lost
+        } else {
+            Verdict::Forbidden
+        }
+    }
+}
