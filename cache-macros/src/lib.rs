@@ -9,7 +9,35 @@ mod template;
 use proc_macro::TokenStream;
 use syn::{DeriveInput, Error, parse_macro_input};
 
-/// Caches an async function.
+/// Caches an async function. Its callers do not change.
+///
+/// ```
+/// use cache_core::cached;
+/// # #[derive(Clone)] struct Db;
+///
+/// #[cached(sync, ttl = "45s", jitter = "15s", stale = "15m", skip(db), tags("product:{tenant}:{id}"))]
+/// async fn title(db: &Db, tenant: &str, id: u64) -> std::io::Result<Option<String>> {
+///     Ok(Some(format!("product {id} of {tenant}")))
+/// }
+/// ```
+///
+/// Every parameter is in the key unless it is skipped. An `Err` is never stored. Durations are
+/// strings such as `"1h 30m"`, or `Duration` expressions.
+///
+/// | Options | Meaning |
+/// |---|---|
+/// | `sync`, `local`, `ttl`, `jitter`, `random_jitter`, `refresh`, `stale`, `stale_if_error`, `negative_ttl`, `error_ttl`, `timeout`, `soft_timeout`, `lease`, `load_limit` | as the methods of `Policy` |
+/// | `ttl_with`, `store_if`, `evict_on`, `fallback`, `version` | as the methods of `Named` |
+/// | `skip(a, b)` | parameters that the answer does not depend on |
+/// | `key = "{a}:{b.field}"` | keys on these values; every other parameter must be skipped |
+/// | `name = "…"` | the name in keys and stats, in place of the function's path |
+/// | `tags("product:{id}", Typed { id })` | templates, or values that implement `Tag` |
+/// | `cache = self.cache` | the `Cache`, in place of the global one |
+/// | `when = condition` | false runs the body uncached |
+/// | `handle = name` | adds a function that gives the entry's `Handle` |
+/// | `map_err = closure` | turns a `cache_core::Error` into the function's error |
+/// | `codec = Type` | a `Codec` for the value, in place of serde |
+/// | `crate = path` | a renamed `cache-core` |
 #[proc_macro_attribute]
 pub fn cached(options: TokenStream, item: TokenStream) -> TokenStream {
     cached::expand(options.into(), &item.into()).into()

@@ -1,4 +1,5 @@
 //! Example services. Each binary in this package runs one of them.
 
+pub mod assistant;
 pub mod catalog;
 pub mod database;

@@ -3,10 +3,12 @@
 #[macro_use]
 mod support;
 
+mod attribute;
 mod deployments;
 mod flights;
 mod hit_path;
 mod invalidation;
+mod keys;
 mod layer;
 mod leases;
 mod limits;

@@ -46,7 +46,12 @@ fn main() {
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(moka.insert(42_u64, 42_u64));
     println!("| Threads | `#[cached]`, ns | `moka::future::Cache::get`, ns | Times as fast |\n|---|---|---|---|");
     for threads in [1, 2] {
-        let round = |_| (time(threads, &async || price(black_box(42)).await), time(threads, &async || moka.get(&black_box(42)).await.unwrap()));
+        let round = |_| {
+            (
+                time(threads, &async || price(black_box(42)).await),
+                time(threads, &async || moka.get(&black_box(42)).await.unwrap()),
+            )
+        };
         let (ours, theirs) = (0..ROUNDS).map(round).unzip();
         let ((ours, our_text), (theirs, their_text)) = (summary(ours), summary(theirs));
         println!("| {threads} | {our_text} | {their_text} | {:.1} |", theirs / ours);
