@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::codec::{Encoding, MessagePack};
-use crate::engine::{Engine, Miss, Served, Value};
+use crate::engine::{Engine, Look, Miss, Value};
 use crate::health::{Connection, Health};
 use crate::names::Identity;
 use crate::notice::{Effect, Notice};
@@ -78,8 +78,18 @@ impl Cache {
 
     #[doc(hidden)]
     #[inline]
-    pub fn __lookup<V: Value>(&self, identity: &Identity, key: impl FnOnce(&mut KeyWriter)) -> Result<Served<V>, Miss> {
-        self.engine.lookup(identity, key)
+    pub fn __look<V: Value>(
+        &self,
+        identity: &Identity,
+        key: impl FnOnce(&mut KeyWriter),
+        is_wanted: impl FnOnce(&V) -> bool,
+    ) -> Look<V> {
+        self.engine.look(identity, key, is_wanted)
+    }
+
+    #[doc(hidden)]
+    pub fn __address(&self, identity: &Identity, key: impl FnOnce(&mut KeyWriter)) -> Miss {
+        self.engine.address(identity, key)
     }
 
     /// A lock that a holder which dies keeps for at most `lease`, which is at least 100 ms.

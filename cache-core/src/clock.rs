@@ -15,7 +15,7 @@ use tokio::runtime::Builder;
 pub type Millis = i64;
 
 /// Longer durations count as this, so no sum of them overflows, here or in Redis.
-pub(crate) const TEN_YEARS: Millis = 3650 * 24 * 60 * 60 * 1000;
+pub const TEN_YEARS: Millis = 3650 * 24 * 60 * 60 * 1000;
 
 /// A duration in [`Millis`]. Rounds up, so that only zero means "none".
 pub fn millis(duration: Duration) -> Millis {

@@ -80,8 +80,13 @@ impl<E: 'static> Sharing<E> {
 
     /// Only that there was one.
     pub fn opaque() -> Self {
-        Self { share: |_| Failure::saying("the origin failed", None), copy: |_| None }
+        Self { share: |_| shared_load_failed().into(), copy: |_| None }
     }
+}
+
+/// What a waiter is told when it cannot be told more.
+pub fn shared_load_failed() -> Error {
+    Error::Load { message: "the origin failed".into() }
 }
 
 enum Kind {

@@ -80,10 +80,11 @@ pub mod testing {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::attribute::*;
-    pub use crate::clock::{Millis, millis};
+    pub use crate::clock::{Millis, TEN_YEARS, millis};
     pub use crate::codec::{Encoding, MessagePack};
-    pub use crate::engine::{Answer, Hooks, Job, Loader, Miss, Served, Source, previous};
-    pub use crate::failure::{Fault, Sharing};
+    pub use crate::engine::{Answer, Hooks, Job, Loader, Look, Miss, Served, Source, Terms};
+    pub use crate::failure::{Fault, Sharing, shared_load_failed};
+    pub use crate::key::encode_key;
     pub use crate::names::Identity;
     pub use crate::tag::Tags;
     pub use crate::window::Lifetime;

@@ -65,7 +65,7 @@ impl<K: CacheKey, V: Value> Named<K, V> {
     /// Keeps these values apart from those of releases with another version. An invalidation from
     /// either removes both.
     pub fn version(self, version: impl Display) -> Self {
-        Self { identity: Identity::new(&self.identity.name, &version.to_string(), false), ..self }
+        Self { identity: self.identity.versioned(&version.to_string()), ..self }
     }
 
     /// Gives each entry up to 64 tags, from its key.

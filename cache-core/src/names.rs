@@ -32,6 +32,21 @@ impl Identity {
         let prefix = Digest::of(&[name.as_bytes(), version.as_bytes()]).prefix();
         Self { name: name.into(), version: version.into(), prefix, generic }
     }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The same version under another name.
+    pub fn renamed(&self, name: &str) -> Self {
+        Self::new(name, &self.version, self.generic)
+    }
+
+    /// The same name with another version.
+    pub fn versioned(&self, version: &str) -> Self {
+        Self::new(&self.name, version, self.generic)
+    }
 }
 
 /// What all versions and value types under one name share.

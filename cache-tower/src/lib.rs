@@ -1,6 +1,23 @@
-//! A tower layer that caches HTTP responses through `cache-core`'s engine. See [`CacheLayer`].
+//! Tower layers that cache through `cache-core`'s engine, and send one request per fleet to the
+//! service behind them.
+//!
+//! | Layer | For |
+//! |---|---|
+//! | [`CacheLayer`] | HTTP servers and clients, as a shared cache by RFC 9111 |
+//! | `GrpcCacheLayer`, behind the `tonic` feature | unary gRPC methods, on a server or a channel |
+//! | [`ServiceCacheLayer`] | any other service with a `Clone` response |
 #![warn(missing_docs)]
 
+mod generic;
+#[cfg(feature = "tonic")]
+mod grpc;
 mod http;
+mod shared;
 
-pub use crate::http::{Audience, CacheLayer, CacheService, Keyed, Public, ResponseBody, ResponseFuture};
+pub use crate::generic::{ServiceCache, ServiceCacheLayer};
+#[cfg(feature = "tonic")]
+pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService};
+pub use crate::http::{CacheLayer, CacheService};
+pub use crate::shared::audience::{Keyed, Public};
+pub use crate::shared::body::ResponseBody;
+pub use crate::shared::future::ResponseFuture;

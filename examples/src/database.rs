@@ -1,8 +1,9 @@
-//! The catalog's database: generated sales, an expensive query, and a record of each run of it.
+//! The catalog's database: generated sales, an expensive query, and a count of each run of it.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use metrics::{counter, gauge};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyPoolOptions;
@@ -15,70 +16,108 @@ const POOL_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProductView {
     pub id: i64,
+    pub title: String,
     pub sales: i64,
     pub customers: i64,
     pub revenue_cents: i64,
 }
 
-/// The table of one run. Its name is random, so the run meets nothing else in the database.
+/// The sales of products 40 to 44 by the tenants `acme` and `globex`, and a table of titles.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Table(u64);
+pub enum Tables {
+    Catalog,
+    /// Named at random, so that the run meets nothing else in the database.
+    OfRun(u64),
+}
 
-impl Table {
+impl Tables {
     pub fn random() -> Self {
-        Self(fastrand::u64(..))
+        Self::OfRun(fastrand::u64(..))
     }
 
-    pub fn name(self) -> String {
-        format!("stampede_{:016x}", self.0)
+    pub fn prefix(self) -> String {
+        match self {
+            Self::Catalog => "catalog".to_owned(),
+            Self::OfRun(run) => format!("stampede_{run:016x}"),
+        }
     }
 
     pub async fn create(self, connection: &mut AnyConnection) -> sqlx::Result<()> {
+        let prefix = self.prefix();
         let sql = format!(
-            "CREATE TABLE {} AS
+            "CREATE TABLE IF NOT EXISTS {prefix}_sales AS
              WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {SALES})
-             SELECT 40 + n % 5 AS product, n * 31 % 40009 AS customer, 500 + n % 977 AS cents FROM numbers",
-            self.name()
+             SELECT CASE n % 7 WHEN 0 THEN 'globex' ELSE 'acme' END AS tenant,
+                    40 + n % 5 AS product, n * 31 % 40009 AS customer, 500 + n % 977 AS cents
+             FROM numbers;
+             CREATE TABLE IF NOT EXISTS {prefix}_titles
+             (tenant TEXT, product BIGINT, title TEXT NOT NULL, PRIMARY KEY (tenant, product))"
         );
         connection.execute(AssertSqlSafe(sql)).await.map(drop)
     }
 
     pub async fn drop(self, connection: &mut AnyConnection) -> sqlx::Result<()> {
-        connection.execute(AssertSqlSafe(format!("DROP TABLE IF EXISTS {}", self.name()))).await.map(drop)
+        let sql = format!("DROP TABLE IF EXISTS {0}_sales; DROP TABLE IF EXISTS {0}_titles", self.prefix());
+        connection.execute(AssertSqlSafe(sql)).await.map(drop)
     }
 }
 
 /// What the database call saw. The cache has no part in it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
-    /// When each call began and ended, its wait for the pool included.
+    /// When each call began and ended, its wait for the pool included. Only a run keeps these.
     pub queries: Vec<(SystemTime, SystemTime)>,
     pub peak_waiting: u32,
     running: u32,
 }
 
+impl Usage {
+    fn set_running(&mut self, running: u32) {
+        let waiting = running.saturating_sub(POOL_SIZE);
+        (self.running, self.peak_waiting) = (running, self.peak_waiting.max(waiting));
+        gauge!("catalog_pool_waiting").set(waiting);
+    }
+}
+
 #[derive(Clone)]
 pub struct Database {
     pool: AnyPool,
-    table: Table,
+    tables: Tables,
     usage: Arc<Mutex<Usage>>,
 }
 
 impl Database {
-    pub async fn connect(url: &str, table: Table) -> sqlx::Result<Self> {
+    pub async fn connect(url: &str, tables: Tables) -> sqlx::Result<Self> {
+        counter!("catalog_queries_total").increment(0);
+        counter!("catalog_pool_waits_total").increment(0);
+        gauge!("catalog_pool_waiting").set(0);
         let options = AnyPoolOptions::new().min_connections(POOL_SIZE).max_connections(POOL_SIZE);
-        Ok(Self { pool: options.acquire_timeout(POOL_TIMEOUT).connect(url).await?, table, usage: Arc::default() })
+        Ok(Self { pool: options.acquire_timeout(POOL_TIMEOUT).connect(url).await?, tables, usage: Arc::default() })
     }
 
-    pub async fn product(&self, id: i64) -> sqlx::Result<Option<ProductView>> {
-        let _call = Call::begin(&self.usage);
+    pub async fn product(&self, tenant: &str, id: i64) -> sqlx::Result<Option<ProductView>> {
+        let _call = Call::begin(self);
         let sql = format!(
-            "SELECT count(*), count(DISTINCT customer), coalesce(sum(cents), 0) FROM {} WHERE product = $1",
-            self.table.name()
+            "SELECT count(*), count(DISTINCT customer), coalesce(sum(cents), 0),
+                    coalesce((SELECT title FROM {0}_titles WHERE tenant = $1 AND product = $2), 'Untitled')
+             FROM {0}_sales WHERE tenant = $1 AND product = $2",
+            self.tables.prefix()
         );
-        let (sales, customers, revenue_cents) =
-            sqlx::query_as(AssertSqlSafe(sql)).bind(id).fetch_one(&self.pool).await?;
-        Ok((sales > 0).then_some(ProductView { id, sales, customers, revenue_cents }))
+        let mut connection = self.pool.acquire().await?;
+        counter!("catalog_queries_total").increment(1);
+        let (sales, customers, revenue_cents, title) =
+            sqlx::query_as(AssertSqlSafe(sql)).bind(tenant).bind(id).fetch_one(&mut *connection).await?;
+        Ok((sales > 0).then_some(ProductView { id, title, sales, customers, revenue_cents }))
+    }
+
+    /// Returns after the commit.
+    pub async fn rename(&self, tenant: &str, id: i64, title: &str) -> sqlx::Result<()> {
+        let sql = format!(
+            "INSERT INTO {}_titles VALUES ($1, $2, $3)
+             ON CONFLICT (tenant, product) DO UPDATE SET title = excluded.title",
+            self.tables.prefix()
+        );
+        sqlx::query(AssertSqlSafe(sql)).bind(tenant).bind(id).bind(title).execute(&self.pool).await.map(drop)
     }
 
     /// Waits for the calls under way.
@@ -88,23 +127,26 @@ impl Database {
     }
 }
 
-/// Recorded at its start, so that a call which is cancelled counts too.
-struct Call<'a>(&'a Mutex<Usage>, usize);
+/// Recorded when it is dropped, so that a call which is cancelled counts too.
+struct Call<'a>(&'a Database, SystemTime);
 
 impl<'a> Call<'a> {
-    fn begin(usage: &'a Mutex<Usage>) -> Self {
-        let (mut seen, now) = (usage.lock(), SystemTime::now());
-        seen.running += 1;
-        seen.peak_waiting = seen.peak_waiting.max(seen.running.saturating_sub(POOL_SIZE));
-        seen.queries.push((now, now));
-        Self(usage, seen.queries.len() - 1)
+    fn begin(database: &'a Database) -> Self {
+        let mut usage = database.usage.lock();
+        let running = usage.running + 1;
+        usage.set_running(running);
+        counter!("catalog_pool_waits_total").increment(u64::from(running > POOL_SIZE));
+        Self(database, SystemTime::now())
     }
 }
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        let mut seen = self.0.lock();
-        seen.running -= 1;
-        seen.queries[self.1].1 = SystemTime::now();
+        let mut usage = self.0.usage.lock();
+        let running = usage.running - 1;
+        usage.set_running(running);
+        if matches!(self.0.tables, Tables::OfRun(_)) {
+            usage.queries.push((self.1, SystemTime::now()));
+        }
     }
 }

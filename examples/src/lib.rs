@@ -3,3 +3,5 @@
 pub mod assistant;
 pub mod catalog;
 pub mod database;
+pub mod grpc;
+pub mod serving;

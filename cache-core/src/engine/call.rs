@@ -109,7 +109,7 @@ impl<V: Value, E: 'static> Job<V, E> {
         })
     }
 
-    pub(super) fn is_uncacheable(&self) -> bool {
+    pub fn is_uncacheable(&self) -> bool {
         self.past_limit.inspect(|cause| self.variant.name.note_uncacheable(cause)).is_some()
     }
 

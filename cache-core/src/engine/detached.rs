@@ -74,7 +74,8 @@ impl<V: Value, E: 'static> Job<V, E> {
         entry.state.retry_at.set(now + REFRESH_PAUSE);
         let slot = Arc::clone(&engine.background).try_acquire_owned().ok()?;
         let is_unchanged = || engine.l1.get::<V>(&self.key).is_none_or(|held| Arc::ptr_eq(&held, entry));
-        let Boarding::Lead(ticket) = self.board(None, |_| true, is_unchanged) else { return None };
+        let is_loading = |flight: &Flight| flight.shared || !self.policy.sync;
+        let Boarding::Lead(ticket) = self.board(None, is_loading, is_unchanged) else { return None };
         _ = ticket.flight.old.set(Arc::clone(entry));
         let purpose = Purpose::Refresh { _slot: slot };
         engine.try_seat(&ticket.flight).then(|| Errand { job: Arc::clone(self), ticket, purpose })

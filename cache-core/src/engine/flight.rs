@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use tokio::sync::{Notify, SetOnce};
 
 use super::permits::Seating;
-use super::{Engine, Job, Value};
+use super::{Engine, Job};
 use crate::clock::Tick;
 use crate::digest::{Digest, Token};
 use crate::failure::Failure;
@@ -61,13 +61,13 @@ pub(super) enum Landing {
 }
 
 impl Flight {
-    pub(super) fn new<V, E>(job: &Job<V, E>, outer: Option<Arc<Self>>) -> Self {
+    pub(super) fn new<V, E>(job: &Job<V, E>, outer: Option<Arc<Self>>, shared: bool) -> Self {
         Self {
             engine: job.engine.id,
             digest: job.place.digest,
             variant: Arc::clone(&job.variant),
             witness: job.engine.fences.witness(&job.variant.name, job.tags.digests()),
-            shared: job.policy.sync,
+            shared,
             outer,
             fenced: AtomicBool::new(false),
             met_outage: AtomicBool::new(false),
@@ -118,10 +118,4 @@ impl Flight {
     pub(super) fn rescue(&self) -> Option<&Arc<Entry>> {
         self.old.get().filter(|old| !self.fenced.load(SeqCst) && old.stands_in(Tick::now()))
     }
-}
-
-/// Inside a load: the value that it is to replace.
-pub fn previous<V: Value>() -> Option<V> {
-    let flight = Flight::current()?;
-    flight.old.get()?.value.downcast_ref().cloned()
 }

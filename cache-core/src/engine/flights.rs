@@ -56,19 +56,19 @@ impl<V, E> Job<V, E> {
         if let Some(flight) = shard.get(&key).into_iter().flatten().find(|f| is_joinable(f) && is_ours(f)) {
             Boarding::Join(Arc::clone(flight))
         } else if is_l1_unchanged() {
-            Boarding::Lead(self.take_off(&mut shard, outer))
+            Boarding::Lead(self.take_off(&mut shard, outer, self.policy.sync))
         } else {
             Boarding::LookAgain
         }
     }
 
     /// Starts a flight whatever else is under way.
-    pub(super) fn lead(&self, outer: Option<&Arc<Flight>>) -> Ticket {
-        self.take_off(&mut self.engine.flights.shard(&self.place.digest), outer)
+    pub(super) fn lead(&self, outer: Option<&Arc<Flight>>, shared: bool) -> Ticket {
+        self.take_off(&mut self.engine.flights.shard(&self.place.digest), outer, shared)
     }
 
-    fn take_off(&self, shard: &mut Shard, outer: Option<&Arc<Flight>>) -> Ticket {
-        let flight = Arc::new(Flight::new(self, outer.cloned()));
+    fn take_off(&self, shard: &mut Shard, outer: Option<&Arc<Flight>>, shared: bool) -> Ticket {
+        let flight = Arc::new(Flight::new(self, outer.cloned(), shared));
         shard.entry(flight.digest).or_default().push(Arc::clone(&flight));
         Ticket { engine: Arc::clone(&self.engine), flight }
     }

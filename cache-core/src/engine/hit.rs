@@ -12,7 +12,7 @@ use crate::trust::Vouch;
 use crate::window::Window;
 
 /// A value, and what a layer reports about it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Served<V> {
     pub value: V,
     /// How long ago it was stored.
@@ -79,12 +79,12 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn missed(self: &Arc<Self>, key: Option<&[u8]>) -> Miss {
+    pub(super) fn missed(self: &Arc<Self>, key: Option<&[u8]>) -> Miss {
         Miss { engine: Arc::clone(self), key: key.map(KeyBytes::from_slice) }
     }
 
     #[inline]
-    fn hit<V: Value>(&self, entry: &Entry) -> Option<Served<V>> {
+    pub(super) fn hit<V: Value>(&self, entry: &Entry) -> Option<Served<V>> {
         let now = Tick::now();
         if entry.is_plainly_fresh(now) && self.trust.covers(entry.vouch, now) && !Flight::is_inside_one() {
             entry.witness.name.counters.hits.increment();

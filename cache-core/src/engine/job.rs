@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::flight::Flight;
 use super::{Engine, Miss, Served};
 use crate::Policy;
-use crate::clock::Millis;
 use crate::codec::Encoding;
 use crate::digest::Digest;
 use crate::failure::{Fault, Sharing};
@@ -41,8 +40,8 @@ pub struct Hooks<V, E> {
     pub encoding: Option<Encoding<V>>,
     pub ttl_with: Hook<V, Duration>,
     pub store_if: Hook<V, bool>,
-    /// Replaces the policy's windows, given the value and its share of jitter.
-    pub lifetime: Option<fn(&V, Millis) -> Lifetime>,
+    /// Replaces the policy's windows.
+    pub lifetime: Option<fn(&V) -> Lifetime>,
     pub evict_on: Hook<E, bool>,
     pub sharing: Sharing<E>,
     /// Whether the caller can be given an `Error` in place of another's error.

@@ -101,15 +101,15 @@ impl<V: Value, E: 'static> Job<V, E> {
         if is_err(value) || self.hooks.store_if.as_ref().is_some_and(|store_if| !store_if(value)) {
             return None;
         }
-        let jitter = self.policy.jitter_for(&self.place.digest);
         let lifetime = if let Some(lifetime) = self.hooks.lifetime {
-            lifetime(value, jitter)
+            lifetime(value)
         } else if let Some(ttl) = self.policy.negative_ttl.filter(|_| is_none(value)) {
             Lifetime::exactly(ttl)
         } else if let Some(ttl_with) = &self.hooks.ttl_with {
-            self.policy.lifetime(Some(millis(ttl_with(value))).filter(|ttl| *ttl > 0)? + jitter)
+            let ttl = Some(millis(ttl_with(value))).filter(|ttl| *ttl > 0)?;
+            self.policy.lifetime(ttl + self.policy.jitter_for(&self.place.digest))
         } else {
-            self.policy.lifetime(self.policy.ttl + jitter)
+            self.usual_lifetime()
         };
         (lifetime.end() > 0).then_some(lifetime)
     }

@@ -24,6 +24,10 @@ impl<V: Value, E: 'static> Job<V, E> {
     }
 
     pub async fn peek(&self) -> Result<Option<V>, Error> {
+        Ok(self.look().await?.map(|served| served.value))
+    }
+
+    pub async fn look(&self) -> Result<Option<Served<V>>, Error> {
         let (engine, tags) = (&self.engine, self.tags.digests());
         if self.past_limit.is_some() {
             return Ok(None);
@@ -34,7 +38,7 @@ impl<V: Value, E: 'static> Job<V, E> {
         if let Some(entry) =
             held.filter(|entry| entry.window(now) <= Window::Stale && engine.believes(entry.vouch, now, scrutiny))
         {
-            return Ok(Some(Served::from(&entry, now, Source::Memory).value));
+            return Ok(Some(Served::from(&entry, now, Source::Memory)));
         }
         let Some((l2, field)) = engine.l2.as_ref().zip(self.field()) else { return Ok(None) };
         l2.ready().await;
@@ -43,14 +47,17 @@ impl<V: Value, E: 'static> Job<V, E> {
         let reply = l2
             .read(&Read { place: &self.place, field: &field, tags, want, bid: None, waits: false, undecodable: None })
             .await?;
-        Ok(reply.stored.filter(|_| reply.next == Next::Serve).and_then(|stored| self.decode(&stored)))
+        Ok(reply.stored.filter(|_| reply.next == Next::Serve).and_then(|stored| {
+            let (age, fresh_for) = (-stored.remaining.born, stored.remaining.fresh);
+            Some(Served { value: self.decode(&stored)?, age, fresh_for, source: Source::Redis })
+        }))
     }
 
     pub async fn set(&self, value: V) -> Result<(), Error> {
         if self.is_uncacheable() {
             return self.invalidate().await;
         }
-        let ticket = self.lead(None);
+        let ticket = self.lead(None, self.policy.sync);
         let grant = self.clear_the_way(&ticket).await?;
         let packed = self.pack(&value, grant.is_some());
         self.store(ticket, grant, value, packed, self.engine.trust.vouch()).await;
@@ -64,7 +71,7 @@ impl<V: Value, E: 'static> Job<V, E> {
             return Ok(Served { value, age: 0, fresh_for: 0, source: Source::Unstored });
         }
         let (engine, outer) = (&self.engine, Flight::current());
-        let ticket = self.lead(outer.as_ref());
+        let ticket = self.lead(outer.as_ref(), self.policy.sync);
         engine.lend(outer.as_ref(), &ticket.flight);
         if !engine.try_seat(&ticket.flight) {
             // The invalidation must not depend on a place in the queue.

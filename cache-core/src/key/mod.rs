@@ -209,6 +209,11 @@ impl KeyWriter {
     }
 }
 
+/// For a layer, which looks one key up in several places. `None` is past the limit.
+pub fn encode_key(write: impl FnOnce(&mut KeyWriter)) -> Option<Vec<u8>> {
+    KeyWriter::encode(&[], write, |key| key.map(<[u8]>::to_vec))
+}
+
 /// Shows no component, since keys must stay out of logs.
 impl fmt::Debug for KeyWriter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

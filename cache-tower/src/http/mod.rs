@@ -1,20 +1,18 @@
-//! The HTTP layer.
+//! The HTTP layer: a shared cache by RFC 9111 and RFC 5861.
 //!
-//! [`request`] and [`response`] decide what may be shared, and say no when in doubt. A response
-//! that may not be shared is stored as `None`: a short-lived marker, which sends its waiters and
-//! later callers straight to the inner service.
+//! The [`service`] sorts a [`request`] and answers a hit at once. Otherwise [`miss`] goes through
+//! the engine, whose [`load`] asks [`freshness`] whether and for how long the response may be shared.
 
-mod audience;
-mod body;
-mod future;
+mod date;
+mod freshness;
 mod layer;
+mod load;
+mod miss;
+mod reply;
 mod request;
-mod response;
 mod service;
-mod stored;
+mod validation;
+mod vary;
 
-pub use self::audience::{Audience, Keyed, Public};
-pub use self::body::ResponseBody;
-pub use self::future::ResponseFuture;
 pub use self::layer::CacheLayer;
 pub use self::service::CacheService;

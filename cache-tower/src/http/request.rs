@@ -1,66 +1,119 @@
-//! Which requests may use the cache, and what their key is.
+//! What the cache may do with a request.
 
-use cache_core::KeyWriter;
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use cache_core::__private::Millis;
 use http::request::Parts;
-use http::{Method, Uri};
+use http::uri::Uri;
+use http::{Method, Version, header};
+use percent_encoding::percent_decode_str;
 
-static CREDENTIALS: [HeaderName; 5] = [
-    header::AUTHORIZATION,
-    header::PROXY_AUTHORIZATION,
-    header::COOKIE,
-    HeaderName::from_static("x-api-key"),
-    HeaderName::from_static("x-auth-token"),
-];
+use super::layer::Settings;
+use super::reply::Why;
+use crate::shared::audience::Credentials;
+use crate::shared::control::Control;
+use crate::shared::target::{full_uri, hosts, uri_tag};
 
-/// With one of these, the answer is not simply the resource.
-static SPECIAL: [HeaderName; 7] = [
-    header::RANGE,
-    header::UPGRADE,
-    header::IF_MATCH,
-    header::IF_NONE_MATCH,
-    header::IF_MODIFIED_SINCE,
-    header::IF_UNMODIFIED_SINCE,
-    header::IF_RANGE,
-];
-
-/// Handlers build links from these, so one client's must not reach another.
-static FORWARDING: [HeaderName; 2] =
-    [HeaderName::from_static("x-forwarded-host"), HeaderName::from_static("x-forwarded-proto")];
-
-pub(super) fn has_credentials(headers: &HeaderMap) -> bool {
-    CREDENTIALS.iter().any(|name| headers.contains_key(name))
+pub(super) enum Plan {
+    Read(Ask),
+    /// If it succeeds, it purges these tags.
+    Write(Vec<String>),
+    Pass(Why),
 }
 
-pub(super) fn is_plain_get(request: &Parts) -> bool {
-    request.method == Method::GET && !SPECIAL.iter().any(|name| request.headers.contains_key(name))
+pub(super) struct Ask {
+    pub key: Vec<u8>,
+    pub is_head: bool,
+    pub is_authorized: bool,
+    pub is_conditional: bool,
+    /// Whether a response to it may be stored.
+    pub may_fill: bool,
+    pub only_if_cached: bool,
+    /// The client wants a response that is younger than this.
+    pub younger_than: Option<Millis>,
 }
 
-pub(super) fn write_key(request: &Parts, key: &mut KeyWriter) {
-    let (uri, headers) = (full_uri(request), &request.headers);
-    let lowercase = |host: &[u8]| host.to_ascii_lowercase();
-    key.push(&uri.scheme_str());
-    key.push(&uri.authority().map(|authority| lowercase(authority.as_str().as_bytes())));
-    key.push(&Vec::from_iter(values(headers, &header::HOST).map(lowercase)));
-    key.push(&(uri.path(), uri.query()));
-    for name in &FORWARDING {
-        key.push(&Vec::from_iter(values(headers, name)));
+impl Settings {
+    /// Removes what the key ignores, if the request is to use the cache.
+    pub fn plan(&self, request: &mut Parts, has_body: bool) -> Plan {
+        let is_head = request.method == Method::HEAD;
+        if !is_head && request.method != Method::GET {
+            return if request.method.is_safe() { Plan::Pass(Why::Method) } else { self.plan_write(request) };
+        }
+        let (mut is_special, mut is_conditional, mut has_directives) = (has_body, false, false);
+        for name in request.headers.keys() {
+            match name.as_str() {
+                "range" | "upgrade" | "if-match" | "if-unmodified-since" | "if-range" => is_special = true,
+                "x-http-method-override" | "x-http-method" | "x-method-override" => is_special = true,
+                "if-none-match" | "if-modified-since" => is_conditional = true,
+                "cache-control" | "pragma" => has_directives = true,
+                _ => {}
+            }
+        }
+        let credentials = self.common.audience.credentials(&request.headers);
+        if is_special || credentials == Credentials::Other || !self.common.is_on_for(request) {
+            return Plan::Pass(Why::Bypass);
+        }
+
+        let original = (!self.ignored_parameters.is_empty()).then(|| (request.uri.clone(), full_uri(request).clone()));
+        if let Some((own, full)) = &original {
+            set_uris(request, self.without_ignored(own), self.without_ignored(full));
+        }
+        let Some(key) = self.key(request) else {
+            original.into_iter().for_each(|(own, full)| set_uris(request, own, full));
+            return Plan::Pass(Why::Bypass);
+        };
+        self.common.audience.remove_ignored(&mut request.headers);
+
+        let control = if has_directives { Control::of(&request.headers) } else { Control::default() };
+        Plan::Read(Ask {
+            key,
+            is_head,
+            is_authorized: credentials == Credentials::OnlyAuthorization,
+            is_conditional,
+            may_fill: !is_head && !control.no_store && !control.only_if_cached,
+            only_if_cached: control.only_if_cached,
+            younger_than: control.no_cache.then_some(0).or(control.max_age).filter(|_| self.honors_client_no_cache),
+        })
     }
-    // Its `for=` differs with each client, so only the parts that name the target count.
-    let pairs = values(headers, &header::FORWARDED).flat_map(|value| value.split(|byte| b";,".contains(byte)));
-    let names_target = |pair: &Vec<u8>| pair.starts_with(b"host") || pair.starts_with(b"proto");
-    key.push(&Vec::from_iter(pairs.map(|pair| lowercase(pair.trim_ascii())).filter(names_target)));
+
+    fn key(&self, request: &Parts) -> Option<Vec<u8>> {
+        // A client that shared its server's key would hold the lease that the server waits for.
+        let is_outgoing = !self.common.is_named
+            && request.version < Version::HTTP_2
+            && request.uri.authority().is_some()
+            && !request.headers.contains_key(header::HOST);
+        let scheme = request.uri.scheme_str().unwrap_or(if self.is_behind_tls { "https" } else { "http" });
+        self.common.key(request, |key| key.push(&(scheme, is_outgoing)))
+    }
+
+    fn plan_write(&self, request: &Parts) -> Plan {
+        let uri = self.without_ignored(full_uri(request));
+        let tags = Vec::from_iter(hosts(request).map(|host| uri_tag(host, &uri)));
+        Plan::Write(if tags.is_empty() { vec![uri_tag(b"", &uri)] } else { tags })
+    }
+
+    pub fn without_ignored(&self, uri: &Uri) -> Uri {
+        let is_kept = |pair: &&str| {
+            let name = percent_decode_str(pair.split('=').next().unwrap_or_default()).decode_utf8_lossy();
+            !self.ignored_parameters.iter().any(|ignored| match ignored.strip_suffix('*') {
+                Some(prefix) => name.starts_with(prefix),
+                None => *ignored == name,
+            })
+        };
+        let pairs = uri.query().into_iter().flat_map(|query| query.split('&'));
+        if pairs.clone().all(|pair| is_kept(&pair)) {
+            return uri.clone();
+        }
+        let (query, mut parts) = (Vec::from_iter(pairs.filter(is_kept)).join("&"), uri.clone().into_parts());
+        parts.path_and_query = [uri.path(), if query.is_empty() { "" } else { "?" }, &query].concat().parse().ok();
+        Uri::from_parts(parts).unwrap_or_else(|_| uri.clone())
+    }
 }
 
-fn values<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
-}
-
-/// A nested axum router sees only the end of the path.
-fn full_uri(request: &Parts) -> &Uri {
+#[cfg_attr(not(feature = "axum"), allow(unused_variables))]
+fn set_uris(request: &mut Parts, own: Uri, full: Uri) {
+    request.uri = own;
     #[cfg(feature = "axum")]
-    if let Some(axum::extract::OriginalUri(uri)) = request.extensions.get() {
-        return uri;
+    if let Some(axum::extract::OriginalUri(original)) = request.extensions.get_mut() {
+        *original = full;
     }
-    &request.uri
 }

@@ -1,37 +1,35 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
-use cache_core::__private::{Encoding, Fault, Hooks, Loader, Miss, Served, Sharing, Source, Tags};
-use cache_core::Error;
-use http::{Request, Response};
+use cache_core::__private::{Look, Miss, Served};
+use http::{HeaderMap, Request, Response};
 use http_body::Body;
-use parking_lot::Mutex;
-use tower::{Service, ServiceExt};
+use tower::Service;
 
 use super::layer::Settings;
-use super::request::{is_plain_get, write_key};
-use super::response::{may_share, refusal};
-use super::stored::{Entry, ResponseCodec, Stored};
-use super::{Audience, ResponseBody, ResponseFuture};
+use super::miss::Visit;
+use super::reply::Why;
+use super::request::{Ask, Plan};
+use super::vary::{self, Search};
+use crate::shared::exchange::{Call, Outcome};
+use crate::shared::stored::{Entry, Stored};
+use crate::{ResponseBody, ResponseFuture};
 
 /// The service of a [`CacheLayer`](super::CacheLayer).
 ///
 /// It is always ready, and readies a clone of the inner service only for a request that needs it,
 /// so a hit holds no permit of an inner concurrency limit.
 #[derive(Clone, Debug)]
-pub struct CacheService<A, S> {
+pub struct CacheService<S> {
     pub(super) inner: S,
-    pub(super) audience: A,
     pub(super) settings: Arc<Settings>,
 }
 
-impl<A, S, In, Out> Service<Request<In>> for CacheService<A, S>
+impl<S, In, Out> Service<Request<In>> for CacheService<S>
 where
-    A: Audience,
     S: Service<Request<In>, Response = Response<Out>, Error: Send, Future: Send> + Clone + Send + 'static,
     In: Body + Send + 'static,
-    Out: Body<Data = Bytes, Error: Send> + Send + 'static,
+    Out: Body<Error: Send> + Send + 'static,
 {
     type Response = Response<ResponseBody<Out>>;
     type Error = S::Error;
@@ -42,101 +40,81 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let ((parts, body), settings) = (request.into_parts(), &self.settings);
-        let may_use_cache = settings.has_ttl && is_plain_get(&parts) && body.is_end_stream();
-        let found = may_use_cache.then(|| self.audience.key(&parts)).flatten().map(|audience| {
-            settings.cache.__lookup::<Entry>(&settings.identity, |key| {
-                key.group(|key| key.push(&audience));
-                write_key(&parts, key);
-            })
-        });
-        let call = || (self.inner.clone(), Request::from_parts(parts, body));
-        match found {
-            Some(Ok(Served { value: Some(stored), age, .. })) => ResponseFuture::ready(Ok(stored.replay(age))),
-            Some(Err(miss)) => ResponseFuture::boxed(through_cache(Arc::clone(settings), miss, call())),
-            _ => ResponseFuture::boxed(pass_through(call())),
+        let ((mut head, body), settings) = (request.into_parts(), &self.settings);
+        let has_body = !body.is_end_stream() && body.size_hint().exact() != Some(0);
+        let (why, purged) = match settings.plan(&mut head, has_body) {
+            Plan::Pass(why) => (why, Vec::new()),
+            Plan::Write(tags) => (Why::Method, tags),
+            Plan::Read(ask) => {
+                let mut search = Search::default();
+                return match settings.look(&ask, &mut search, &head.headers) {
+                    Found::Hit(hit) if ask.accepts(&hit) => {
+                        ResponseFuture::ready(Ok(settings.replay(&hit, &ask, &head.headers)))
+                    }
+                    found => {
+                        let visit = Visit::new(Arc::clone(settings), ask, search, &head.headers);
+                        ResponseFuture::boxed(visit.answer(found, Call::new(self.inner.clone(), head, body)))
+                    }
+                };
+            }
+        };
+        let call = Call::new(self.inner.clone(), head, body);
+        ResponseFuture::boxed(pass_through(Arc::clone(settings), call, why, purged))
+    }
+}
+
+async fn pass_through<B: Body + 'static, E: 'static>(
+    settings: Arc<Settings>,
+    call: Call<B, E>,
+    why: Why,
+    purged: Vec<String>,
+) -> Outcome<B, E> {
+    let response = call.send().await?;
+    if response.status().is_success() || response.status().is_redirection() {
+        // The write has happened, so an outage must not fail it. The cache keeps trying.
+        futures_util::future::join_all(purged.into_iter().map(|tag| settings.common.cache.invalidate_tag(tag))).await;
+    }
+    Ok(settings.forwarded(response, why, false))
+}
+
+/// What memory has for a request.
+pub(super) enum Found {
+    Hit(Served<Arc<Stored>>),
+    Miss(Miss),
+    /// A marker, or only other variants.
+    Nothing,
+}
+
+impl Settings {
+    #[inline]
+    pub fn look(&self, ask: &Ask, search: &mut Search, request: &HeaderMap) -> Found {
+        let is_wanted =
+            |entry: &Entry| entry.as_ref().is_some_and(|stored| ask.may_have(stored) && vary::matches(stored, request));
+        loop {
+            match self.common.look(&ask.key, search.place(), is_wanted) {
+                Look::Hit(served) => return served.transpose().map_or(Found::Nothing, Found::Hit),
+                Look::Miss(miss) => return Found::Miss(miss),
+                Look::Unwanted { value: Some(other), .. } if !vary::matches(&other, request) => {
+                    if !search.pass_over(&other, request) {
+                        return Found::Nothing;
+                    }
+                }
+                Look::Unwanted { is_due, .. } if !ask.may_fill || !(is_due || ask.is_authorized) => {
+                    return Found::Nothing;
+                }
+                Look::Unwanted { .. } => return Found::Miss(self.common.address(&ask.key, search.place())),
+            }
         }
     }
 }
 
-type Outcome<Out, E> = Result<Response<ResponseBody<Out>>, E>;
+impl Ask {
+    fn may_have(&self, stored: &Stored) -> bool {
+        !self.is_authorized || stored.reuse.answers_authorization
+    }
 
-/// Shared by a caller and its load, which may never run, or run after the caller has gone.
-struct Exchange<Call, Outcome> {
-    unsent: Option<Call>,
-    own: Option<Outcome>,
-}
-
-/// A 5xx or an error of the inner service. The response itself stays in the exchange.
-struct Failed;
-
-async fn pass_through<S, In, Out>((inner, request): (S, Request<In>)) -> Outcome<Out, S::Error>
-where
-    S: Service<Request<In>, Response = Response<Out>>,
-    Out: Body,
-{
-    Ok(inner.oneshot(request).await?.map(ResponseBody::streaming))
-}
-
-async fn through_cache<S, In, Out>(
-    settings: Arc<Settings>,
-    miss: Miss,
-    call: (S, Request<In>),
-) -> Outcome<Out, S::Error>
-where
-    S: Service<Request<In>, Response = Response<Out>, Error: Send, Future: Send> + Send + 'static,
-    In: Send + 'static,
-    Out: Body<Data = Bytes, Error: Send> + Send + 'static,
-{
-    let exchange = Arc::new(Mutex::new(Exchange { unsent: Some(call), own: None }));
-    let shared = Arc::clone(&exchange);
-    let load = || async move {
-        let (inner, request) = shared.lock().unsent.take().ok_or(Failed)?;
-        let (entry, own) = match inner.oneshot(request).await.map(Response::into_parts) {
-            Ok((parts, body)) => sort(parts, body).await,
-            Err(error) => (Err(Failed), Err(error)),
-        };
-        shared.lock().own = Some(own);
-        entry
-    };
-    let hooks = Hooks::new(Some(Encoding::of::<ResponseCodec>()), Sharing::opaque());
-    let job = miss.into_job(&settings.identity, settings.policy.clone(), Tags::default(), hooks);
-
-    let error = match job.get(Loader::detachable(load)).await {
-        Ok(Served { value: Some(stored), age, source, .. }) if !matches!(source, Source::Stored | Source::Unstored) => {
-            return Ok(stored.replay(age));
-        }
-        Err(Fault::Cache(error)) => error,
-        Ok(_) | Err(Fault::Origin(Failed)) => {
-            let Exchange { unsent, own } =
-                std::mem::replace(&mut *exchange.lock(), Exchange { unsent: None, own: None });
-            match (own, unsent) {
-                (Some(own), _) => return own,
-                (None, Some(call)) => return pass_through(call).await,
-                (None, None) => Error::Panicked,
-            }
-        }
-    };
-    Ok(refusal(&error))
-}
-
-/// Splits a response into what others may have, and what its own caller gets.
-async fn sort<Out: Body<Data = Bytes>, E>(
-    parts: http::response::Parts,
-    body: Out,
-) -> (Result<Entry, Failed>, Outcome<Out, E>) {
-    let (entry, body) = if parts.status.is_server_error() {
-        (Err(Failed), ResponseBody::streaming(body))
-    } else if !may_share(&parts, body.size_hint().exact()) {
-        (Ok(None), ResponseBody::streaming(body))
-    } else {
-        match ResponseBody::buffer(body).await {
-            Ok(bytes) => (
-                Ok(Some(Arc::new(Stored::new(parts.status, &parts.headers, bytes.clone())))),
-                ResponseBody::whole(bytes),
-            ),
-            Err(interrupted) => (Ok(None), interrupted),
-        }
-    };
-    (entry, Ok(Response::from_parts(parts, body)))
+    /// Whether its own variant can be served as it is.
+    pub fn accepts(&self, served: &Served<Arc<Stored>>) -> bool {
+        served.value.reuse.validated.is_none() && self.younger_than.is_none_or(|limit| served.age < limit)
+    }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use cache_examples::catalog::{Mode, TTL};
-use cache_examples::database::{POOL_SIZE, SALES, Table};
+use cache_examples::database::{POOL_SIZE, SALES, Tables};
 use clap::{Parser, value_parser};
 use futures_util::future::try_join_all;
 use sqlx::{AnyConnection, Connection};
@@ -31,7 +31,7 @@ struct Arguments {
     /// The Redis that the pods share, such as redis://127.0.0.1
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
-    /// A PostgreSQL database, such as postgres://user@127.0.0.1/shop. The run makes and drops one table
+    /// A PostgreSQL database, such as postgres://user@127.0.0.1/shop. The run makes and drops two tables
     #[arg(long, value_name = "URL")]
     database: Option<String>,
     /// How many clients call each pod
@@ -72,10 +72,10 @@ async fn run(arguments: &Arguments) -> anyhow::Result<()> {
         arguments.pods
     );
     rlimit::increase_nofile_limit(u64::from(arguments.pods) * u64::from(arguments.clients) + 1024)?;
-    let (directory, table) = (tempfile::tempdir()?, Table::random());
+    let (directory, tables) = (tempfile::tempdir()?, Tables::random());
     let embedded = format!("sqlite://{}?mode=rwc", directory.path().join("catalog.db").display());
     let database = arguments.database.as_deref().map_or(embedded, |url| url.trim().to_owned());
-    let settings = Settings { mode: Mode::Sync, database, table, redis: arguments.redis.clone() };
+    let settings = Settings { mode: Mode::Sync, database, tables, redis: arguments.redis.clone() };
     settings.cache().await.context("cannot use --redis")?;
     let mut connection = match timeout(CONNECT_TIMEOUT, AnyConnection::connect(&settings.database)).await {
         Ok(Ok(connection)) => connection,
@@ -85,7 +85,7 @@ async fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
     let compare = async {
         eprintln!("Generating {SALES} sales in {}", connection.backend_name());
-        table.create(&mut connection).await.context("cannot create a table in --database")?;
+        tables.create(&mut connection).await.context("cannot create tables in --database")?;
         compare_modes(arguments, settings).await
     };
     let rows = tokio::select! {
@@ -93,7 +93,8 @@ async fn run(arguments: &Arguments) -> anyhow::Result<()> {
         _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
         rows = compare => rows,
     };
-    let dropped = table.drop(&mut connection).await.with_context(|| format!("cannot drop table {}", table.name()));
+    let dropped =
+        tables.drop(&mut connection).await.with_context(|| format!("cannot drop the tables {}_*", tables.prefix()));
     let rows = rows?;
 
     let (pods, clients, seconds) = (arguments.pods, arguments.clients, arguments.seconds);

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use axum::serve::ListenerExt;
 use cache_core::{Cache, Connection};
-use cache_examples::catalog::{self, Mode, TTL};
-use cache_examples::database::{Database, Table, Usage};
+use cache_examples::catalog::{self, Catalog, Mode, TTL};
+use cache_examples::database::{Database, Tables, Usage};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -24,7 +24,7 @@ const GLANCE: Duration = Duration::from_millis(10);
 pub struct Settings {
     pub mode: Mode,
     pub database: String,
-    pub table: Table,
+    pub tables: Tables,
     pub redis: Option<String>,
 }
 
@@ -41,7 +41,7 @@ impl Settings {
         let Some(url) = &self.redis else { return Ok(Cache::default()) };
         // Here Redis competes for a core with every pod and client, so it gets a longer deadline.
         let builder = Cache::builder().redis(url).redis_timeout(Duration::from_secs(2));
-        let cache = builder.namespace(format!("{}:{:?}", self.table.name(), self.mode)).build()?;
+        let cache = builder.namespace(format!("{}:{:?}", self.tables.prefix(), self.mode)).build()?;
         loop {
             match cache.health().connection() {
                 Connection::Connecting => sleep(GLANCE).await,
@@ -80,13 +80,19 @@ impl Pod {
 pub async fn serve() -> anyhow::Result<()> {
     let mut input = BufReader::new(tokio::io::stdin());
     let settings: Settings = receive(&mut input).await?;
-    let (cache, database) = (settings.cache().await?, Database::connect(&settings.database, settings.table).await?);
+    let (cache, database) = (settings.cache().await?, Database::connect(&settings.database, settings.tables).await?);
     let socket = TcpSocket::new_v4()?;
     socket.bind(([127, 0, 0, 1], 0).into())?;
     let listener = socket.listen(1024)?;
     println!("{}", serde_json::to_string(&listener.local_addr()?)?);
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    tokio::spawn(axum::serve(listener, catalog::router(cache.clone(), database.clone(), settings.mode)).into_future());
+    tokio::spawn(
+        axum::serve(
+            listener,
+            catalog::router(Catalog { cache: cache.clone(), database: database.clone() }, settings.mode),
+        )
+        .into_future(),
+    );
 
     let watched = cache.clone();
     let cold_misses = tokio::spawn(async move {

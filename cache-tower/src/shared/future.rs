@@ -6,16 +6,16 @@ use std::task::{Context, Poll};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either};
 
-/// The future of a [`CacheService`](super::CacheService). A hit is ready at once.
+/// The future of this crate's caching services.
 #[must_use = "futures do nothing unless they are awaited"]
 pub struct ResponseFuture<T>(Either<Ready<T>, BoxFuture<'static, T>>);
 
 impl<T> ResponseFuture<T> {
-    pub(super) fn ready(output: T) -> Self {
+    pub(crate) fn ready(output: T) -> Self {
         Self(Either::Left(ready(output)))
     }
 
-    pub(super) fn boxed(future: impl Future<Output = T> + Send + 'static) -> Self {
+    pub(crate) fn boxed(future: impl Future<Output = T> + Send + 'static) -> Self {
         Self(Either::Right(Box::pin(future)))
     }
 }

@@ -1,0 +1,97 @@
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::sync::{Arc, Once};
+
+use cache_core::__private::Tags;
+use cache_core::{Error, Policy, Tag};
+use http::request::Parts;
+use tower::Layer;
+
+use super::GrpcCacheService;
+use crate::Public;
+use crate::shared::settings::{Common, common_options};
+use crate::shared::target::path_tag;
+
+/// Caches the unary methods that are listed, on a tonic server or a client's channel, and merges
+/// identical calls into one per fleet.
+///
+/// Only status 0 is stored, with its metadata and trailers. On a server, a hit reaches no
+/// interceptor further in, so a `keyed` layer needs authentication outside it. On a channel, give
+/// the layer a [`name`](Self::name) for its backend, or it passes every call through.
+///
+/// ```
+/// use std::time::Duration;
+/// use cache_core::{Cache, Policy};
+/// use cache_tower::GrpcCacheLayer;
+///
+/// let policy = Policy::new(Duration::from_secs(45));
+/// let layer = GrpcCacheLayer::public(Cache::default()).method("/shop.Catalog/GetProduct", policy);
+/// let server = tonic::transport::Server::builder().layer(layer);
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct GrpcCacheLayer<A = Public> {
+    settings: Settings,
+    audience: PhantomData<A>,
+}
+
+type TagsOf = Arc<dyn Fn(&Parts, &[u8]) -> Tags + Send + Sync>;
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub common: Common,
+    pub methods: HashMap<String, Policy>,
+    pub tags: Option<TagsOf>,
+    pub unnamed_warning: Arc<Once>,
+}
+
+common_options!(GrpcCacheLayer, "grpc");
+
+impl<A> GrpcCacheLayer<A> {
+    fn new(common: Common) -> Self {
+        let settings = Settings { common, methods: HashMap::new(), tags: None, unnamed_warning: Arc::new(Once::new()) };
+        Self { settings, audience: PhantomData }
+    }
+
+    /// Caches a unary method, such as `/shop.Catalog/GetProduct`. It is always `sync`.
+    pub fn method(mut self, method: &str, policy: Policy) -> Self {
+        self.settings.methods.insert(path_of(method), policy);
+        self
+    }
+
+    /// Gives each entry up to 60 tags, from its request and the bytes of its message. They are the
+    /// tags of `#[cached]`, so one [`invalidate_tag`](cache_core::Cache::invalidate_tag) clears both.
+    ///
+    /// A message that is compressed with anything but gzip or deflate then passes through.
+    pub fn tags<I: IntoIterator<Item: Tag>>(
+        mut self,
+        tags: impl Fn(&Parts, &[u8]) -> I + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.tags = Some(Arc::new(move |request, message| tags(request, message).into_iter().collect()));
+        self
+    }
+
+    /// Removes a method's answers from every pod, for all messages, keys and layers.
+    ///
+    /// # Errors
+    ///
+    /// As [`Cache::invalidate_tag`](cache_core::Cache::invalidate_tag).
+    pub fn purge(&self, method: &str) -> impl Future<Output = Result<(), Error>> + Send + use<'_, A> {
+        self.settings.common.cache.invalidate_tag(path_tag(&path_of(method)))
+    }
+}
+
+/// Also from `shop.Catalog/GetProduct` and `shop.Catalog.GetProduct`, as other tools spell it.
+fn path_of(method: &str) -> String {
+    let method = method.trim().trim_matches('/');
+    let (service, name) = method.rsplit_once(['/', '.']).unwrap_or_default();
+    format!("/{service}/{name}")
+}
+
+impl<A, S> Layer<S> for GrpcCacheLayer<A> {
+    type Service = GrpcCacheService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        GrpcCacheService { inner, settings: Arc::new(self.settings.clone()) }
+    }
+}

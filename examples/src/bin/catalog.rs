@@ -1,0 +1,58 @@
+//! One pod of the catalog.
+
+use anyhow::Context;
+use cache_core::OnOutage;
+use cache_examples::catalog::{self, Catalog, Mode};
+use cache_examples::database::{Database, Tables};
+use cache_examples::grpc;
+use cache_examples::serving::Serving;
+use clap::Parser;
+use sqlx::{AnyConnection, Connection};
+
+/// Serves GET and PUT /products/{id} for the tenant in X-Tenant: acme, the default, or globex
+#[derive(Parser)]
+struct Arguments {
+    #[command(flatten)]
+    serving: Serving,
+    /// A PostgreSQL database, which gets two tables of generated data [default: a temporary SQLite file]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// How the read is cached
+    #[arg(long, value_enum, ignore_case = true, default_value = "sync-stale")]
+    mode: Mode,
+    /// Serves proto/shop.proto over gRPC instead
+    #[arg(long, conflicts_with = "mode")]
+    grpc: bool,
+    /// Answers a miss with 503 while Redis is down
+    #[arg(long)]
+    reject_in_outage: bool,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let arguments = Arguments::parse();
+    arguments.serving.observe()?;
+    let on_outage = if arguments.reject_in_outage { OnOutage::Reject } else { OnOutage::Bypass };
+    let cache = arguments.serving.cache("catalog").on_outage(on_outage).build()?;
+
+    sqlx::any::install_default_drivers();
+    let directory = tempfile::tempdir()?;
+    let sqlite = || format!("sqlite://{}/catalog.db?mode=rwc", directory.path().display());
+    let url = arguments.database.unwrap_or_else(sqlite);
+    let mut connection = AnyConnection::connect(&url).await.context("cannot connect to --database")?;
+    Tables::Catalog.create(&mut connection).await.context("cannot create tables in --database")?;
+    connection.close().await?;
+    let catalog = Catalog { cache, database: Database::connect(&url, Tables::Catalog).await? };
+
+    let listener = arguments.serving.listen()?;
+    let serve = async {
+        if arguments.grpc {
+            return Ok(grpc::serve(catalog, listener).await?);
+        }
+        Ok(axum::serve(listener, catalog::router(catalog, arguments.mode)).await?)
+    };
+    tokio::select! {
+        ended = serve => ended,
+        interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
+    }
+}

@@ -1,0 +1,5 @@
+//! The catalog and the proxy, as processes.
+
+mod catalog;
+mod pod;
+mod proxy;

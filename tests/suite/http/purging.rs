@@ -1,0 +1,120 @@
+//! Section 4.4, and invalidation from code.
+
+use cache_core::cached;
+use cache_core::testing::MemoryStore;
+
+use super::*;
+
+fn by_user(cache: Cache) -> CacheLayer<cache_tower::Keyed> {
+    CacheLayer::keyed(cache, |parts| Some(parts.headers.get("x-user")?.as_bytes().to_vec())).ttl(HOUR).name("mine")
+}
+
+on_each! { [alone, redis, cluster]
+    async fn a_write_by_anyone_removes_every_variant_and_key_from_every_pod(fleet) {
+        let upstream = Upstream::saying("200 | vary: accept");
+        let (reader, writer) = (upstream.behind(by_user(fleet.cache().await)), upstream.cached(&fleet.cache().await));
+        let heads = ["GET /é?b | x-user: ada", "GET /é?b | x-user: ada | accept: a", "GET /é?b | x-user: bob | x-forwarded-proto: https"].map(|head| head.replace('é', "%C3%A9"));
+        for method in ["POST", "PUT", "PATCH", "DELETE", "UNKNOWN"] {
+            let mut before = Vec::new();
+            for head in &heads {
+                before.push(reader.text(head).await);
+            }
+            let calls = upstream.calls();
+            writer.send(&format!("{method} /%c3%a9?b | host: SHOP.test:80 | authorization: eve")).await;
+            assert_eq!(upstream.calls(), calls + 1);
+            for (head, old) in heads.iter().zip(before) {
+                eventually("the purge arrives", async || reader.text(head).await != old).await;
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_write_that_fails_or_is_for_another_uri_removes_nothing() {
+    let upstream = Upstream::saying("200");
+    let app = upstream.cached(&Cache::default());
+    app.get().await;
+    for (status, write) in [
+        ("403", "PUT /"),
+        ("500", "PUT /"),
+        ("200", "PUT /a"),
+        ("200", "PUT /?a"),
+        ("201 | location: http://shop.test/", "PUT / | host: other.test"),
+    ] {
+        upstream.say(status);
+        app.send(write).await;
+        assert_eq!(app.get().await, "1", "{status} {write}");
+    }
+    upstream.say("303");
+    assert_eq!(app.texts(&["POST /", "GET /"]).await, "7 8");
+}
+
+#[tokio::test]
+async fn a_write_overtakes_a_slow_load_and_succeeds_while_redis_is_down() {
+    let (link, upstream) = (MemoryStore::new().link(), Upstream::saying("200"));
+    let (app, gate) = (upstream.cached(&Cache::builder().memory(&link).build().unwrap()), upstream.origin.hold_next());
+    let slow = app.spawn("GET /");
+    gate.reached().await;
+    link.set_down(true);
+    assert_eq!(app.send("PUT /").await.status, 200);
+    link.set_down(false);
+    gate.open();
+    assert_eq!((&*slow.await.unwrap().text, &*app.get().await), ("1", "3"));
+}
+
+#[tokio::test]
+async fn code_purges_by_uri_on_one_host_or_all_and_by_tag() {
+    let (cache, upstream) = (Cache::default(), Upstream::saying("200"));
+    let layer = CacheLayer::public(cache.clone())
+        .ttl(HOUR)
+        .ignore_query(["ref"])
+        .tags(|head| [format!("page:{}", head.uri.path())]);
+    let (app, heads) = (upstream.behind(layer.clone()), ["GET /a", "GET /a | host: other.test", "GET /b"]);
+    assert_eq!(app.texts(&heads).await, "1 2 3");
+    layer.purge(&"https://Shop.test/a?ref=1".parse().unwrap()).await.unwrap();
+    assert_eq!(app.texts(&heads).await, "4 2 3");
+    layer.purge(&"/a".parse().unwrap()).await.unwrap();
+    assert_eq!(app.texts(&heads).await, "5 6 3");
+    cache.invalidate_tag("page:/b").await.unwrap();
+    assert_eq!(app.texts(&heads).await, "5 6 7");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_that_finds_the_resource_withdrawn_removes_it_from_every_pod() {
+    for status in [404, 410, 403] {
+        let (fleet, upstream) = (Fleet::memory(), Upstream::saying("200"));
+        let pod = async || {
+            upstream.behind(CacheLayer::public(fleet.cache().await).ttl(secs(10)).stale(HOUR).stale_if_error(HOUR))
+        };
+        let (a, b) = (pod().await, pod().await);
+        assert_eq!([a.get().await, b.get().await], ["1", "1"]);
+        sleep(secs(11)).await;
+        upstream.say(&status.to_string());
+        assert_eq!(a.get().await, "1");
+        settle().await;
+        assert_eq!([b.send("GET /").await.status, a.send("GET /").await.status], [status; 2]);
+    }
+}
+
+#[tokio::test]
+async fn a_response_is_not_rebuilt_from_an_inner_value_whose_notice_is_on_its_way() {
+    #[cached(sync, ttl = "1h", cache = cache, skip(cache, origin), tags("product"))]
+    async fn product(cache: &Cache, origin: &Origin) -> std::io::Result<u64> {
+        origin.clone().load().await
+    }
+
+    let (store, origin) = (MemoryStore::new(), Origin::default());
+    let links = [store.link(), store.link()];
+    let [a, b] = links.each_ref().map(|link| Cache::builder().memory(link).build().unwrap());
+    let (cache, database) = (b.clone(), origin.clone());
+    let page = axum::routing::get(async move || product(&cache, &database).await.unwrap().to_string());
+    let app = App::new(
+        axum::Router::new().route("/", page).layer(CacheLayer::public(b.clone()).ttl(HOUR).tags(|_| ["product"])),
+    );
+    assert_eq!(product(&b, &origin).await.unwrap(), 1);
+
+    links[1].hold_notices(true);
+    origin.write();
+    a.invalidate_tag("product").await.unwrap();
+    assert_eq!((product(&b, &origin).await.unwrap(), &*app.get().await), (1, "2"));
+}
