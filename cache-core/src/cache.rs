@@ -1,19 +1,18 @@
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::attribute::Site;
 use crate::codec::{Encoding, MessagePack};
 use crate::engine::{Engine, Look, Miss, Value};
 use crate::health::{Connection, Health};
 use crate::names::Identity;
 use crate::notice::{Effect, Notice};
 use crate::tag::digest_of;
-use crate::{CacheBuilder, CacheKey, Codec, Error, KeyWriter, Lock, Named, Policy, Stats, Tag};
-
-static GLOBAL: OnceLock<Cache> = OnceLock::new();
+use crate::{CacheBuilder, CacheKey, Codec, Error, KeyWriter, Lock, Named, Overrides, Policy, Stats, Tag};
 
 /// One pod's cache: its memory, its loads and its link to Redis. Clones share it.
 ///
@@ -40,21 +39,6 @@ impl Cache {
 
     pub(crate) fn from_engine(engine: Arc<Engine>) -> Self {
         Self { engine }
-    }
-
-    /// The cache of `#[cached]` functions that name none: the installed one, else a default one.
-    #[inline]
-    pub fn global() -> &'static Self {
-        GLOBAL.get_or_init(Self::default)
-    }
-
-    /// Makes this [`Cache::global`].
-    ///
-    /// # Errors
-    ///
-    /// [`Error::AlreadyInstalled`] once a global cache has been installed or used.
-    pub fn install(&self) -> Result<(), Error> {
-        GLOBAL.set(self.clone()).map_err(|_| Error::AlreadyInstalled)
     }
 
     /// A typed part of the cache, whose values go to Redis through serde.
@@ -85,6 +69,11 @@ impl Cache {
         is_wanted: impl FnOnce(&V) -> bool,
     ) -> Look<V> {
         self.engine.look(identity, key, is_wanted)
+    }
+
+    #[doc(hidden)]
+    pub fn __declare(&self, identity: &Identity) {
+        self.engine.names.declare(identity);
     }
 
     #[doc(hidden)]
@@ -133,6 +122,42 @@ impl Cache {
     /// As [`invalidate_tag`](Self::invalidate_tag).
     pub async fn invalidate_all(&self) -> Result<(), Error> {
         self.engine.invalidate(Notice::Namespace).await
+    }
+
+    /// Switches caching off or on, in this pod. While it is off every call runs its origin, and
+    /// nothing is read or stored. Invalidations still apply, so switching back on serves nothing old.
+    pub fn set_enabled(&self, is_enabled: bool) {
+        self.engine.names.control(|controls| controls.is_all_off = !is_enabled);
+    }
+
+    /// As [`set_enabled`](Self::set_enabled), for one function, layer or [`Named`]. A name is
+    /// cached while both switches are on.
+    pub fn set_name_enabled(&self, name: &str, is_enabled: bool) {
+        self.warn_if_unknown(name);
+        self.engine.names.control(|controls| {
+            _ = if is_enabled { controls.off.remove(name) } else { controls.off.insert(name.to_owned()) };
+        });
+    }
+
+    /// Replaces this pod's overrides. They apply to loads from now on: stored values keep their
+    /// deadlines. A name that no function, layer or [`Named`] has so far is logged as a warning.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`] if one turns on a window or a time limit that the function's attribute
+    /// lacks. Nothing changes then.
+    pub fn set_overrides(&self, overrides: Overrides) -> Result<(), Error> {
+        overrides.check_against_attributes()?;
+        overrides.0.keys().for_each(|name| self.warn_if_unknown(name));
+        self.engine.names.control(|controls| controls.overrides = overrides);
+        Ok(())
+    }
+
+    /// No error, since a layer or a [`Named`] may take the name later.
+    fn warn_if_unknown(&self, name: &str) {
+        if self.engine.names.get(name).is_none() && !Site::all().any(|site| site.name() == name) {
+            tracing::warn!(name, "a setting is for a name that no cached function, layer or `Named` has so far");
+        }
     }
 
     /// This pod's counters, per name.

@@ -26,6 +26,7 @@ mod builder;
 mod cache;
 mod clock;
 mod codec;
+mod config;
 mod digest;
 #[allow(missing_docs, reason = "public only through `__private`")]
 mod engine;
@@ -43,21 +44,28 @@ mod named;
 mod names;
 mod notice;
 mod policy;
+mod scope;
 mod stats;
 mod tag;
 mod tasks;
+mod telemetry;
 mod throttle;
 mod trust;
 mod type_info;
+mod warm;
 #[allow(missing_docs, reason = "public only through `__private`")]
 mod window;
 
 pub use cache_macros::{CacheKey, Tag, cached};
+/// The release of the facade that the cache reports to. A recorder must be for the same one.
+#[cfg(feature = "metrics")]
+pub use metrics;
 
 pub use crate::attribute::{Handle, PlainHandle};
 pub use crate::builder::{CacheBuilder, OnOutage};
 pub use crate::cache::Cache;
 pub use crate::codec::{Codec, CodecError};
+pub use crate::config::Overrides;
 pub use crate::engine::Value;
 pub use crate::error::Error;
 pub use crate::health::{Connection, Health};
@@ -69,6 +77,9 @@ pub use crate::named::Named;
 pub use crate::policy::Policy;
 pub use crate::stats::{Counts, Stats};
 pub use crate::tag::Tag;
+#[cfg(feature = "metrics")]
+pub use crate::telemetry::publish_metrics;
+pub use crate::warm::{KeepWarm, WarmError, WarmReport, keep_warm, warm};
 
 /// Several pods in one test, on a stand-in for Redis that can be made to fail.
 #[cfg(feature = "test-util")]
@@ -79,6 +90,8 @@ pub mod testing {
 /// For the macros' expansions and for `cache-tower`, which pin this crate's exact version.
 #[doc(hidden)]
 pub mod __private {
+    pub use inventory::submit as declare;
+
     pub use crate::attribute::*;
     pub use crate::clock::{Millis, TEN_YEARS, millis};
     pub use crate::codec::{Encoding, MessagePack};

@@ -3,17 +3,21 @@
 use std::any::{TypeId, type_name};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::RwLock;
 
 use crate::codec::Encoding;
+use crate::config::Durations;
 use crate::digest::Digest;
 use crate::fence::Fence;
 use crate::notice::FORMAT;
 use crate::stats::{Counters, Counts};
+use crate::telemetry::{self, Timings};
 use crate::throttle::Throttle;
 use crate::type_info::without_paths;
+use crate::{Overrides, Policy};
 
 /// Which function's or which [`Named`](crate::Named)'s entries these are.
 #[derive(Clone, Debug)]
@@ -53,11 +57,23 @@ impl Identity {
 pub(crate) struct Name {
     pub text: Arc<str>,
     pub fence: Fence,
+    is_off: AtomicBool,
+    overridden: RwLock<Option<Arc<Durations>>>,
     pub counters: Counters,
+    pub timings: Timings,
     pub warnings: Throttle,
 }
 
 impl Name {
+    #[inline]
+    pub fn is_off(&self) -> bool {
+        self.is_off.load(SeqCst)
+    }
+
+    pub fn overriding(&self, policy: Policy) -> Policy {
+        self.overridden.read().iter().fold(policy, |policy, durations| durations.applied_to(policy))
+    }
+
     pub fn note_uncacheable(&self, cause: &str) {
         if self.counters.uncacheable.increment() == 0 {
             tracing::warn!(name = &*self.text, "answering uncached: {cause}; further cases are only counted");
@@ -82,6 +98,22 @@ type VariantId = ([u8; 16], TypeId, Option<&'static str>);
 struct Tables {
     names: HashMap<Arc<str>, Arc<Name>>,
     variants: HashMap<VariantId, Arc<Variant>>,
+    controls: Controls,
+}
+
+/// What an operator has set, which also holds for names that are yet to be used.
+#[derive(Default)]
+pub(crate) struct Controls {
+    pub is_all_off: bool,
+    pub off: HashSet<String>,
+    pub overrides: Overrides,
+}
+
+impl Controls {
+    fn apply_to(&self, name: &Name) {
+        name.is_off.store(self.is_all_off || self.off.contains(&*name.text), SeqCst);
+        *name.overridden.write() = self.overrides.0.get(&*name.text).cloned();
+    }
 }
 
 impl Names {
@@ -112,6 +144,18 @@ impl Names {
         Arc::clone(tables.variants.entry(id).or_insert_with(|| Arc::new(Variant { name, field })))
     }
 
+    pub fn declare(&self, identity: &Identity) {
+        if self.get(&identity.name).is_none() {
+            self.0.write().name(&identity.name);
+        }
+    }
+
+    pub fn control(&self, change: impl FnOnce(&mut Controls)) {
+        let mut tables = self.0.write();
+        change(&mut tables.controls);
+        tables.names.values().for_each(|name| tables.controls.apply_to(name));
+    }
+
     pub fn get(&self, name: &str) -> Option<Arc<Name>> {
         self.0.read().names.get(name).cloned()
     }
@@ -128,12 +172,18 @@ impl Names {
 impl Tables {
     fn name(&mut self, text: &Arc<str>) -> Arc<Name> {
         let name = self.names.entry(Arc::clone(text)).or_insert_with(|| {
-            Arc::new(Name {
+            let name = Arc::new(Name {
                 text: Arc::clone(text),
                 fence: Fence::default(),
+                is_off: AtomicBool::new(false),
+                overridden: RwLock::default(),
                 counters: Counters::default(),
+                timings: Timings::of(text),
                 warnings: Throttle::default(),
-            })
+            });
+            self.controls.apply_to(&name);
+            telemetry::watch_name(&name);
+            name
         });
         Arc::clone(name)
     }

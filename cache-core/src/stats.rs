@@ -26,12 +26,16 @@ impl HotCounter {
 pub(crate) struct Counter(AtomicU64);
 
 impl Counter {
+    pub const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
     /// Returns the count before this one.
     pub fn increment(&self) -> u64 {
         self.0.fetch_add(1, Relaxed)
     }
 
-    fn get(&self) -> u64 {
+    pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }
@@ -57,7 +61,7 @@ macro_rules! counters {
         }
 
         impl Counts {
-            fn plus(self, other: &Self) -> Self {
+            pub(crate) fn plus(self, other: &Self) -> Self {
                 Self { $($name: self.$name + other.$name,)* }
             }
         }
@@ -73,7 +77,7 @@ counters! {
     redis_hits: Counter,
     /// Calls answered with a value past its lifetime.
     stale_served: HotCounter,
-    /// Runs of the origin, in the background too.
+    /// Runs of the origin, in the background too. A batch counts once for each key.
     loads_started: Counter,
     /// Calls that waited for another's load, in this pod or another.
     loads_coalesced: Counter,
@@ -90,6 +94,10 @@ counters! {
     /// Calls answered uncached because the key, the value or the number of tags was past its
     /// limit, or because the value did not encode.
     uncacheable: Counter,
+    /// Calls answered uncached because the name or the cache was switched off.
+    bypassed: Counter,
+    /// Entries that left memory to make room.
+    evictions: Counter,
     /// Values in Redis that did not decode, and were treated as misses.
     undecodable: Counter,
 }

@@ -12,12 +12,14 @@ mod generic;
 #[cfg(feature = "tonic")]
 mod grpc;
 mod http;
+mod scope;
 mod shared;
 
 pub use crate::generic::{ServiceCache, ServiceCacheLayer};
 #[cfg(feature = "tonic")]
 pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService};
 pub use crate::http::{CacheLayer, CacheService};
+pub use crate::scope::{ScopeLayer, ScopeService};
 pub use crate::shared::audience::{Keyed, Public};
 pub use crate::shared::body::ResponseBody;
 pub use crate::shared::future::ResponseFuture;

@@ -4,6 +4,7 @@
 mod support;
 
 mod attribute;
+mod batches;
 mod deployments;
 mod flights;
 mod grpc;
@@ -17,6 +18,10 @@ mod limits;
 mod locks;
 mod model;
 mod outages;
+mod rollout;
+mod scopes;
 mod stored;
 mod subscription;
+mod telemetry;
+mod warming;
 mod windows;

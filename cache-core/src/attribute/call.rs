@@ -23,7 +23,7 @@ impl<R, V, E> Shape<R, V, E> {
     pub fn lookup(
         self,
         site: &Site,
-        cache: &Cache,
+        cache: Option<&Cache>,
         closure: &'static str,
         key: impl FnOnce(&mut KeyWriter),
     ) -> Result<R, Miss>

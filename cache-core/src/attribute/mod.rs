@@ -10,4 +10,4 @@ pub use self::call::*;
 pub use self::handle::{Handle, PlainHandle};
 pub use self::owned::{Owned, own};
 pub use self::probe::*;
-pub use self::site::Site;
+pub use self::site::{Declared, Site};

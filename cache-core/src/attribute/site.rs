@@ -13,10 +13,16 @@ const CLOSURE: &str = "::{{closure}}";
 pub struct Site {
     name: Option<&'static str>,
     has_type_arguments: bool,
+    /// The names of the durations that the attribute gives.
+    durations: &'static [&'static str],
     /// The path of a function declared inside the annotated one, and the `version`.
     describe: fn() -> (&'static str, String),
     resolved: OnceLock<Resolved>,
 }
+
+pub struct Declared(pub &'static Site);
+
+inventory::collect!(Declared);
 
 struct Resolved {
     identity: Identity,
@@ -28,25 +34,46 @@ impl Site {
     pub const fn new(
         name: Option<&'static str>,
         has_type_arguments: bool,
+        durations: &'static [&'static str],
         describe: fn() -> (&'static str, String),
     ) -> Self {
-        Self { name, has_type_arguments, describe, resolved: OnceLock::new() }
+        Self { name, has_type_arguments, durations, describe, resolved: OnceLock::new() }
     }
 
-    /// `closure` is the type name of a closure in the function.
+    /// Every annotated function in the program, called or not.
+    pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
+        inventory::iter::<Declared>.into_iter().map(|declared| declared.0)
+    }
+
+    pub(crate) fn name(&self) -> String {
+        self.name.map_or_else(|| self.path().replace(CLOSURE, ""), str::to_owned)
+    }
+
+    pub(crate) fn has_option(&self, duration: &str) -> bool {
+        self.durations.contains(&duration)
+    }
+
+    fn path(&self) -> &'static str {
+        let nested = (self.describe)().0;
+        nested.rsplit_once("::").map_or(nested, |(path, _)| path).trim_end_matches(CLOSURE)
+    }
+
+    /// `closure` is the type name of a closure in the function. No `cache` is [`Cache::global`].
     #[inline]
     pub fn lookup<V: Value>(
         &self,
-        cache: &Cache,
+        cache: Option<&Cache>,
         closure: &'static str,
         key: impl FnOnce(&mut KeyWriter),
     ) -> Result<Served<V>, Miss> {
-        let resolved = self.resolve(closure);
+        let (resolved, mut scoped) = (self.resolve(closure), None);
+        let cache = cache.unwrap_or_else(|| Cache::borrow_global(&mut scoped));
         cache.engine.lookup(&resolved.identity, |writer| resolved.write_key(closure, key, writer))
     }
 
-    pub fn address(&self, cache: &Cache, closure: &'static str, key: impl FnOnce(&mut KeyWriter)) -> Miss {
-        let resolved = self.resolve(closure);
+    pub fn address(&self, cache: Option<&Cache>, closure: &'static str, key: impl FnOnce(&mut KeyWriter)) -> Miss {
+        let (resolved, mut scoped) = (self.resolve(closure), None);
+        let cache = cache.unwrap_or_else(|| Cache::borrow_global(&mut scoped));
         cache.engine.address(&resolved.identity, |writer| resolved.write_key(closure, key, writer))
     }
 
@@ -57,15 +84,9 @@ impl Site {
     #[inline]
     fn resolve(&self, closure: &'static str) -> &Resolved {
         self.resolved.get_or_init(|| {
-            let (nested, version) = (self.describe)();
-            let path = nested.rsplit_once("::").map_or(nested, |(path, _)| path).trim_end_matches(CLOSURE);
-            let has_generic_owner = owner(path) != owner(closure);
-            let default_name = path.replace(CLOSURE, "");
-            let identity = Identity::new(
-                self.name.unwrap_or(&default_name),
-                &version,
-                self.has_type_arguments || has_generic_owner,
-            );
+            let has_generic_owner = owner(self.path()) != owner(closure);
+            let is_generic = self.has_type_arguments || has_generic_owner;
+            let identity = Identity::new(&self.name(), &(self.describe)().1, is_generic);
             Resolved { identity, has_generic_owner }
         })
     }

@@ -14,6 +14,7 @@ use super::detached::{Errand, Purpose};
 use super::flight::{Flight, Landing};
 use super::flights::{Boarding, Ticket};
 use super::hit::Scrutiny;
+use super::job::Bypass;
 use super::load::Ending;
 use super::turn::{Role, Turn};
 use super::{Answer, Job, Served, Source, Value};
@@ -63,14 +64,14 @@ impl<V: Value, E: 'static> Job<V, E> {
         Box::pin(async move {
             let Loader { make, spawn } = loader;
             let spawn = spawn.filter(|_| self.policy.detaches() || self.hooks.lifetime.is_some());
-            let outer = Flight::current();
+            let (outer, _warming) = (Flight::current(), self.attend_warming());
             if self.is_uncacheable() || outer.as_ref().is_some_and(|outer| outer.is_loading(&self.place.digest)) {
                 let value = make().await.map_err(Fault::Origin)?;
                 return Ok(Served { value, age: 0, fresh_for: 0, source: Source::Unstored });
             }
 
             let began = self.policy.timeout.or(self.policy.soft_timeout).map(|_| Instant::now());
-            let oldest = if spawn.is_some() { Window::Stale } else { Window::Due };
+            let oldest = self.oldest_to_serve(spawn.is_some());
             let (ticket, suspect) = match self.find(outer.as_ref(), oldest, began).await {
                 Found::Answer(answer) => return answer,
                 Found::Lead(ticket, suspect) => (ticket, suspect),
@@ -110,7 +111,12 @@ impl<V: Value, E: 'static> Job<V, E> {
     }
 
     pub fn is_uncacheable(&self) -> bool {
-        self.past_limit.inspect(|cause| self.variant.name.note_uncacheable(cause)).is_some()
+        match self.bypass {
+            Some(Bypass::SwitchedOff) => _ = self.counters().bypassed.increment(),
+            Some(Bypass::PastLimit(cause)) => self.variant.name.note_uncacheable(cause),
+            None => {}
+        }
+        self.bypass.is_some()
     }
 
     /// Looks in L1 and waits for other flights, until there is an answer or a flight to lead.
@@ -124,7 +130,9 @@ impl<V: Value, E: 'static> Job<V, E> {
                 Some(entry) if engine.believes(entry.vouch, now, scrutiny) => (Some(entry), None),
                 suspect => (None, suspect),
             };
-            if let Some(entry) = believed.as_ref().filter(|entry| entry.window(now) <= oldest) {
+            if let Some(entry) =
+                believed.as_ref().filter(|entry| entry.window(now) <= oldest && self.is_young_enough(entry, now))
+            {
                 entry.count_as_served(entry.window(now));
                 return match entry.window(now) {
                     Window::Fresh => Found::Answer(Ok(Served::from(entry, now, Source::Memory))),
@@ -164,6 +172,7 @@ impl<V: Value, E: 'static> Job<V, E> {
                 self.counters().loads_coalesced.increment();
             }
             engine.lend(outer, &flight);
+            let _aside = self.step_aside();
             // The leader could believe the old value when it began, which may be long before this call.
             let rescue = || flight.rescue().filter(|old| self.may_inherit(&flight, old, now, scrutiny));
             let answer = match self.within_patience(&flight, began, rescue, pin!(flight.landing.wait())).await {

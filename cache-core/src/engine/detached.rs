@@ -5,15 +5,18 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
+use super::convoy::pooled;
 use super::flight::{Flight, Landing};
 use super::flights::{Boarding, Ticket};
 use super::load::Ending;
 use super::turn::{NoLoad, Role, Turn};
-use super::{Job, Value};
+use super::{Job, Source, Value};
 use crate::clock::{Millis, Tick};
 use crate::l1::Entry;
+use crate::scope;
 use crate::window::Window;
 
 /// After a call has seen to an entry's refresh, others leave it alone for this long.
@@ -32,14 +35,14 @@ pub(super) enum Purpose {
         suspect: Option<Arc<Entry>>,
     },
     Refresh {
-        _slot: OwnedSemaphorePermit,
+        _slot: Arc<OwnedSemaphorePermit>,
     },
 }
 
 impl<V: Value, E: Send + 'static> Errand<V, E> {
     pub fn spawn(self, origin: impl Future<Output = Result<V, E>> + Send + 'static) {
         // Erased, so that what follows is compiled once per value type, not once per function.
-        self.spawn_boxed(Box::pin(origin));
+        self.spawn_boxed(scope::carry(origin));
     }
 
     fn spawn_boxed(self, origin: Origin<V, E>) {
@@ -49,14 +52,13 @@ impl<V: Value, E: Send + 'static> Errand<V, E> {
                 tokio::spawn(job.lead_detached(ticket, suspect, reply, origin).in_current_span());
             }
             Purpose::Refresh { _slot } => {
-                let span = tracing::info_span!(parent: None, "cache.refresh", name = &*job.place.name, digest = %job.place.digest);
+                let span = tracing::info_span!(parent: None, "cache.refresh", name = &*job.place.name, digest = %job.place.digest, outcome = Empty);
                 span.follows_from(Span::current());
                 let engine = Arc::clone(&job.engine);
-                let refresh = async move {
+                engine.tasks.spawn_until_stopped(async move {
                     let _slot = _slot;
-                    job.refresh_in_background(ticket, origin).await;
-                };
-                engine.tasks.spawn_until_stopped(refresh.instrument(span));
+                    span.record("outcome", job.refresh_in_background(ticket, origin).instrument(span.clone()).await);
+                });
             }
         }
     }
@@ -72,7 +74,8 @@ impl<V: Value, E: 'static> Job<V, E> {
             return None;
         }
         entry.state.retry_at.set(now + REFRESH_PAUSE);
-        let slot = Arc::clone(&engine.background).try_acquire_owned().ok()?;
+        let pool = self.member.as_ref().map(|member| &member.convoy.background_slot);
+        let slot = pooled(pool, || Arc::clone(&engine.background).try_acquire_owned().ok())?;
         let is_unchanged = || engine.l1.get::<V>(&self.key).is_none_or(|held| Arc::ptr_eq(&held, entry));
         let is_loading = |flight: &Flight| flight.shared || !self.policy.sync;
         let Boarding::Lead(ticket) = self.board(None, is_loading, is_unchanged) else { return None };
@@ -92,7 +95,7 @@ impl<V: Value, E: Send + 'static> Job<V, E> {
     ) {
         let flight = Arc::clone(&ticket.flight);
         let lead = async {
-            let result = match self.take_turn(&flight, Role::Caller(Window::Stale), suspect).await {
+            let result = match self.take_turn(&flight, Role::Caller(self.oldest_to_serve(true)), suspect).await {
                 Turn::Load(grant) => return self.load(ticket, grant, pin!(origin)).await,
                 Turn::Over(result) => result,
             };
@@ -120,25 +123,34 @@ impl<V: Value, E: Send + 'static> Job<V, E> {
         _ = reply.send(Box::new(ending));
     }
 
-    async fn refresh_in_background(&self, ticket: Ticket, origin: Origin<V, E>) {
+    /// Returns the outcome, for the span.
+    async fn refresh_in_background(&self, ticket: Ticket, origin: Origin<V, E>) -> &'static str {
         let flight = Arc::clone(&ticket.flight);
         match self.take_turn(&flight, Role::Background, None).await {
             Turn::Load(grant) => {
                 let origin = pin!(origin);
                 tokio::select! {
                     biased;
-                    _ = self.load(ticket, grant, origin) => {}
-                    () = expiry(&flight) => {}
+                    ending = self.load(ticket, grant, origin) => match ending {
+                        Ok(Ok(served)) if served.source == Source::Stored => "stored",
+                        Ok(Ok(_)) => "unstored",
+                        _ => "failed",
+                    },
+                    () = expiry(&flight) => "failed",
                 }
             }
-            Turn::Over(NoLoad::Found(entry)) => _ = ticket.land(Landing::Value(Arc::clone(&entry)), Some(entry)),
-            Turn::Over(NoLoad::Refused(_)) => flight.old.get().into_iter().for_each(|old| old.back_off()),
+            Turn::Over(NoLoad::Found(entry)) => {
+                ticket.land(Landing::Value(Arc::clone(&entry)), Some(entry));
+                "value"
+            }
+            Turn::Over(NoLoad::Refused(_)) => {
+                flight.old.get().into_iter().for_each(|old| old.back_off());
+                "rejected"
+            }
             Turn::Over(NoLoad::Later(pause)) => {
-                flight
-                    .old
-                    .get()
-                    .into_iter()
-                    .for_each(|old| old.state.retry_at.set(Tick::now() + pause.max(REFRESH_PAUSE)));
+                let retry_at = Tick::now() + pause.max(REFRESH_PAUSE);
+                flight.old.get().into_iter().for_each(|old| old.state.retry_at.set(retry_at));
+                "deferred"
             }
         }
     }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use tokio::sync::{Notify, SetOnce};
 
 use super::permits::Seating;
-use super::{Engine, Job};
+use super::{Convoy, Engine, Job};
 use crate::clock::Tick;
 use crate::digest::{Digest, Token};
 use crate::failure::Failure;
@@ -17,11 +17,6 @@ use crate::fence::Witness;
 use crate::l1::Entry;
 use crate::names::Variant;
 use crate::trust::Vouch;
-
-tokio::task_local! {
-    /// The flight whose load is being polled.
-    pub(super) static LOADING: Arc<Flight>;
-}
 
 pub(crate) struct Flight {
     engine: Token,
@@ -32,6 +27,8 @@ pub(crate) struct Flight {
     pub(super) shared: bool,
     /// The load that made this call.
     pub(super) outer: Option<Arc<Flight>>,
+    /// The batch that it is part of.
+    pub(super) convoy: Option<Arc<Convoy>>,
     /// Set under the lock of the flights' table: the key was invalidated since this began.
     pub(super) fenced: AtomicBool,
     /// Redis did not answer its leader, though other shards may.
@@ -69,6 +66,7 @@ impl Flight {
             witness: job.engine.fences.witness(&job.variant.name, job.tags.digests()),
             shared,
             outer,
+            convoy: job.member.as_ref().map(|member| Arc::clone(&member.convoy)),
             fenced: AtomicBool::new(false),
             met_outage: AtomicBool::new(false),
             load: OnceLock::new(),
@@ -80,21 +78,15 @@ impl Flight {
         }
     }
 
-    #[inline]
-    pub(super) fn is_inside_one() -> bool {
-        LOADING.try_with(|_| ()).is_ok()
-    }
-
-    pub(super) fn current() -> Option<Arc<Self>> {
-        LOADING.try_with(Arc::clone).ok()
-    }
-
     fn and_outer(&self) -> impl Iterator<Item = &Self> {
         successors(Some(self), |flight| flight.outer.as_deref())
     }
 
     pub(super) fn nearest_leased(&self) -> Option<&Self> {
-        self.and_outer().find(|flight| flight.load.get().is_some_and(|(_, leased)| *leased))
+        self.and_outer().find(|flight| {
+            flight.load.get().is_some_and(|(_, leased)| *leased)
+                || flight.convoy.as_deref().is_some_and(Convoy::is_leased)
+        })
     }
 
     pub(super) fn nearest_in(&self, engine: &Engine) -> Option<&Self> {
@@ -103,7 +95,8 @@ impl Flight {
 
     /// Also in another cache, which may share the lease.
     pub(super) fn is_loading(&self, key: &Digest) -> bool {
-        self.and_outer().any(|flight| flight.digest == *key)
+        self.and_outer()
+            .any(|flight| flight.digest == *key || flight.convoy.as_ref().is_some_and(|it| it.is_loading(key)))
     }
 
     pub(super) fn is_current(&self) -> bool {

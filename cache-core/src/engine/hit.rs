@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::context::Context;
 use super::flight::Flight;
-use super::{Engine, Value};
+use super::{Engine, Value, Warming};
 use crate::clock::{Millis, Tick};
 use crate::key::KeyWriter;
 use crate::l1::{Entry, KeyBytes};
@@ -86,7 +87,9 @@ impl Engine {
     #[inline]
     pub(super) fn hit<V: Value>(&self, entry: &Entry) -> Option<Served<V>> {
         let now = Tick::now();
-        if entry.is_plainly_fresh(now) && self.trust.covers(entry.vouch, now) && !Flight::is_inside_one() {
+        if entry.witness.name.is_off() {
+            return None;
+        } else if entry.is_plainly_fresh(now) && self.trust.covers(entry.vouch, now) && Context::is_plain() {
             entry.witness.name.counters.hits.increment();
         } else if !self.needs_no_load(entry, now) {
             return None;
@@ -99,7 +102,9 @@ impl Engine {
     fn needs_no_load(&self, entry: &Entry, now: Tick) -> bool {
         let window = entry.window(now);
         let is_settled = window == Window::Fresh || (window <= Window::Stale && now < entry.state.retry_at.get());
-        let is_hit = is_settled && self.believes(entry.vouch, now, self.scrutiny(Flight::current().as_ref()));
+        let is_hit = is_settled
+            && Warming::current().is_none()
+            && self.believes(entry.vouch, now, self.scrutiny(Flight::current().as_ref()));
         if is_hit {
             entry.count_as_served(window);
         }

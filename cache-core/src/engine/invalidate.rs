@@ -9,6 +9,7 @@ use crate::Error;
 use crate::digest::Digest;
 use crate::l2::{L2, Outage, Place};
 use crate::notice::{Effect, Notice};
+use crate::telemetry;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -38,6 +39,7 @@ impl Drop for Underway<'_> {
 
 impl Engine {
     pub async fn invalidate(self: &Arc<Self>, notice: Notice) -> Result<(), Error> {
+        telemetry::count_invalidation(&notice);
         self.invalidate_sparing(&notice, None).await
     }
 
@@ -68,6 +70,7 @@ impl Engine {
 
     /// Takes effect in this pod now, and in Redis from a task.
     pub(super) fn invalidate_soon(self: &Arc<Self>, notice: Notice) {
+        telemetry::count_invalidation(&notice);
         self.retry(notice.clone());
         self.fence(&notice, None);
     }

@@ -4,8 +4,9 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::convoy::Member;
 use super::flight::Flight;
-use super::{Engine, Miss, Served};
+use super::{Engine, Miss, Served, Warming};
 use crate::Policy;
 use crate::codec::Encoding;
 use crate::digest::Digest;
@@ -84,8 +85,16 @@ pub struct Job<V, E> {
     pub(super) tags: Tags,
     pub(super) policy: Policy,
     pub(super) hooks: Hooks<V, E>,
-    /// Why the call is answered uncached, if it is.
-    pub(super) past_limit: Option<&'static str>,
+    pub(super) bypass: Option<Bypass>,
+    pub(super) warming: Option<Arc<Warming>>,
+    pub(super) member: Option<Arc<Member>>,
+}
+
+/// Why a call is answered uncached.
+#[derive(Clone, Copy)]
+pub(super) enum Bypass {
+    SwitchedOff,
+    PastLimit(&'static str),
 }
 
 impl Miss {
@@ -96,18 +105,32 @@ impl Miss {
         tags: Tags,
         hooks: Hooks<V, E>,
     ) -> Arc<Job<V, E>> {
-        let past_limit = match &self.key {
-            None => Some("the key is longer than 4 MiB"),
-            Some(_) if tags.digests().len() > MAX_TAGS => Some("the entry has more than 64 tags"),
+        self.into_member_job(identity, policy, tags, hooks, None)
+    }
+
+    pub(crate) fn into_member_job<V: 'static, E>(
+        self,
+        identity: &Identity,
+        policy: Policy,
+        tags: Tags,
+        hooks: Hooks<V, E>,
+        member: Option<Arc<Member>>,
+    ) -> Arc<Job<V, E>> {
+        let variant = self.engine.names.variant(identity, hooks.encoding.as_ref().filter(|_| !policy.local));
+        let (policy, warming) = (variant.name.overriding(policy), Warming::current());
+        let policy = if warming.is_some() { Warming::policy(policy) } else { policy };
+        let bypass = match &self.key {
+            _ if variant.name.is_off() => Some(Bypass::SwitchedOff),
+            None => Some(Bypass::PastLimit("the key is longer than 4 MiB")),
+            Some(_) if tags.digests().len() > MAX_TAGS => Some(Bypass::PastLimit("the entry has more than 64 tags")),
             Some(_) => None,
         };
         let key = self.key.unwrap_or_default();
         // Without the version, so that an invalidation from either release removes both.
         let components = key.get(identity.prefix.len()..).unwrap_or_default();
         let digest = Digest::of(&[b"key", identity.name.as_bytes(), components]);
-        let variant = self.engine.names.variant(identity, hooks.encoding.as_ref().filter(|_| !policy.local));
         let place = Place { name: Arc::clone(&identity.name), digest };
-        Arc::new(Job { engine: self.engine, variant, key, place, tags, policy, hooks, past_limit })
+        Arc::new(Job { engine: self.engine, variant, key, place, tags, policy, hooks, bypass, warming, member })
     }
 }
 

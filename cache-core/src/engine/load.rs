@@ -6,9 +6,10 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
-use super::flight::{Flight, LOADING, Landing};
+use super::flight::{Flight, Landing};
 use super::flights::Ticket;
 use super::turn::Grant;
 use super::{Answer, Job, Served, Source, Value};
@@ -43,6 +44,7 @@ impl<V: Value, E: 'static> Job<V, E> {
     ) -> Ending<V, E> {
         let (began, leased) = (self.engine.trust.vouch(), grant.is_some());
         _ = ticket.flight.load.set((began, leased));
+        self.member.iter().for_each(|member| member.convoy.note_load(self.place.digest, leased));
         self.counters().loads_started.increment();
         let span = tracing::info_span!(
             "cache.load",
@@ -51,12 +53,13 @@ impl<V: Value, E: 'static> Job<V, E> {
             outcome = tracing::field::Empty,
         );
 
-        let run = LOADING.scope(Arc::clone(&ticket.flight), async {
+        let run = ticket.flight.around(async {
             let value = origin.await?;
             let packed = self.pack(&value, leased);
             Ok((value, packed))
         });
         let run = pin!(AssertUnwindSafe(run).catch_unwind().instrument(span.clone()));
+        let timer = scopeguard::guard(Instant::now(), |began| self.variant.name.timings.record_load(began));
         let (value, packed) = match self.within_load_limit(&ticket.flight, run).await {
             Ok(Ok(loaded)) => loaded,
             Ok(Err(error)) => return Ok(self.failed(&ticket, grant, error, &span)),
@@ -66,6 +69,7 @@ impl<V: Value, E: 'static> Job<V, E> {
                 return Err(panic);
             }
         };
+        drop(timer);
         let served = self.store(ticket, grant, value, packed, began).await;
         span.record("outcome", if served.source == Source::Stored { "stored" } else { "unstored" });
         Ok(Ok(served))

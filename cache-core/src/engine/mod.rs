@@ -5,6 +5,8 @@
 //! [`load`], on its own task or [`detached`].
 
 mod call;
+mod context;
+mod convoy;
 mod detached;
 mod flight;
 mod flights;
@@ -17,6 +19,8 @@ mod pending;
 mod permits;
 mod replace;
 mod turn;
+mod vigil;
+mod warming;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -24,13 +28,15 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 pub use self::call::Loader;
+pub(crate) use self::convoy::{Convoy, Member};
 use self::flights::Flights;
 pub use self::hit::{Miss, Served, Source};
 pub use self::job::{Answer, Hooks, Job, Value};
 pub use self::layers::{Look, Terms};
 use self::pending::Pending;
 pub(crate) use self::permits::Permits;
-pub(crate) use self::turn::POLL_INTERVAL;
+pub(crate) use self::vigil::POLL_INTERVAL;
+pub(crate) use self::warming::Warming;
 use crate::OnOutage;
 use crate::clock::Tick;
 use crate::digest::{Digest, Token};
@@ -41,6 +47,7 @@ use crate::lock::Locks;
 use crate::names::Names;
 use crate::notice::Notice;
 use crate::tasks::{Singleton, Tasks};
+use crate::telemetry;
 use crate::trust::Trust;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
@@ -89,6 +96,7 @@ impl Engine {
             janitor: Singleton::default(),
         });
         engine.l2.iter().for_each(|l2| l2.start());
+        telemetry::watch_engine(&engine);
         engine
     }
 

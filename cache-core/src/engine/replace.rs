@@ -12,6 +12,7 @@ use crate::clock::Tick;
 use crate::failure::Fault;
 use crate::l2::{Next, Read, Want};
 use crate::notice::{Effect, Notice};
+use crate::telemetry;
 use crate::window::Window;
 
 impl<V: Value, E: 'static> Job<V, E> {
@@ -29,7 +30,7 @@ impl<V: Value, E: 'static> Job<V, E> {
 
     pub async fn look(&self) -> Result<Option<Served<V>>, Error> {
         let (engine, tags) = (&self.engine, self.tags.digests());
-        if self.past_limit.is_some() {
+        if self.bypass.is_some() {
             return Ok(None);
         }
         let scrutiny = engine.catch_up_for(Flight::current().as_ref()).await;
@@ -45,7 +46,7 @@ impl<V: Value, E: 'static> Job<V, E> {
         engine.send_pending_for(&**l2, &self.place, tags).await?;
         let want = Want::Value(Window::Stale);
         let reply = l2
-            .read(&Read { place: &self.place, field: &field, tags, want, bid: None, waits: false, undecodable: None })
+            .read(&Read { place: &self.place, field: &field, tags, want, bid: None, waits: false, ignored: None })
             .await?;
         Ok(reply.stored.filter(|_| reply.next == Next::Serve).and_then(|stored| {
             let (age, fresh_for) = (-stored.remaining.born, stored.remaining.fresh);
@@ -89,6 +90,7 @@ impl<V: Value, E: 'static> Job<V, E> {
     async fn clear_the_way(&self, ticket: &Ticket) -> Result<Option<Grant>, Error> {
         let (engine, notice, tags) = (&self.engine, self.notice(Effect::Remove), self.tags.digests());
         engine.start_janitor();
+        telemetry::count_invalidation(&notice);
         let Some((l2, field)) = engine.l2.as_ref().zip(self.field()) else {
             return engine.invalidate_sparing(&notice, Some(&ticket.flight)).await.map(|()| None);
         };
@@ -98,7 +100,7 @@ impl<V: Value, E: 'static> Job<V, E> {
         let lease = self.new_lease(l2);
         let bid = Some(self.bid(&lease));
         let read =
-            Read { place: &self.place, field: &field, tags, want: Want::Replace, bid, waits: false, undecodable: None };
+            Read { place: &self.place, field: &field, tags, want: Want::Replace, bid, waits: false, ignored: None };
         let next = match l2.read(&read).await {
             Ok(reply) => reply.next,
             Err(outage) => {

@@ -6,15 +6,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tokio::time::timeout;
-use tracing::Instrument;
-
 use super::flight::{Flight, Landing};
 use super::flights::Ticket;
 use super::hit::Scrutiny;
+use super::vigil::Vigil;
 use super::{Answer, Job, Source, Value};
-use crate::clock::{Millis, Tick, duration};
-use crate::digest::Token;
+use crate::clock::{Millis, Tick};
 use crate::failure::Fault;
 use crate::l1::Entry;
 use crate::l2::{Bid, L2, Next, Outage, OutageKind, Read, Snapshot, Stored, Want};
@@ -22,9 +19,6 @@ use crate::lease::Lease;
 use crate::trust::Vouch;
 use crate::window::Window;
 use crate::{Error, OnOutage};
-
-/// The net under pub/sub: how often a waiter looks again when nothing wakes it.
-pub(crate) const POLL_INTERVAL: Millis = 500;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -52,21 +46,16 @@ pub(super) struct Grant {
     pub snapshot: Snapshot,
 }
 
-/// What a leader has seen of other pods' loads.
-struct Vigil {
-    holder: Token,
-    give_up_at: Tick,
-    fruitless: Option<Token>,
-}
-
 impl<V: Value, E: 'static> Job<V, E> {
     pub(super) async fn take_turn(&self, flight: &Flight, role: Role, suspect: Option<Arc<Entry>>) -> Turn {
         let engine = &self.engine;
         let Some(l2) = &engine.l2 else { return self.load_alone(flight).await };
         l2.ready().await;
         let Some(field) = self.field() else { return self.load_alone(flight).await };
-        let mut suspect = suspect;
-        let outage = match Box::pin(self.negotiate(l2, field, flight, role, &mut suspect)).await {
+        let (mut suspect, mut vigil) = (suspect, None);
+        let negotiated = Box::pin(self.negotiate(l2, field, flight, role, &mut suspect, &mut vigil)).await;
+        vigil.into_iter().for_each(|vigil| vigil.end(&negotiated));
+        let outage = match negotiated {
             Ok(turn) => return turn,
             Err(outage) => outage,
         };
@@ -103,17 +92,17 @@ impl<V: Value, E: 'static> Job<V, E> {
         flight: &Flight,
         role: Role,
         suspect: &mut Option<Arc<Entry>>,
+        vigil: &mut Option<Box<Vigil>>,
     ) -> Result<Turn, Outage> {
         let engine = &self.engine;
         let want = if let Role::Caller(oldest) = role { Want::Value(oldest) } else { Want::Refresh };
         let waits = self.policy.sync && role != Role::Background;
-        let (mut undecodable, mut vigil) = (None, None::<Vigil>);
+        let mut ignored = None;
         loop {
             engine.send_pending_for(&**l2, &self.place, self.tags.digests()).await?;
             let lease = engine.try_seat(flight).then(|| self.new_lease(l2));
             let bid = lease.as_ref().map(|lease| self.bid(lease));
-            let read =
-                Read { place: &self.place, field: &field, tags: self.tags.digests(), want, bid, waits, undecodable };
+            let read = Read { place: &self.place, field: &field, tags: self.tags.digests(), want, bid, waits, ignored };
             let vouch = engine.trust.vouch();
             let reply = match l2.read(&read).await {
                 Ok(reply) => reply,
@@ -126,8 +115,13 @@ impl<V: Value, E: 'static> Job<V, E> {
                 engine.l1.discard(&unvouched);
             }
 
-            let stored = reply.stored.and_then(|stored| self.open(flight, &stored, vouch, &mut undecodable));
-            if let Some(old) = stored.as_ref().filter(|_| reply.next != Next::Serve)
+            let id = reply.stored.as_ref().map(|stored| stored.id);
+            let stored = reply.stored.and_then(|stored| self.open(flight, &stored, vouch));
+            let is_good_enough = stored.as_ref().is_some_and(|entry| self.is_young_enough(entry, Tick::now()));
+            if !is_good_enough {
+                ignored = id.or(ignored);
+            }
+            if let Some(old) = stored.as_ref().filter(|_| reply.next != Next::Serve || !is_good_enough)
                 && flight.old.set(Arc::clone(old)).is_ok()
             {
                 engine.admit(flight, Arc::clone(old));
@@ -142,7 +136,7 @@ impl<V: Value, E: 'static> Job<V, E> {
 
             match next {
                 Next::Serve => {
-                    if let Some(entry) = stored {
+                    if let Some(entry) = stored.filter(|_| is_good_enough) {
                         self.counters().redis_hits.increment();
                         return Ok(Turn::Over(NoLoad::Found(entry)));
                     }
@@ -160,31 +154,16 @@ impl<V: Value, E: 'static> Job<V, E> {
                     if role == Role::Background {
                         return Ok(Turn::Over(NoLoad::Later(0)));
                     }
-                    if !waits || !self.keeps_waiting(&mut vigil, holder, fruitless) {
+                    let vigil = waits.then(|| vigil.get_or_insert_with(|| Vigil::begin(self, holder, fruitless)));
+                    let Some(vigil) = vigil.and_then(|vigil| vigil.goes_on(holder, fruitless).then_some(vigil)) else {
                         return Ok(self.load_alone(flight).await);
-                    }
+                    };
                     flight.seating.lock().stand_up();
-                    let span =
-                        tracing::debug_span!("cache.wait", name = &*self.place.name, digest = %self.place.digest);
-                    _ = timeout(duration(POLL_INTERVAL.min(remaining + 1)), flight.nudge.notified())
-                        .instrument(span)
-                        .await;
+                    let _aside = self.step_aside();
+                    vigil.wait(flight, remaining).await;
                 }
             }
         }
-    }
-
-    /// False once a load that it waited for left no value, or one holder outstays `load_limit`.
-    fn keeps_waiting(&self, vigil: &mut Option<Vigil>, holder: Token, fruitless: Option<Token>) -> bool {
-        let give_up_at = Tick::now() + self.policy.load_limit + self.policy.lease;
-        let vigil = vigil.get_or_insert_with(|| {
-            self.counters().loads_coalesced.increment();
-            Vigil { holder, give_up_at, fruitless }
-        });
-        if vigil.holder != holder {
-            (vigil.holder, vigil.give_up_at) = (holder, give_up_at);
-        }
-        (fruitless.is_none() || fruitless == vigil.fruitless) && Tick::now() < vigil.give_up_at
     }
 
     pub(super) fn new_lease(&self, l2: &Arc<dyn L2>) -> Lease {
@@ -201,17 +180,8 @@ impl<V: Value, E: 'static> Job<V, E> {
         Grant { lease, field, snapshot }
     }
 
-    fn open(
-        &self,
-        flight: &Flight,
-        stored: &Stored,
-        vouch: Vouch,
-        undecodable: &mut Option<Token>,
-    ) -> Option<Arc<Entry>> {
-        let Some(value) = self.decode(stored) else {
-            *undecodable = Some(stored.id);
-            return None;
-        };
+    fn open(&self, flight: &Flight, stored: &Stored, vouch: Vouch) -> Option<Arc<Entry>> {
+        let value = self.decode(stored)?;
         Some(self.entry(flight, value, stored.bytes.len(), vouch, stored.remaining.starting(vouch.at)))
     }
 

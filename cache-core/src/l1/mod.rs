@@ -71,6 +71,12 @@ impl L1 {
         self.read::<V, _>(key, |entry| Some(Arc::clone(entry)))
     }
 
+    pub fn holds(&self, entry: &Arc<Entry>) -> bool {
+        let guard = self.index.guard();
+        let held = self.index.get(&Wanted(&entry.key, entry.value_type()), &guard);
+        held.is_some_and(|Indexed(held)| Arc::ptr_eq(held, entry))
+    }
+
     /// Never waits: if the lock is taken, the entry's next hit reports instead.
     #[cold]
     fn report_use(&self, entry: &Entry) {
@@ -104,6 +110,7 @@ impl L1 {
         let kept = keeper.entries.peek(&digest).map_or(&[][..], |variants| variants);
         for gone in evicted.iter().filter(|gone| !kept.iter().any(|kept| is_same_slot(kept, gone))) {
             self.unindex(gone, &guard);
+            gone.witness.name.counters.evictions.increment();
         }
         drop(keeper);
         free_large(&evicted, &guard);

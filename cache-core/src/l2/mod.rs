@@ -62,6 +62,9 @@ pub(crate) trait L2: Send + Sync + 'static {
     /// Whether any call would be sent now.
     fn is_reachable(&self) -> bool;
 
+    #[cfg(feature = "metrics")]
+    fn open_breakers(&self) -> usize;
+
     async fn shutdown(&self);
 }
 
@@ -89,8 +92,8 @@ pub(crate) struct Read<'a> {
     pub bid: Option<Bid>,
     /// Whether to wake this pod when another's lease ends.
     pub waits: bool,
-    /// A stored value that did not decode, to be treated as absent.
-    pub undecodable: Option<Token>,
+    /// A stored value to be treated as absent: it did not decode, or is too old for warming.
+    pub ignored: Option<Token>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -117,13 +117,15 @@ impl Plan {
         };
         let version = self.options.expression("version").map_or_else(|| quote!(""), ToTokens::to_token_stream);
         let has_type_arguments = self.keyed_generics().next().is_some();
+        let durations = self.options.lengths.iter().map(|(name, _)| name.to_string());
         hygienic! {
             #shape
             let site = {
                 fn __describe() -> (&'static ::core::primitive::str, ::std::string::String) {
                     (::core::any::type_name_of_val(&__describe), ::std::string::ToString::to_string(&#version))
                 }
-                static __SITE: #private::Site = #private::Site::new(#name, #has_type_arguments, __describe);
+                static __SITE: #private::Site = #private::Site::new(#name, #has_type_arguments, &[#(#durations),*], __describe);
+                #private::declare!(#private::Declared(&__SITE));
                 &__SITE
             };
             let closure = ::core::any::type_name_of_val(&|| ());
@@ -131,10 +133,10 @@ impl Plan {
     }
 
     pub fn cache(&self) -> TokenStream {
-        let krate = self.krate();
-        self.options
-            .expression("cache")
-            .map_or_else(|| quote!(#krate::Cache::global()), |cache| hygienic!(@cache.span() => &#cache))
+        match self.options.expression("cache") {
+            Some(cache) => hygienic!(@cache.span() => ::core::option::Option::Some(&#cache)),
+            None => quote!(::core::option::Option::None),
+        }
     }
 
     /// A closure that writes the key.

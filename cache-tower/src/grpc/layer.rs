@@ -92,6 +92,7 @@ impl<A, S> Layer<S> for GrpcCacheLayer<A> {
     type Service = GrpcCacheService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
+        self.settings.common.declare();
         GrpcCacheService { inner, settings: Arc::new(self.settings.clone()) }
     }
 }

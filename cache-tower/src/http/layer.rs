@@ -194,6 +194,7 @@ impl<A, S> Layer<S> for CacheLayer<A> {
     type Service = CacheService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
+        self.settings.common.declare();
         let label = label(self.settings.common.identity.name());
         CacheService { inner, settings: Arc::new(Settings { label, ..self.settings.clone() }) }
     }

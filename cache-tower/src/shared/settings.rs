@@ -37,6 +37,10 @@ impl Common {
         Self { cache, audience, identity, is_named: false, when: None, key_headers: Vec::new(), limits }
     }
 
+    pub fn declare(&self) {
+        self.cache.__declare(&self.identity);
+    }
+
     pub fn is_on_for(&self, request: &Parts) -> bool {
         self.when.as_ref().is_none_or(|when| when(request))
     }

@@ -106,7 +106,7 @@ impl Entry {
             want: Want::Value(Window::Due),
             bid: Some(Bid { token, lease: HOUR, load_limit: HOUR }),
             waits: true,
-            undecodable: None,
+            ignored: None,
         }
     }
 }

@@ -196,6 +196,11 @@ impl L2 for Client {
         !self.subscriber.link.faults.get().is_down && !self.tasks.stop.is_cancelled()
     }
 
+    #[cfg(feature = "metrics")]
+    fn open_breakers(&self) -> usize {
+        usize::from(!self.is_reachable())
+    }
+
     async fn shutdown(&self) {
         self.tasks.shutdown().await;
     }

@@ -65,7 +65,7 @@ impl Store {
         }
         let current = self.versions(place, read.tags);
         let value = self.values.get(place).and_then(|fields| fields.get(read.field));
-        let live = value.filter(|value| Some(value.id) != read.undecodable).and_then(|value| {
+        let live = value.filter(|value| Some(value.id) != read.ignored).and_then(|value| {
             Some((value, value.deadlines_under(&current).filter(|deadlines| now < deadlines.end())?))
         });
         let mut stored = live.map(|(value, deadlines)| Stored {

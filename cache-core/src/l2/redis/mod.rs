@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use self::layout::Layout;
 use self::node::Link;
@@ -63,6 +63,7 @@ impl Target {
             inbox,
             topology: watch::Sender::new(Topology::Unknown),
             rediscover: Notify::new(),
+            in_flight: Semaphore::new(route::MOST_IN_FLIGHT),
             has_settled: AtomicBool::new(false),
             refusals: Throttle::default(),
             supervisor: Singleton::default(),
@@ -87,6 +88,7 @@ struct Shared {
     inbox: Weak<dyn Inbox>,
     topology: watch::Sender<Topology>,
     rediscover: Notify,
+    in_flight: Semaphore,
     /// Whether the first attempt to connect has ended, one way or the other.
     has_settled: AtomicBool,
     refusals: Throttle,
@@ -236,6 +238,15 @@ impl L2 for Redis {
             Topology::Unknown => !self.0.tasks.stop.is_cancelled(),
             Topology::Failed(_) => false,
             Topology::Known(map) => map.nodes().any(|node| !matches!(*node.link.borrow(), Link::Down(_))),
+        }
+    }
+
+    #[cfg(feature = "metrics")]
+    fn open_breakers(&self) -> usize {
+        match &*self.0.topology.borrow() {
+            Topology::Known(map) => map.nodes().filter(|node| matches!(*node.link.borrow(), Link::Down(_))).count(),
+            Topology::Failed(_) => 1,
+            Topology::Unknown => 0,
         }
     }
 

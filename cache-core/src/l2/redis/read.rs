@@ -43,7 +43,7 @@ impl Shared {
                 command.arg(&*read.place.name).arg(read.field).arg(want);
                 command.arg(or_empty(read.bid.map(|bid| bid.token))).arg(lease).arg(keep);
                 command.arg(or_empty(read.waits.then(|| self.layout.wakes(&node.id))));
-                command.arg(or_empty(read.undecodable)).arg(MAX_VALUE_BYTES + size_of::<u32>());
+                command.arg(or_empty(read.ignored)).arg(MAX_VALUE_BYTES + size_of::<u32>());
                 command
                     .arg(or_empty(notice.as_ref().map(|_| self.layout.notices(&node.id))))
                     .arg(or_empty(notice.as_ref()));
@@ -109,7 +109,7 @@ fn parse((next, details, head, bytes): RawReply, read: &Read<'_>) -> Option<Repl
     };
     let next = match (next.as_str(), details.as_slice()) {
         // Anything else would have the caller ask again without end.
-        ("serve", []) if Some(stored.as_ref()?.id) != read.undecodable => Next::Serve,
+        ("serve", []) if Some(stored.as_ref()?.id) != read.ignored => Next::Serve,
         ("vacant", []) if read.bid.is_none() => Next::Vacant,
         ("load", _) if read.bid.is_some() => Next::Load(Snapshot(details)),
         ("back-off", [pause]) => {

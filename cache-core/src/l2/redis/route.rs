@@ -14,6 +14,10 @@ use super::topology::{Map, Topology};
 use super::trouble::{Trouble, is_denial, within};
 use crate::digest::Token;
 use crate::l2::{Outage, OutageKind};
+use crate::telemetry;
+
+/// More would spend their deadline queueing behind each other, and pass for an outage.
+pub(super) const MOST_IN_FLIGHT: usize = 1024;
 
 const MIGRATION_PAUSE: Duration = Duration::from_millis(5);
 
@@ -41,12 +45,12 @@ impl Shared {
     }
 
     pub async fn send<T: FromRedisValue>(&self, slot: u16, command: impl Fn(&Node, bool) -> Cmd) -> Result<T, Outage> {
-        let mut stage = Stage::Topology;
-        let reply = match within(self.deadline, self.route(slot, command, &mut stage)).await {
-            Some(reply) => reply?,
-            None => return Err(self.note_silence(stage)),
-        };
-        redis::from_redis_value(reply).map_err(|_| unexpected_reply())
+        let (_in_flight, mut stage) = (self.in_flight.acquire().await, Stage::Topology);
+        within(self.deadline, self.route(slot, command, &mut stage))
+            .await
+            .unwrap_or_else(|| Err(self.note_silence(stage)))
+            .and_then(|reply| redis::from_redis_value(reply).map_err(|_| unexpected_reply()))
+            .inspect_err(telemetry::count_redis_error)
     }
 
     fn note_silence(&self, stage: Stage) -> Outage {

@@ -6,8 +6,8 @@ local value, lock, outcome, versions = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local name, field, want = ARGV[1], ARGV[2], ARGV[3]
 -- token: empty only looks. keep_ms: how long versions must last for the load to commit
 local token, lease_ms, keep_ms = ARGV[4], ARGV[5], ARGV[6]
--- waiter: the channel to wake, or empty. undecodable: the id of a value to ignore
-local waiter, undecodable, max_bytes = ARGV[7], ARGV[8], tonumber(ARGV[9])
+-- waiter: the channel to wake, or empty. ignored: the id of a value to ignore
+local waiter, ignored, max_bytes = ARGV[7], ARGV[8], tonumber(ARGV[9])
 -- For 'replace'
 local channel, notice = ARGV[10], ARGV[11]
 -- In a Cluster: the value and lease that disagreed with an earlier snapshot of the tags,
@@ -55,7 +55,7 @@ if want == 'replace' then
 else
   local found = try('HMGET', value, 'm:' .. field, 'b:' .. field) or {}
   meta, backoff = parse_meta(found[1]), found[2]
-  if meta and (meta.id == undecodable or meta.version ~= version) then
+  if meta and (meta.id == ignored or meta.version ~= version) then
     meta = nil
   elseif meta and not check_tags(meta) then
     meta, disagreeing_value = nil, meta.id

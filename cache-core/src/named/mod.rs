@@ -1,5 +1,7 @@
 //! The plain API.
 
+mod batch;
+
 use std::any::Any;
 use std::fmt::{self, Display};
 use std::sync::Arc;
@@ -50,9 +52,11 @@ pub struct Named<K, V> {
 
 impl<K: CacheKey, V: Value> Named<K, V> {
     pub(crate) fn new(cache: &Cache, name: &str, policy: Policy, encoding: Option<Encoding<V>>) -> Self {
+        let identity = Identity::new(name, "", false);
+        cache.engine.names.declare(&identity);
         Self {
             cache: cache.clone(),
-            identity: Identity::new(name, "", false),
+            identity,
             policy,
             hooks: Hooks::new(encoding, Sharing::opaque()),
             tags: None,
@@ -218,18 +222,26 @@ impl<K: CacheKey, V: Value> Named<K, V> {
     }
 
     fn job<E>(&self, miss: Miss, key: &(impl ToOwned<Owned = K> + ?Sized), hooks: Hooks<V, E>) -> Arc<Job<V, E>> {
-        let tags = self.tags.as_ref().map(|tags| tags(&key.to_owned())).unwrap_or_default();
-        miss.into_job(&self.identity, self.policy.clone(), tags, hooks)
+        miss.into_job(&self.identity, self.policy.clone(), self.tags_of(key), hooks)
+    }
+
+    fn tags_of(&self, key: &(impl ToOwned<Owned = K> + ?Sized)) -> Tags {
+        self.tags.as_ref().map(|tags| tags(&key.to_owned())).unwrap_or_default()
     }
 
     fn hooks_for<E: Display + 'static>(&self) -> Hooks<V, E> {
+        let evict_on = self.evict_on.clone().map(|evict_on| Arc::new(move |error: &E| evict_on(error)) as _);
+        Hooks { evict_on, ..self.hooks_with(self.sharing()) }
+    }
+
+    fn hooks_with<E>(&self, sharing: Sharing<E>) -> Hooks<V, E> {
+        let (ttl_with, store_if) = (self.hooks.ttl_with.clone(), self.hooks.store_if.clone());
+        Hooks { ttl_with, store_if, ..Hooks::new(self.hooks.encoding, sharing) }
+    }
+
+    fn sharing<E: Display + 'static>(&self) -> Sharing<E> {
         let cloned = self.cloned_errors.as_ref().and_then(|sharing| sharing.downcast_ref().copied());
-        Hooks {
-            ttl_with: self.hooks.ttl_with.clone(),
-            store_if: self.hooks.store_if.clone(),
-            evict_on: self.evict_on.clone().map(|evict_on| Arc::new(move |error: &E| evict_on(error)) as _),
-            ..Hooks::new(self.hooks.encoding, cloned.unwrap_or_else(Sharing::described))
-        }
+        cloned.unwrap_or_else(Sharing::described)
     }
 
     fn finish<E: From<Error>>(&self, answer: Answer<V, E>) -> Result<V, E> {

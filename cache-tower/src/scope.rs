@@ -1,0 +1,58 @@
+//! A private cache for every request of a test server.
+
+use std::task::{Context, Poll};
+
+use cache_core::Cache;
+use futures_util::future::BoxFuture;
+use tower::{Layer, Service};
+
+/// Runs each request in [`Cache::scope`], so that a test server's annotated functions use this
+/// cache and share nothing with other tests.
+///
+/// ```
+/// use axum::{Router, routing::get};
+/// use cache_core::Cache;
+/// use cache_tower::ScopeLayer;
+///
+/// let app: Router = Router::new().route("/", get(|| async { "hello" })).layer(ScopeLayer::new(Cache::default()));
+/// ```
+#[derive(Clone, Debug)]
+pub struct ScopeLayer {
+    cache: Cache,
+}
+
+impl ScopeLayer {
+    /// Put it outermost, so that it covers the other layers too.
+    pub fn new(cache: Cache) -> Self {
+        Self { cache }
+    }
+}
+
+impl<S> Layer<S> for ScopeLayer {
+    type Service = ScopeService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        ScopeService { inner, cache: self.cache.clone() }
+    }
+}
+
+/// The service of a [`ScopeLayer`].
+#[derive(Clone, Debug)]
+pub struct ScopeService<S> {
+    inner: S,
+    cache: Cache,
+}
+
+impl<S: Service<Request, Future: Send + 'static>, Request> Service<Request> for ScopeService<S> {
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<S::Response, S::Error>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        Box::pin(self.cache.scope(self.cache.__in_scope(|| self.inner.call(request))))
+    }
+}
