@@ -32,3 +32,4 @@ need redis-sentinel redis-sentinel redis redis-server
 need initdb postgresql postgresql@17 postgresql
 need valkey-server valkey-server valkey valkey-server
 need faketime faketime libfaketime libfaketime
+need promtool prometheus prometheus prometheus

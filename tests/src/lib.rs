@@ -11,9 +11,12 @@ macro_rules! pages {
 pages! {
     readme = "README.md"
     guarantees = "docs/guarantees.md"
+    http = "docs/http.md"
     invalidation = "docs/invalidation.md"
     keys = "docs/keys.md"
+    operations = "docs/operations.md"
     options = "docs/options.md"
     performance = "docs/performance.md"
     redis = "docs/redis.md"
+    testing = "docs/testing.md"
 }

@@ -1,5 +1,7 @@
 //! One pod of the catalog.
 
+use std::path::PathBuf;
+
 use anyhow::Context;
 use cache_core::OnOutage;
 use cache_examples::catalog::{self, Catalog, Mode};
@@ -23,6 +25,9 @@ struct Arguments {
     /// Serves proto/shop.proto over gRPC instead
     #[arg(long, conflicts_with = "mode")]
     grpc: bool,
+    /// A TOML file of new durations by name, such as `sync_stale = { ttl = "45s" }`
+    #[arg(long, value_name = "FILE")]
+    policies: Option<PathBuf>,
     /// Answers a miss with 503 while Redis is down
     #[arg(long)]
     reject_in_outage: bool,
@@ -34,6 +39,10 @@ async fn main() -> anyhow::Result<()> {
     arguments.serving.observe()?;
     let on_outage = if arguments.reject_in_outage { OnOutage::Reject } else { OnOutage::Bypass };
     let cache = arguments.serving.cache("catalog").on_outage(on_outage).build()?;
+    if let Some(path) = &arguments.policies {
+        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read --policies {path:?}"))?;
+        cache.set_overrides(toml::from_str(&text).with_context(|| format!("cannot use --policies {path:?}"))?)?;
+    }
 
     sqlx::any::install_default_drivers();
     let directory = tempfile::tempdir()?;

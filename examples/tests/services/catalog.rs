@@ -1,8 +1,10 @@
+use std::process::Command;
+
 use cache_examples::grpc::shop::catalog_client::CatalogClient;
 use cache_examples::grpc::shop::{ProductId, Renaming};
 use futures_util::future::join_all;
 use sqlx::{Connection, Executor, PgConnection};
-use test_servers::{Postgres, Redis};
+use test_servers::{Postgres, Redis, free_port};
 use tonic::transport::Endpoint;
 
 use crate::pod::{Pod, total, until_total};
@@ -55,4 +57,28 @@ async fn a_put_changes_one_tenants_product() {
         let exposition = pod.exposition().await;
         assert!(exposition.contains("catalog_request_seconds_bucket") && !exposition.contains("globex"));
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_operator_invalidates_a_tag_a_name_and_a_namespace_from_a_shell() {
+    let (redis, policies) = (Redis::start(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&policies, "sync.ttl = '1 hour'").unwrap();
+    let options = format!("--mode sync --redis {} --policies {}", redis.url(), policies.path().display());
+    let pods = [Pod::start(CATALOG, &options)];
+    let invalidate = |url: &str, target: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_invalidate"));
+        command.args(["--redis", url, "--namespace", "catalog"]).args(target.split(' ')).output().unwrap()
+    };
+    pods[0].get("/products/42").await;
+    for (target, queries) in [("tag product:acme:42", 2.0), ("name sync", 3.0), ("all", 4.0)] {
+        assert!(invalidate(&redis.url(), target).status.success());
+        let reloaded = async {
+            while total(&pods, "catalog_queries_total").await < queries {
+                pods[0].get("/products/42").await;
+            }
+        };
+        tokio::time::timeout(std::time::Duration::from_secs(30), reloaded).await.expect(target);
+    }
+    let unreachable = invalidate(&format!("redis://127.0.0.1:{}", free_port()), "all");
+    assert!(!unreachable.status.success() && String::from_utf8_lossy(&unreachable.stderr).contains("not confirmed"));
 }

@@ -14,6 +14,11 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn start() -> Self {
+        Self::with(&[])
+    }
+
+    /// With these arguments to `postgres`.
+    pub fn with(arguments: &[&str]) -> Self {
         let (directory, port) = (TempDir::new().unwrap(), free_port());
         // PostgreSQL refuses to run as root.
         let user = Uid::effective().is_root().then(|| User::from_name("nobody").unwrap().unwrap());
@@ -34,11 +39,19 @@ impl Postgres {
 
         let log = directory.path().join("log");
         let settings = ["-h", "127.0.0.1", "-k", "", "-F", "-p", &port.to_string()];
-        let process = Process::spawn(command("postgres").args(settings).stderr(std::fs::File::create(&log).unwrap()));
+        let errors = std::fs::File::create(&log).unwrap();
+        let process = Process::spawn(command("postgres").args(settings).args(arguments).stderr(errors));
         wait_for("PostgreSQL to start", || {
             std::fs::read_to_string(&log).unwrap().contains("ready to accept connections")
         });
         Self { process, port, _directory: directory }
+    }
+
+    /// What `psql` prints for it.
+    pub fn run(&self, sql: &str) -> String {
+        let output = Command::new("psql").args(["-XAt", "-c", sql, &self.url()]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
     pub fn url(&self) -> String {

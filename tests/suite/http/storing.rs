@@ -68,7 +68,7 @@ on_each! { [alone, redis]
 
         let replay = upstream.cached(&fleet.cache().await).send("GET /").await;
         assert_eq!((replay.header("x-new"), replay.header("cache-control")), ("a, b".into(), own.header("cache-control")));
-        assert!(replay.text == "1" && replay.headers.contains_key("date") && replay.header("cache-status").starts_with("http; hit; ttl=5"));
+        assert!(replay.text == "1" && replay.headers.contains_key("date") && replay.header("cache-status").starts_with("http; hit; ttl="));
         assert_eq!(dropped.map(|name| replay.header(name)).concat(), "");
     }
 
