@@ -1,60 +1,92 @@
-//! Times a hot hit through the attribute beside moka, in interleaved rounds.
+//! The cache beside its peers, interleaved in one run. `tests/bench/run` runs it.
 
-use std::hint::black_box;
-use std::sync::Barrier;
-use std::time::{Duration, Instant};
+mod harness;
+mod hits;
+mod layers;
+mod memory;
+mod misses;
+mod scaling;
+mod shared;
+mod waiters;
+
+use std::time::Duration;
 
 use cache_core::{Cache, cached};
+use clap::{Parser, ValueEnum};
+use metrics_exporter_prometheus::PrometheusBuilder;
+use test_servers::Redis;
 
-const ROUNDS: usize = 15;
-const CALLS: u32 = 1_000_000;
+use crate::harness::RUNTIME;
 
-#[cached(sync, ttl = "1h", jitter = "15s", stale = "15m", tags("product:{id}"))]
-async fn price(id: u64) -> u64 {
-    id
+pub const CAPACITY: u64 = 100_000;
+pub const TTL: Duration = Duration::from_secs(3600);
+
+/// Our side, where a row needs a cache of its own.
+#[cached(sync, ttl = "1h", jitter = "15s", stale = "15m", tags("product:{id}"), cache = cache, skip(cache, origin))]
+pub async fn through<V: cache_core::Value + serde::Serialize + serde::de::DeserializeOwned>(
+    cache: &Cache,
+    id: u64,
+    origin: impl Future<Output = V> + Send + 'static,
+) -> V {
+    origin.await
 }
 
-/// Nanoseconds per call on the slowest thread, while all call at once.
-fn time(threads: usize, hit: &(impl AsyncFn() -> u64 + Sync)) -> f64 {
-    let start = Barrier::new(threads);
-    let calls = async || {
-        hit().await;
-        start.wait();
-        let began = Instant::now();
-        for _ in 0..CALLS {
-            assert_eq!(black_box(hit().await), 42);
-        }
-        began.elapsed()
-    };
-    let run = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(calls());
-    let slowest = std::thread::scope(|scope| {
-        let running: Vec<_> = (0..threads).map(|_| scope.spawn(run)).collect();
-        running.into_iter().map(|thread| thread.join().unwrap()).max().unwrap()
-    });
-    slowest.as_secs_f64() * 1e9 / f64::from(CALLS)
+pub fn moka(capacity: u64) -> moka::future::Cache<u64, u64> {
+    moka::future::Cache::builder().max_capacity(capacity).time_to_live(TTL).build()
 }
 
-/// The median, and its text with the range.
-fn summary(mut rounds: Vec<f64>) -> (f64, String) {
-    rounds.sort_by(f64::total_cmp);
-    let median = rounds[ROUNDS / 2];
-    (median, format!("{median:.0} ({:.0} to {:.0})", rounds[0], rounds[ROUNDS - 1]))
+/// A pod that has connected.
+pub fn pod(redis: &Redis) -> Cache {
+    let _inside = RUNTIME.enter();
+    let cache = Cache::builder().redis(redis.url()).max_entries(2 * CAPACITY).build().unwrap();
+    test_servers::wait_for("a pod to connect", || cache.health().is_ready());
+    cache
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Hits,
+    Misses,
+    Memory,
+    Redis,
+    Waiters,
+    Layers,
+    Scaling,
+}
+
+#[derive(Parser)]
+struct Arguments {
+    /// The parts to run [default: all]
+    #[arg(value_enum, ignore_case = true)]
+    parts: Vec<Part>,
+    #[arg(long, hide = true, num_args = 3)]
+    weigh: Option<Vec<String>>,
 }
 
 fn main() {
-    let moka = moka::future::Cache::builder().max_capacity(100_000).time_to_live(Duration::from_secs(3600)).build();
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(moka.insert(42_u64, 42_u64));
-    println!("| Threads | `#[cached]`, ns | `moka::future::Cache::get`, ns | Times as fast |\n|---|---|---|---|");
-    for threads in [1, 2] {
-        let round = |_| {
-            (
-                time(threads, &async || price(black_box(42)).await),
-                time(threads, &async || moka.get(&black_box(42)).await.unwrap()),
-            )
-        };
-        let (ours, theirs) = (0..ROUNDS).map(round).unzip();
-        let ((ours, our_text), (theirs, their_text)) = (summary(ours), summary(theirs));
-        println!("| {threads} | {our_text} | {their_text} | {:.1} |", theirs / ours);
+    let recorder = PrometheusBuilder::new().set_buckets(&[0.001, 0.01, 0.1, 1.0]).unwrap().install_recorder().unwrap();
+    // As the exporter's own server does. Histograms keep their samples until then.
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(Duration::from_millis(100));
+            recorder.run_upkeep();
+        }
+    });
+    let Arguments { parts, weigh } = Arguments::parse();
+    if let Some(arguments) = weigh {
+        return memory::weigh(&arguments);
     }
-    assert_eq!(Cache::global().stats().total().loads_started, 1, "every timed call was a hit");
+    harness::print_header();
+    for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
+        let redis = Redis::start();
+        match part {
+            Part::Hits => hits::run(&redis),
+            Part::Misses => misses::run(),
+            Part::Memory => memory::run(),
+            Part::Redis => shared::run(&redis),
+            Part::Waiters => waiters::run(),
+            Part::Layers => layers::run(&redis),
+            Part::Scaling => scaling::run(&redis),
+        }
+    }
 }

@@ -1,0 +1,78 @@
+//! How Redis's work and a pod's grow with the fleet. Each pod is a `Cache` with its own connections.
+
+use std::time::{Duration, Instant};
+
+use cache_core::{Cache, Policy};
+use futures_util::future::join_all;
+use test_servers::Redis;
+use tokio::time::sleep;
+
+use crate::harness::RUNTIME;
+use crate::{pod, through};
+
+const LOAD: Duration = Duration::from_millis(20);
+const TTL: Duration = Duration::from_millis(500);
+
+pub fn run(redis: &Redis) {
+    println!("\n| Pods | Commands per expiry | With `stale` | Redis CPU per command, µs | Per invalidation, µs |");
+    println!("|---|---|---|---|---|");
+    for size in [2, 8, 32] {
+        let pods = Vec::from_iter((0..size).map(|_| pod(redis)));
+        let (waiting, cpu) = per_expiry(redis, &pods, Policy::new(TTL).sync());
+        let (stale, _) = per_expiry(redis, &pods, Policy::new(TTL).sync().stale(100 * TTL));
+        let before = cpu_microseconds(redis);
+        invalidate(&pods[0], 2_000);
+        let per_invalidation = (cpu_microseconds(redis) - before) / 2_000.0;
+        println!("| {size} | {waiting:.1} | {stale:.1} | {cpu:.0} | {per_invalidation:.0} |");
+        RUNTIME.block_on(join_all(pods.iter().map(Cache::shutdown)));
+    }
+    println!("\n| Contended loads elsewhere | Invalidations elsewhere | Messages to a pod |\n|---|---|---|");
+    for (loads, invalidations) in [(100, 100), (1_000, 100), (100, 1_000)] {
+        println!("| {loads} | {invalidations} | {} |", overheard(redis, loads, invalidations));
+    }
+}
+
+/// The whole process's, so with its reads and writes of sockets.
+fn cpu_microseconds(redis: &Redis) -> f64 {
+    let info: redis::InfoDict = redis.run("INFO cpu");
+    ["used_cpu_sys", "used_cpu_user"].map(|field| info.get::<f64>(field).unwrap() * 1e6).iter().sum()
+}
+
+fn invalidate(cache: &Cache, tags: u64) {
+    (0..tags).for_each(|tag| RUNTIME.block_on(cache.invalidate_tag(tag.to_string())).unwrap());
+}
+
+/// Scripts per load of a key that every pod asks for each millisecond, and Redis's time in one.
+fn per_expiry(redis: &Redis, pods: &[Cache], policy: Policy) -> (f64, f64) {
+    redis.run::<()>("FLUSHALL");
+    redis.run::<()>("CONFIG RESETSTAT");
+    let (name, end) = (format!("{policy:?}"), Instant::now() + 10 * TTL);
+    RUNTIME.block_on(join_all(pods.iter().map(async |pod| {
+        let named = pod.named::<u64, ()>(&name, policy.clone());
+        while Instant::now() < end {
+            named.get_or_load(&42, || async { Ok::<_, cache_core::Error>(sleep(LOAD).await) }).await.unwrap();
+            sleep(Duration::from_millis(1)).await;
+        }
+    })));
+    let loads: u64 = pods.iter().map(|pod| pod.stats().of(&name).loads_started).sum();
+    let stats: String = redis.run::<redis::InfoDict>("INFO commandstats").get("cmdstat_evalsha").unwrap();
+    let cpu = stats.split(',').find_map(|field| field.strip_prefix("usec_per_call=")?.parse().ok()).unwrap();
+    (redis.calls(&["evalsha"]) as f64 / loads as f64, cpu)
+}
+
+/// The messages on the channels of a pod that takes no part.
+fn overheard(redis: &Redis, loads: u64, invalidations: u64) -> usize {
+    redis.run::<()>("FLUSHALL");
+    test_servers::wait_for("earlier pods to leave", || redis.run::<Vec<String>>("PUBSUB CHANNELS").is_empty());
+    let (_bystander, channels) = (pod(redis), redis.run::<Vec<String>>("PUBSUB CHANNELS"));
+    let mut connection = redis.connect().unwrap();
+    let mut listener = connection.as_pubsub();
+    listener.subscribe((&channels, "end")).unwrap();
+
+    let busy = [pod(redis), pod(redis)];
+    let load = |(id, pod)| through(pod, id, sleep(Duration::from_millis(1)));
+    (0..loads).for_each(|id| _ = RUNTIME.block_on(join_all(busy.iter().map(|pod| load((id, pod))))));
+    invalidate(&busy[0], invalidations);
+    redis.run::<()>("PUBLISH end now");
+    std::iter::repeat_with(|| listener.get_message().unwrap()).take_while(|it| it.get_channel_name() != "end").count()
+}

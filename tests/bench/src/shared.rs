@@ -1,0 +1,132 @@
+//! Work that goes through Redis.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use amalgam::provider::{JsonSerializer, RedisBackplane, RedisDistributedCache, RedisDistributedLocker};
+use cache_core::Cache;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use redis::AsyncCommands;
+use serde::{Deserialize, Serialize};
+use test_servers::Redis;
+use tokio::sync::oneshot;
+
+use crate::harness::{RUNTIME, compare, on_worker};
+use crate::{pod, through};
+
+const KEYS: u64 = 3_000;
+const ROUNDS: usize = 15;
+
+/// About 300 bytes.
+#[derive(Clone, Serialize, Deserialize)]
+struct Product {
+    id: u64,
+    title: String,
+    prices: Vec<u32>,
+}
+
+async fn product(id: u64) -> Product {
+    Product { id, title: "a pen ".repeat(40), prices: vec![1999; 12] }
+}
+
+fn read_all(cache: Cache) -> f64 {
+    on_worker(async move {
+        let began = Instant::now();
+        for id in 0..KEYS {
+            assert_eq!(through(&cache, id, product(id)).await.id, id);
+        }
+        began.elapsed().as_secs_f64() * 1e6 / KEYS as f64
+    })
+}
+
+pub fn run(redis: &Redis) {
+    let round_trips = || {
+        let before = redis.calls(&["evalsha"]);
+        read_all(pod(redis));
+        (redis.calls(&["evalsha"]) - before) as f64 / KEYS as f64
+    };
+    let (cold, warm) = (round_trips(), round_trips());
+    redis_hit(redis);
+    println!("| its round trips, with a tag | {warm:.2} | | | |\n| a cold miss's round trips, with a tag | {cold:.2} | | | |");
+    hand_over(redis);
+}
+
+fn redis_hit(redis: &Redis) {
+    let client = redis::Client::open(redis.url()).unwrap();
+    let mut connection = RUNTIME.block_on(client.get_multiplexed_async_connection()).unwrap();
+    RUNTIME.block_on(async {
+        for id in 0..KEYS {
+            let bytes = rmp_serde::to_vec_named(&product(id).await).unwrap();
+            connection.set_ex::<_, _, ()>(format!("product:{id}"), bytes, 3600).await.unwrap();
+        }
+    });
+    let mut get_all = || {
+        let mut connection = connection.clone();
+        on_worker(async move {
+            let began = Instant::now();
+            for id in 0..KEYS {
+                let bytes: Vec<u8> = connection.get(format!("product:{id}")).await.unwrap();
+                assert_eq!(rmp_serde::from_slice::<Product>(&bytes).unwrap().id, id);
+            }
+            began.elapsed().as_secs_f64() * 1e6 / KEYS as f64
+        })
+    };
+    compare("memory miss, Redis hit, µs", ROUNDS, &mut || read_all(pod(redis)), &mut [("`GET` and decode", &mut get_all)]);
+}
+
+type Origin = BoxFuture<'static, u64>;
+
+/// Milliseconds from the end of one pod's load to the answer in another that waits for it.
+fn delay<F: Future<Output = u64> + Send + 'static>(round: &mut u64, call: impl Fn(usize, u64, Origin) -> F) -> f64 {
+    *round += 1;
+    let ((started, has_started), (ended, has_ended)) = (oneshot::channel(), oneshot::channel());
+    // Varied, so that the end does not fall in step with a peer's polling.
+    let length = Duration::from_millis(50 + *round * 37 % 200);
+    let load = async move {
+        started.send(()).unwrap();
+        tokio::time::sleep(length).await;
+        ended.send(Instant::now()).unwrap();
+        1
+    };
+    let (leader, waiter) = (call(0, KEYS + *round, load.boxed()), call(1, KEYS + *round, async { 2 }.boxed()));
+    on_worker(async move {
+        let leader = tokio::spawn(leader);
+        has_started.await.unwrap();
+        assert_eq!(waiter.await, 1, "it waited for the other pod");
+        let delay = has_ended.await.unwrap().elapsed();
+        leader.await.unwrap();
+        delay.as_secs_f64() * 1e3
+    })
+}
+
+fn hand_over(redis: &Redis) {
+    let peer = async |name: &str| {
+        amalgam::Cache::<u64>::builder()
+            .distributed(Arc::new(RedisDistributedCache::connect(redis.url()).await.unwrap()))
+            .serializer(Arc::new(JsonSerializer))
+            .backplane(Arc::new(RedisBackplane::connect(redis.url()).await.unwrap()))
+            .distributed_locker(Arc::new(RedisDistributedLocker::connect(redis.url()).await.unwrap()))
+            .instance_id(name)
+            .try_build()
+            .unwrap()
+    };
+    let (ours, theirs) = ([pod(redis), pod(redis)], ["a", "b"].map(|name| RUNTIME.block_on(peer(name))));
+    let through_ours = |pod: usize, id, origin: Origin| {
+        let cache = ours[pod].clone();
+        async move { through(&cache, id, origin).await }
+    };
+    let through_theirs = |pod: usize, id: u64, origin: Origin| {
+        let cache = theirs[pod].clone();
+        async move { cache.get_or_set(id.to_string(), |_| origin.map(Ok::<_, Infallible>)).await.unwrap() }
+    };
+    let (mut our_round, mut their_round) = (0, 0);
+    compare(
+        "from a load's end to the answer in another pod, ms",
+        ROUNDS,
+        &mut || delay(&mut our_round, through_ours),
+        &mut [("amalgam-cache", &mut || delay(&mut their_round, through_theirs))],
+    );
+    theirs.iter().for_each(|cache| _ = RUNTIME.block_on(cache.shutdown()).unwrap());
+}
