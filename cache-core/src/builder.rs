@@ -149,7 +149,7 @@ impl CacheBuilder {
     }
 
     /// The most bytes in memory: 256 MiB by default. An entry counts as its encoded key and value
-    /// and 320 bytes. A value with no codec counts as its `size_of`.
+    /// and 400 bytes. A value with no codec counts as its `size_of`.
     pub fn max_bytes(self, bytes: u64) -> Self {
         Self { max_bytes: Some(bytes), ..self }
     }

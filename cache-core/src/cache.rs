@@ -12,7 +12,7 @@ use crate::health::{Connection, Health};
 use crate::names::Identity;
 use crate::notice::{Effect, Notice};
 use crate::tag::digest_of;
-use crate::{CacheBuilder, CacheKey, Codec, Error, KeyWriter, Lock, Named, Overrides, Policy, Stats, Tag};
+use crate::{CacheBuilder, CacheKey, Codec, Error, Lock, Named, Overrides, Policy, Stats, Tag};
 
 /// One pod's cache: its memory, its loads and its link to Redis. Clones share it.
 ///
@@ -62,12 +62,7 @@ impl Cache {
 
     #[doc(hidden)]
     #[inline]
-    pub fn __look<V: Value>(
-        &self,
-        identity: &Identity,
-        key: impl FnOnce(&mut KeyWriter),
-        is_wanted: impl FnOnce(&V) -> bool,
-    ) -> Look<V> {
+    pub fn __look<V: Value>(&self, identity: &Identity, key: &[u8], is_wanted: impl FnOnce(&V) -> bool) -> Look<V> {
         self.engine.look(identity, key, is_wanted)
     }
 
@@ -77,8 +72,8 @@ impl Cache {
     }
 
     #[doc(hidden)]
-    pub fn __address(&self, identity: &Identity, key: impl FnOnce(&mut KeyWriter)) -> Miss {
-        self.engine.address(identity, key)
+    pub fn __address(&self, identity: &Identity, key: &[u8]) -> Miss {
+        self.engine.address_encoded(identity, key)
     }
 
     /// A lock that a holder which dies keeps for at most `lease`, which is at least 100 ms.

@@ -23,14 +23,19 @@ impl Digest {
         Self(sha.finalize().into())
     }
 
-    pub(crate) fn prefix<const N: usize>(&self) -> [u8; N] {
-        std::array::from_fn(|index| self.0[index])
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint(self.as_number())
     }
 
     pub(crate) fn as_number(&self) -> u64 {
-        u64::from_le_bytes(self.prefix())
+        u64::from_le_bytes(std::array::from_fn(|index| self.0[index]))
     }
 }
+
+/// The start of a digest, which is all that memory keeps of it. It only picks what to invalidate,
+/// so if two were alike, one entry too many would go.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Fingerprint(u64);
 
 impl Hash for Digest {
     fn hash<H: Hasher>(&self, state: &mut H) {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::clock::{AtomicTick, Tick};
-use crate::digest::Digest;
+use crate::digest::{Digest, Fingerprint};
 use crate::names::Name;
 use crate::notice::Effect;
 
@@ -29,12 +29,12 @@ impl Default for Fence {
     }
 }
 
-type TagTable = Mutex<HashMap<Digest, Weak<TagFence>>>;
+type TagTable = Mutex<HashMap<Fingerprint, Weak<TagFence>>>;
 
 /// Lives as long as an entry or a flight carries the tag, which bounds the table.
 struct TagFence {
     fence: Fence,
-    tag: Digest,
+    tag: Fingerprint,
     table: Arc<TagTable>,
 }
 
@@ -56,11 +56,11 @@ pub(crate) struct Fences {
 
 impl Fences {
     pub fn witness(&self, name: &Arc<Name>, tags: &[Digest]) -> Witness {
-        let tags = tags.iter().map(|tag| self.fence_of(*tag)).collect();
+        let tags = tags.iter().map(|tag| self.fence_of(tag.fingerprint())).collect();
         Witness { name: Arc::clone(name), tags, began: self.sequence.load(SeqCst) }
     }
 
-    fn fence_of(&self, tag: Digest) -> Arc<TagFence> {
+    fn fence_of(&self, tag: Fingerprint) -> Arc<TagFence> {
         let mut table = self.tags.lock();
         let slot = table.entry(tag).or_default();
         slot.upgrade().unwrap_or_else(|| {
@@ -71,7 +71,7 @@ impl Fences {
     }
 
     pub fn raise_tag(&self, tag: &Digest, effect: Effect) {
-        let in_use = self.tags.lock().get(tag).and_then(Weak::upgrade);
+        let in_use = self.tags.lock().get(&tag.fingerprint()).and_then(Weak::upgrade);
         if let Some(tag) = in_use {
             self.raise(&tag.fence, effect);
         }
@@ -103,7 +103,8 @@ impl Witness {
 
     #[inline]
     pub fn is_untouched(&self) -> bool {
-        self.fences().all(|fence| fence.touched.load(SeqCst) <= self.began)
+        let is_untouched = |fence: &Fence| fence.touched.load(SeqCst) <= self.began;
+        is_untouched(&self.name.fence) && self.tags.iter().all(|tag| is_untouched(&tag.fence))
     }
 
     pub fn is_invalidated(&self) -> bool {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use foldhash::{HashMap, HashSet};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::codec::Encoding;
 use crate::config::Durations;
-use crate::digest::Digest;
 use crate::fence::Fence;
+use crate::l1::Owner;
 use crate::notice::FORMAT;
 use crate::stats::{Counters, Counts};
 use crate::telemetry::{self, Timings};
@@ -24,8 +24,7 @@ use crate::{Overrides, Policy};
 pub struct Identity {
     pub(crate) name: Arc<str>,
     version: Arc<str>,
-    /// Stands for name and version at the start of each key in memory.
-    pub(crate) prefix: [u8; 16],
+    pub(crate) owner: Owner,
     /// Type arguments are in the key, so like-named value types cannot meet.
     generic: bool,
 }
@@ -33,8 +32,12 @@ pub struct Identity {
 impl Identity {
     /// An empty `version` is none.
     pub fn new(name: &str, version: &str, generic: bool) -> Self {
-        let prefix = Digest::of(&[name.as_bytes(), version.as_bytes()]).prefix();
-        Self { name: name.into(), version: version.into(), prefix, generic }
+        type Owners = BTreeMap<[Arc<str>; 2], Owner>;
+        static OWNERS: Mutex<Owners> = Mutex::new(BTreeMap::new());
+        let ([name, version], mut owners) = ([name, version].map(Arc::<str>::from), OWNERS.lock());
+        let next = Owner::try_from(owners.len()).expect("memory runs out before four billion names");
+        let owner = *owners.entry([Arc::clone(&name), Arc::clone(&version)]).or_insert(next);
+        Self { name, version, owner, generic }
     }
 
     /// The name.
@@ -91,8 +94,8 @@ pub(crate) struct Variant {
 #[derive(Default)]
 pub(crate) struct Names(RwLock<Tables>);
 
-/// An identity's prefix, a value type and a codec's name.
-type VariantId = ([u8; 16], TypeId, Option<&'static str>);
+/// With a value type and a codec's name.
+type VariantId = (Owner, TypeId, Option<&'static str>);
 
 #[derive(Default)]
 struct Tables {
@@ -120,7 +123,7 @@ impl Names {
     /// Without an encoding, the variant stays in the pod.
     pub fn variant<V: 'static>(&self, identity: &Identity, encoding: Option<&Encoding<V>>) -> Arc<Variant> {
         let codec = encoding.map(|encoding| encoding.name);
-        let id = (identity.prefix, TypeId::of::<V>(), codec);
+        let id = (identity.owner, TypeId::of::<V>(), codec);
         if let Some(variant) = self.0.read().variants.get(&id) {
             return Arc::clone(variant);
         }

@@ -1,12 +1,16 @@
 //! Which cache the annotated functions that name none use.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
 
 use crate::{Cache, Error};
 
 static GLOBAL: OnceLock<Cache> = OnceLock::new();
+
+/// Spares a program that makes no scope the task-local. A scope's own future comes after the write.
+static HAS_SCOPES: AtomicBool = AtomicBool::new(false);
 
 tokio::task_local! {
     static SCOPE: Cache;
@@ -55,18 +59,20 @@ impl Cache {
     /// # }
     /// ```
     pub fn scope<F: IntoFuture>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        HAS_SCOPES.store(true, Relaxed);
         SCOPE.scope(self.clone(), future.into_future())
     }
 
     #[doc(hidden)]
     pub fn __in_scope<R>(&self, run: impl FnOnce() -> R) -> R {
+        HAS_SCOPES.store(true, Relaxed);
         SCOPE.sync_scope(self.clone(), run)
     }
 }
 
 #[inline]
 pub(crate) fn current() -> Option<Cache> {
-    SCOPE.try_with(Cache::clone).ok()
+    if HAS_SCOPES.load(Relaxed) { SCOPE.try_with(Cache::clone).ok() } else { None }
 }
 
 /// Carries the scope, if there is one, to wherever `future` runs.

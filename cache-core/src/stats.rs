@@ -13,8 +13,13 @@ pub(crate) struct HotCounter(ThreadLocal<CachePadded<AtomicU64>>);
 impl HotCounter {
     #[inline]
     pub fn increment(&self) {
-        let own = self.0.get_or_default();
+        let own = self.0.get().unwrap_or_else(|| self.first_use());
         own.store(own.load(Relaxed) + 1, Relaxed);
+    }
+
+    #[cold]
+    fn first_use(&self) -> &CachePadded<AtomicU64> {
+        self.0.get_or_default()
     }
 
     fn get(&self) -> u64 {

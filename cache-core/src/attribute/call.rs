@@ -30,7 +30,7 @@ impl<R, V, E> Shape<R, V, E> {
     where
         V: Value,
     {
-        site.lookup(cache, closure, key).map(|served| (self.join)(Ok(served.value)))
+        site.lookup(cache, closure, key).map(|value| (self.join)(Ok(value)))
     }
 
     pub fn hooks(self, encoding: Option<Encoding<V>>, sharing: Sharing<E>) -> Hooks<V, E> {

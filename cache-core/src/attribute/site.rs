@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use crate::Cache;
-use crate::engine::{Miss, Served, Value};
+use crate::engine::{Miss, Value};
 use crate::key::KeyWriter;
 use crate::names::Identity;
 
@@ -59,13 +59,13 @@ impl Site {
     }
 
     /// `closure` is the type name of a closure in the function. No `cache` is [`Cache::global`].
-    #[inline]
+    #[inline(always)]
     pub fn lookup<V: Value>(
         &self,
         cache: Option<&Cache>,
         closure: &'static str,
         key: impl FnOnce(&mut KeyWriter),
-    ) -> Result<Served<V>, Miss> {
+    ) -> Result<V, Miss> {
         let (resolved, mut scoped) = (self.resolve(closure), None);
         let cache = cache.unwrap_or_else(|| Cache::borrow_global(&mut scoped));
         cache.engine.lookup(&resolved.identity, |writer| resolved.write_key(closure, key, writer))

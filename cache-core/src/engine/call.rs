@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
-use super::detached::{Errand, Purpose};
+use super::detached::{Errand, Escort, Purpose};
 use super::flight::{Flight, Landing};
 use super::flights::{Boarding, Ticket};
 use super::hit::Scrutiny;
@@ -24,7 +24,7 @@ use crate::failure::{Failure, Fault};
 use crate::l1::Entry;
 use crate::window::Window;
 
-type Spawn<V, E, F> = fn(Errand<V, E>, F);
+type Spawn<V, E, F> = fn(Errand<V, E>, F) -> Escort;
 
 /// The origin of one call. `make` returns a future that does nothing until it is polled.
 pub struct Loader<V, E, M, F> {
@@ -38,14 +38,14 @@ impl<V, E, M: FnOnce() -> F, F: Future<Output = Result<V, E>>> Loader<V, E, M, F
         Self { make, spawn: None }
     }
 
-    /// Gets a task of its own if the policy lets it outlive its caller.
+    /// Can move to a task of its own, if the policy lets it outlive its caller.
     pub fn detachable(make: M) -> Self
     where
         V: Value,
         E: Send + 'static,
         F: Send + 'static,
     {
-        Self { make, spawn: Some(Errand::spawn) }
+        Self { make, spawn: Some(Errand::start) }
     }
 
     /// Runs the origin uncached.
@@ -92,7 +92,8 @@ impl<V: Value, E: 'static> Job<V, E> {
                     };
                 };
                 let (reply, ending) = oneshot::channel::<Box<dyn Any + Send>>();
-                spawn(Errand { job: Arc::clone(&self), ticket, purpose: Purpose::Caller { reply, suspect } }, make());
+                spawn(Errand { job: Arc::clone(&self), ticket, purpose: Purpose::Caller { reply, suspect } }, make())
+                    .await;
                 match ending.await.map(|ending| ending.downcast::<Ending<V, E>>()) {
                     Ok(Ok(ending)) => *ending,
                     _ if self.hooks.rejects => Ok(Err(Fault::Cache(Error::Panicked))),

@@ -1,9 +1,12 @@
-//! Flights that run on a task of their own, so that they can outlive their caller.
+//! Flights that can outlive their caller, on a task of their own.
 
 use std::any::Any;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
@@ -40,16 +43,23 @@ pub(super) enum Purpose {
 }
 
 impl<V: Value, E: Send + 'static> Errand<V, E> {
-    pub fn spawn(self, origin: impl Future<Output = Result<V, E>> + Send + 'static) {
+    pub fn start(self, origin: impl Future<Output = Result<V, E>> + Send + 'static) -> Escort {
         // Erased, so that what follows is compiled once per value type, not once per function.
-        self.spawn_boxed(scope::carry(origin));
+        self.start_boxed(scope::carry(origin))
     }
 
-    fn spawn_boxed(self, origin: Origin<V, E>) {
+    fn start_boxed(self, origin: Origin<V, E>) -> Escort {
         let Self { job, ticket, purpose } = self;
         match purpose {
             Purpose::Caller { reply, suspect } => {
-                tokio::spawn(job.lead_detached(ticket, suspect, reply, origin).in_current_span());
+                // A time limit must hold against a load that blocks, and a layer's caller may stream meanwhile.
+                let starts_apart =
+                    job.policy.timeout.or(job.policy.soft_timeout).is_some() || job.hooks.lifetime.is_some();
+                let lead = Box::pin(job.lead_detached(ticket, suspect, reply, origin).in_current_span());
+                if !starts_apart {
+                    return Escort(Some(lead));
+                }
+                tokio::spawn(lead);
             }
             Purpose::Refresh { _slot } => {
                 let span = tracing::info_span!(parent: None, "cache.refresh", name = &*job.place.name, digest = %job.place.digest, outcome = Empty);
@@ -60,6 +70,32 @@ impl<V: Value, E: Send + 'static> Errand<V, E> {
                     span.record("outcome", job.refresh_in_background(ticket, origin).instrument(span.clone()).await);
                 });
             }
+        }
+        Escort(None)
+    }
+}
+
+/// Runs a flight on its caller's task, which spares two wake-ups, and spawns it if the caller leaves.
+pub(super) struct Escort(Option<BoxFuture<'static, ()>>);
+
+impl Future for Escort {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        // Taken out, so that one which panics is not spawned.
+        let Some(mut lead) = self.0.take() else { return Poll::Ready(()) };
+        let poll = lead.as_mut().poll(context);
+        self.0 = poll.is_pending().then_some(lead);
+        poll
+    }
+}
+
+impl Drop for Escort {
+    fn drop(&mut self) {
+        if let Some(lead) = self.0.take()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn(lead);
         }
     }
 }
@@ -107,7 +143,7 @@ impl<V: Value, E: Send + 'static> Job<V, E> {
             };
             let answer = self.conclude(&ticket, result);
             if let Some(errand) = due.and_then(|entry| self.plan_refresh(&entry)) {
-                errand.spawn_boxed(origin);
+                errand.start_boxed(origin);
             }
             Ok(answer)
         };

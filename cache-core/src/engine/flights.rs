@@ -28,7 +28,7 @@ pub(super) struct Flights([CachePadded<Mutex<Shard>>; SHARDS]);
 
 impl Flights {
     fn shard(&self, key: &Digest) -> MutexGuard<'_, Shard> {
-        self.0[usize::from(key.prefix::<1>()[0]) % SHARDS].lock()
+        self.0[key.as_number() as usize % SHARDS].lock()
     }
 
     pub fn wake(&self, key: &Digest) {
@@ -83,8 +83,8 @@ impl Engine {
             }
         }
         match effect {
-            Effect::Remove => self.l1.remove(key, |_| true),
-            Effect::MarkStale => self.l1.mark_stale(key, Tick::now()),
+            Effect::Remove => self.l1.remove(&key.fingerprint(), |_| true),
+            Effect::MarkStale => self.l1.mark_stale(&key.fingerprint(), Tick::now()),
         }
     }
 

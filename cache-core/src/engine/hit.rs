@@ -7,7 +7,7 @@ use super::flight::Flight;
 use super::{Engine, Value, Warming};
 use crate::clock::{Millis, Tick};
 use crate::key::KeyWriter;
-use crate::l1::{Entry, KeyBytes};
+use crate::l1::{Entry, Key, KeyRef};
 use crate::names::Identity;
 use crate::trust::Vouch;
 use crate::window::Window;
@@ -38,18 +38,26 @@ pub enum Source {
 }
 
 impl<V: Value> Served<V> {
-    #[inline]
     pub(super) fn from(entry: &Entry, now: Tick, source: Source) -> Self {
         let value = entry.value.downcast_ref::<V>().expect("entries and flights are found by their value's type");
-        Self { value: value.clone(), age: now - entry.deadlines.born, fresh_for: entry.deadlines.fresh - now, source }
+        Self::of(value.clone(), entry, now, source)
     }
 }
 
-/// A call that the hit path could not answer.
-pub struct Miss {
-    pub(super) engine: Arc<Engine>,
+impl<V> Served<V> {
+    #[inline]
+    pub(super) fn of(value: V, entry: &Entry, now: Tick, source: Source) -> Self {
+        Self { value, age: now - entry.deadlines.born, fresh_for: entry.deadlines.fresh - now, source }
+    }
+}
+
+/// A call that the hit path could not answer. Boxed, so that a hit's result fits in registers.
+pub struct Miss(pub(super) Box<Missed>);
+
+pub(super) struct Missed {
+    pub engine: Arc<Engine>,
     /// `None` is a key past the size limit.
-    pub(super) key: Option<KeyBytes>,
+    pub key: Option<Key>,
 }
 
 /// How sure a call must be that it has heard of every invalidation.
@@ -63,29 +71,34 @@ pub(super) enum Scrutiny {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub fn lookup<V: Value>(
         self: &Arc<Self>,
         identity: &Identity,
         write_key: impl FnOnce(&mut KeyWriter),
-    ) -> Result<Served<V>, Miss> {
-        KeyWriter::encode(&identity.prefix, write_key, |key| {
-            key.and_then(|key| self.l1.read::<V, _>(key, |entry| self.hit(entry))).ok_or_else(|| self.missed(key))
+    ) -> Result<V, Miss> {
+        KeyWriter::encode(write_key, |key| {
+            let Some(key) = key.map(|key| KeyRef(identity.owner, key)) else { return Err(self.missed(None)) };
+            match self.l1.read(key, |entry, value: &V| self.hit(entry).map(|_| value.clone())) {
+                Some(value) => Ok(value),
+                None => Err(self.missed(Some(key.to_owned()))),
+            }
         })
     }
 
     /// Addresses a key without reading it.
     pub fn address(self: &Arc<Self>, identity: &Identity, write_key: impl FnOnce(&mut KeyWriter)) -> Miss {
-        KeyWriter::encode(&identity.prefix, write_key, |key| self.missed(key))
+        KeyWriter::encode(write_key, |key| self.missed(key.map(|key| KeyRef(identity.owner, key).to_owned())))
     }
 
+    #[cold]
+    pub(super) fn missed(self: &Arc<Self>, key: Option<Key>) -> Miss {
+        Miss(Box::new(Missed { engine: Arc::clone(self), key }))
+    }
+
+    /// Counts the call and gives its time, if the entry may be served as it is.
     #[inline(never)]
-    pub(super) fn missed(self: &Arc<Self>, key: Option<&[u8]>) -> Miss {
-        Miss { engine: Arc::clone(self), key: key.map(KeyBytes::from_slice) }
-    }
-
-    #[inline]
-    pub(super) fn hit<V: Value>(&self, entry: &Entry) -> Option<Served<V>> {
+    pub(super) fn hit(&self, entry: &Entry) -> Option<Tick> {
         let now = Tick::now();
         if entry.witness.name.is_off() {
             return None;
@@ -94,11 +107,11 @@ impl Engine {
         } else if !self.needs_no_load(entry, now) {
             return None;
         }
-        Some(Served::from(entry, now, Source::Memory))
+        Some(now)
     }
 
     /// The rarer hits: nested, during an outage, or stale with a refresh already seen to.
-    #[inline(never)]
+    #[cold]
     fn needs_no_load(&self, entry: &Entry, now: Tick) -> bool {
         let window = entry.window(now);
         let is_settled = window == Window::Fresh || (window <= Window::Stale && now < entry.state.retry_at.get());

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use super::convoy::Member;
 use super::flight::Flight;
+use super::hit::Missed;
 use super::{Engine, Miss, Served, Warming};
 use crate::Policy;
 use crate::codec::Encoding;
 use crate::digest::Digest;
 use crate::failure::{Fault, Sharing};
-use crate::l1::{Entry, KeyBytes, State};
+use crate::l1::{Entry, Key, State};
 use crate::l2::Place;
 use crate::names::{Identity, Variant};
 use crate::stats::Counters;
@@ -80,7 +81,7 @@ impl<V, E> Clone for Hooks<V, E> {
 pub struct Job<V, E> {
     pub(super) engine: Arc<Engine>,
     pub(super) variant: Arc<Variant>,
-    pub(super) key: KeyBytes,
+    pub(super) key: Key,
     pub(super) place: Place,
     pub(super) tags: Tags,
     pub(super) policy: Policy,
@@ -116,21 +117,21 @@ impl Miss {
         hooks: Hooks<V, E>,
         member: Option<Arc<Member>>,
     ) -> Arc<Job<V, E>> {
-        let variant = self.engine.names.variant(identity, hooks.encoding.as_ref().filter(|_| !policy.local));
+        let Missed { engine, key } = *self.0;
+        let variant = engine.names.variant(identity, hooks.encoding.as_ref().filter(|_| !policy.local));
         let (policy, warming) = (variant.name.overriding(policy), Warming::current());
         let policy = if warming.is_some() { Warming::policy(policy) } else { policy };
-        let bypass = match &self.key {
+        let bypass = match &key {
             _ if variant.name.is_off() => Some(Bypass::SwitchedOff),
             None => Some(Bypass::PastLimit("the key is longer than 4 MiB")),
             Some(_) if tags.digests().len() > MAX_TAGS => Some(Bypass::PastLimit("the entry has more than 64 tags")),
             Some(_) => None,
         };
-        let key = self.key.unwrap_or_default();
+        let key = key.unwrap_or_default();
         // Without the version, so that an invalidation from either release removes both.
-        let components = key.get(identity.prefix.len()..).unwrap_or_default();
-        let digest = Digest::of(&[b"key", identity.name.as_bytes(), components]);
+        let digest = Digest::of(&[b"key", identity.name.as_bytes(), key.components()]);
         let place = Place { name: Arc::clone(&identity.name), digest };
-        Arc::new(Job { engine: self.engine, variant, key, place, tags, policy, hooks, bypass, warming, member })
+        Arc::new(Job { engine, variant, key, place, tags, policy, hooks, bypass, warming, member })
     }
 }
 
@@ -156,11 +157,11 @@ impl<V: Value, E> Job<V, E> {
     ) -> Arc<Entry> {
         Arc::new(Entry {
             key: self.key.clone(),
-            digest: self.place.digest,
+            digest: self.place.digest.fingerprint(),
             witness: flight.witness.clone(),
             vouch,
             deadlines,
-            bytes: u32::try_from(self.key.len() + size).unwrap_or(u32::MAX),
+            bytes: u32::try_from(self.key.components().len() + size).unwrap_or(u32::MAX),
             state: State::default(),
             value,
         })

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::flight::Flight;
 use super::flights::Ticket;
-use super::{Engine, Job, Miss, Served, Value};
+use super::{Engine, Job, Miss, Served, Source, Value};
 use crate::clock::{Millis, Tick, duration};
-use crate::key::KeyWriter;
-use crate::l1::Entry;
+use crate::key::Encoded;
+use crate::l1::{Entry, KeyRef};
 use crate::names::Identity;
 use crate::trust::Vouch;
 use crate::window::{Lifetime, Window};
@@ -25,26 +25,29 @@ pub enum Look<V> {
 }
 
 impl Engine {
+    /// A layer encodes its key once, with `encode_key`.
     #[inline]
     pub fn look<V: Value>(
         self: &Arc<Self>,
         identity: &Identity,
-        write_key: impl FnOnce(&mut KeyWriter),
+        key: &[u8],
         is_wanted: impl FnOnce(&V) -> bool,
     ) -> Look<V> {
-        let read = |entry: &Arc<Entry>| {
-            let value = entry.value.downcast_ref()?;
+        let read = |entry: &Arc<Entry>, value: &V| {
             if is_wanted(value) {
-                return self.hit(entry).map(Look::Hit);
+                return self.hit(entry).map(|now| Look::Hit(Served::of(value.clone(), entry, now, Source::Memory)));
             }
             let now = Tick::now();
             let window = entry.window(now);
             let is_due = window > Window::Fresh && now >= entry.state.retry_at.get();
             (window < Window::Expired).then(|| Look::Unwanted { value: value.clone(), is_due })
         };
-        KeyWriter::encode(&identity.prefix, write_key, |key| {
-            key.and_then(|key| self.l1.read::<V, _>(key, read)).unwrap_or_else(|| Look::Miss(self.missed(key)))
-        })
+        let found = self.l1.read(KeyRef(identity.owner, Encoded::Long(key)), read);
+        found.unwrap_or_else(|| Look::Miss(self.address_encoded(identity, key)))
+    }
+
+    pub fn address_encoded(self: &Arc<Self>, identity: &Identity, key: &[u8]) -> Miss {
+        self.missed(Some(KeyRef(identity.owner, Encoded::Long(key)).to_owned()))
     }
 }
 

@@ -3,16 +3,18 @@
 //! Each value is a marker byte for its kind and a body whose length the marker or a prefix gives.
 //! So no value's bytes start another's, and components can simply follow each other.
 
+mod buffer;
 mod foreign;
 #[cfg(feature = "normalize")]
 mod normalized;
 mod standard;
 
-use std::cell::Cell;
 use std::fmt;
 
+use self::buffer::Buffer;
+pub(crate) use self::buffer::{Encoded, SHORT};
 #[cfg(feature = "normalize")]
-pub use normalized::Normalized;
+pub use self::normalized::Normalized;
 
 /// The most bytes that the components of one key may encode to.
 pub(crate) const MAX_KEY_BYTES: usize = 4 << 20;
@@ -52,13 +54,13 @@ pub trait CacheKey {
     /// one slice, or push first what decides it.
     fn write_key(&self, key: &mut KeyWriter);
 
-    /// Lets `u8` write a slice of itself in one piece.
+    /// Lets `u8` write a list of itself in one piece.
     #[doc(hidden)]
-    fn write_items<'a>(items: impl Iterator<Item = &'a Self>, key: &mut KeyWriter)
+    fn write_items<'a>(slices: impl Iterator<Item = &'a [Self]>, key: &mut KeyWriter)
     where
-        Self: 'a,
+        Self: Sized + 'a,
     {
-        items.for_each(|item| item.write_key(key));
+        slices.flatten().for_each(|item| item.write_key(key));
     }
 }
 
@@ -106,13 +108,8 @@ enum Kind {
 
 /// Collects the components of a key.
 pub struct KeyWriter {
-    bytes: Vec<u8>,
+    bytes: Buffer,
     too_long: bool,
-}
-
-thread_local! {
-    /// Reused, so that a hit allocates nothing.
-    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 impl KeyWriter {
@@ -131,43 +128,32 @@ impl KeyWriter {
 
     /// Makes whatever `write` pushes one component.
     #[doc(hidden)]
+    #[inline]
     pub fn group(&mut self, write: impl FnOnce(&mut Self)) {
         self.fixed(Kind::Group, [0; 4]);
         let start = self.bytes.len();
         write(self);
         let length = (self.bytes.len() - start) as u32;
-        self.bytes[start - 4..start].copy_from_slice(&length.to_le_bytes());
+        self.bytes.as_mut()[start - 4..start].copy_from_slice(&length.to_le_bytes());
     }
 
-    /// Runs `read` on `prefix` and what `write` pushes after it, or on `None` past the limit.
-    #[inline]
-    pub(crate) fn encode<const N: usize, R>(
-        prefix: &[u8; N],
-        write: impl FnOnce(&mut Self),
-        read: impl FnOnce(Option<&[u8]>) -> R,
-    ) -> R {
-        let bytes = SCRATCH.try_with(Cell::take).unwrap_or_default();
-        let mut key = Self { bytes, too_long: false };
-        key.bytes.extend_from_slice(prefix);
+    /// Runs `read` on what `write` pushes, or on `None` past the limit.
+    #[inline(always)]
+    pub(crate) fn encode<R>(write: impl FnOnce(&mut Self), read: impl FnOnce(Option<Encoded<'_>>) -> R) -> R {
+        let mut key = Self { bytes: Buffer::default(), too_long: false };
         write(&mut key);
-        let fits = !key.too_long && key.bytes.len() <= N + MAX_KEY_BYTES;
-        let result = read(fits.then_some(&key.bytes));
-        if fits {
-            key.bytes.clear();
-            // Fails only while the thread ends, when there is no next use.
-            let _ = SCRATCH.try_with(|scratch| scratch.set(key.bytes));
-        }
-        result
+        let fits = !key.too_long && key.bytes.len() <= MAX_KEY_BYTES;
+        read(fits.then(|| key.bytes.encoded()))
     }
 
     #[inline]
     fn fixed<const N: usize>(&mut self, kind: Kind, body: [u8; N]) {
-        self.bytes.push(kind as u8);
-        self.bytes.extend_from_slice(&body);
+        self.bytes.extend(&[kind as u8]);
+        self.bytes.extend(&body);
     }
 
     /// Writes a kind and a length, and says whether that much can follow.
-    #[inline]
+    #[inline(always)]
     fn header(&mut self, kind: Kind, length: usize) -> bool {
         self.too_long |= self.bytes.len().saturating_add(length) > 2 * MAX_KEY_BYTES;
         self.fixed(kind, (length as u32).to_le_bytes());
@@ -177,13 +163,14 @@ impl KeyWriter {
     #[inline]
     fn sized(&mut self, kind: Kind, body: &[u8]) {
         if self.header(kind, body.len()) {
-            self.bytes.extend_from_slice(body);
+            self.bytes.extend(body);
         }
     }
 
-    fn list<'a, T: CacheKey + 'a>(&mut self, items: impl ExactSizeIterator<Item = &'a T>) {
-        if self.header(Kind::List, items.len()) {
-            T::write_items(items, self);
+    #[inline]
+    fn list<'a, T: CacheKey + 'a>(&mut self, length: usize, slices: impl IntoIterator<Item = &'a [T]>) {
+        if self.header(Kind::List, length) {
+            T::write_items(slices.into_iter(), self);
         }
     }
 
@@ -200,18 +187,18 @@ impl KeyWriter {
                 from..self.bytes.len()
             })
             .collect();
-        let end = self.bytes.len();
-        spans.sort_unstable_by(|a, b| self.bytes[a.clone()].cmp(&self.bytes[b.clone()]));
-        for span in spans {
-            self.bytes.extend_from_within(span);
-        }
-        self.bytes.drain(start..end);
+        let bytes = self.bytes.as_mut();
+        spans.sort_unstable_by(|a, b| bytes[a.clone()].cmp(&bytes[b.clone()]));
+        buffer::with_spare(|sorted| {
+            spans.into_iter().for_each(|span| sorted.extend_from_slice(&bytes[span]));
+            bytes[start..].copy_from_slice(sorted);
+        });
     }
 }
 
 /// For a layer, which looks one key up in several places. `None` is past the limit.
 pub fn encode_key(write: impl FnOnce(&mut KeyWriter)) -> Option<Vec<u8>> {
-    KeyWriter::encode(&[], write, |key| key.map(<[u8]>::to_vec))
+    KeyWriter::encode(write, |key| key.map(|key| key.bytes().to_vec()))
 }
 
 /// Shows no component, since keys must stay out of logs.

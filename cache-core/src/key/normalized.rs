@@ -35,7 +35,7 @@ impl<T: AsRef<str>> CacheKey for Normalized<T> {
         key.group(|key| {
             for word in text.split_whitespace() {
                 for c in word.nfc().chain([' ']) {
-                    key.bytes.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes());
+                    key.bytes.extend(c.encode_utf8(&mut [0; 4]).as_bytes());
                 }
             }
         });

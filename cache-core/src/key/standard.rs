@@ -49,9 +49,10 @@ impl CacheKey for u8 {
         key.fixed(Kind::U8, [*self]);
     }
 
-    fn write_items<'a>(items: impl Iterator<Item = &'a Self>, key: &mut KeyWriter) {
-        key.bytes.push(Kind::U8 as u8);
-        key.bytes.extend(items);
+    #[inline]
+    fn write_items<'a>(slices: impl Iterator<Item = &'a [Self]>, key: &mut KeyWriter) {
+        key.bytes.extend(&[Kind::U8 as u8]);
+        slices.for_each(|slice| key.bytes.extend(slice));
     }
 }
 
@@ -121,11 +122,11 @@ keys! {
     [T: CacheKey] Range<T> => |range, key| key.push(&(&range.start, &range.end, false));
     [T: CacheKey] RangeInclusive<T> => |range, key| key.push(&(range.start(), range.end(), true));
 
-    [T: CacheKey] [T] => |items, key| key.list(items.iter());
-    [T: CacheKey, const N: usize] [T; N] => |items, key| key.list(items.iter());
-    [T: CacheKey] Vec<T> => |items, key| key.list(items.iter());
-    [T: CacheKey] VecDeque<T> => |items, key| key.list(items.iter());
-    [T: CacheKey] LinkedList<T> => |items, key| key.list(items.iter());
+    [T: CacheKey] [T] => |items, key| key.list(items.len(), [items]);
+    [T: CacheKey, const N: usize] [T; N] => |items, key| key.push(items.as_slice());
+    [T: CacheKey] Vec<T> => |items, key| key.push(items.as_slice());
+    [T: CacheKey] VecDeque<T> => |items, key| key.list(items.len(), <[_; 2]>::from(items.as_slices()));
+    [T: CacheKey] LinkedList<T> => |items, key| key.list(items.len(), items.iter().map(std::slice::from_ref));
     [T: CacheKey] BTreeSet<T> => |items, key| key.unordered(Kind::Set, items.iter());
     [T: CacheKey, S] HashSet<T, S> => |items, key| key.unordered(Kind::Set, items.iter());
     [K: CacheKey, V: CacheKey] BTreeMap<K, V> => |pairs, key| key.unordered(Kind::Map, pairs.iter());

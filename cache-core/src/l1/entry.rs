@@ -1,21 +1,17 @@
 use std::any::{Any, TypeId};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use smallvec::SmallVec;
-
+use super::Key;
 use crate::clock::{AtomicTick, Tick};
-use crate::digest::Digest;
+use crate::digest::Fingerprint;
 use crate::fence::Witness;
 use crate::trust::Vouch;
 use crate::window::{Deadlines, Window, backoff};
 
-/// A name's prefix and the encoded components.
-pub(crate) type KeyBytes = SmallVec<[u8; 32]>;
-
 /// A value in memory, with all that decides whether it may be served.
 pub(crate) struct Entry<V: ?Sized = dyn Any + Send + Sync> {
-    pub key: KeyBytes,
-    pub digest: Digest,
+    pub key: Key,
+    pub digest: Fingerprint,
     pub witness: Witness,
     pub vouch: Vouch,
     pub deadlines: Deadlines,

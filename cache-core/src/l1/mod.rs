@@ -5,9 +5,9 @@
 //! was removed.
 
 mod entry;
+mod key;
 
 use std::any::{Any, TypeId};
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -17,13 +17,14 @@ use papaya::Guard;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-pub(crate) use self::entry::{Entry, KeyBytes, State};
+pub(crate) use self::entry::{Entry, State};
+pub(crate) use self::key::{Key, KeyRef, Owner};
 use crate::clock::Tick;
-use crate::digest::Digest;
+use crate::digest::Fingerprint;
 use crate::window::Window;
 
 /// What an entry costs beyond its key and value.
-const OVERHEAD_BYTES: u64 = 320;
+const OVERHEAD_BYTES: u64 = 400;
 
 /// The index frees removed entries in batches. One this large does not wait for its batch.
 const FREE_AT_ONCE_BYTES: u32 = 64 << 10;
@@ -32,14 +33,17 @@ const FREE_AT_ONCE_BYTES: u32 = 64 << 10;
 type Variants = SmallVec<[Arc<Entry>; 1]>;
 
 pub(crate) struct L1 {
-    index: papaya::HashSet<Indexed, RandomState>,
+    /// By a seeded hash of key and value type. A read compares both exactly, so two keys with one
+    /// hash only take each other's place.
+    index: papaya::HashMap<u64, Arc<Entry>, RandomState>,
+    hashers: [RandomState; 3],
     /// Advances each time the cache has taken in its capacity.
     epoch: AtomicU32,
     keeper: CachePadded<Mutex<Keeper>>,
 }
 
 struct Keeper {
-    entries: quick_cache::unsync::Cache<Digest, Variants, Scale, RandomState, CollectEvicted>,
+    entries: quick_cache::unsync::Cache<Fingerprint, Variants, Scale, RandomState, CollectEvicted>,
     scale: Scale,
     weight_this_epoch: u64,
 }
@@ -50,31 +54,34 @@ impl L1 {
         let capacity = max_bytes.min(scale.least.saturating_mul(max_entries));
         let entries = quick_cache::unsync::Cache::with(capacity, scale, RandomState::default(), CollectEvicted);
         Self {
-            index: papaya::HashSet::with_hasher(RandomState::default()),
+            index: papaya::HashMap::with_hasher(RandomState::default()),
+            hashers: Default::default(),
             epoch: AtomicU32::new(0),
             keeper: Mutex::new(Keeper { entries, scale, weight_this_epoch: 0 }).into(),
         }
     }
 
     /// Runs `read` on the entry with exactly this key and value type.
-    #[inline]
-    pub fn read<V: Any, R>(&self, key: &[u8], read: impl FnOnce(&Arc<Entry>) -> Option<R>) -> Option<R> {
-        let guard = self.index.guard();
-        let Indexed(entry) = self.index.get(&Wanted(key, TypeId::of::<V>()), &guard)?;
+    #[inline(always)]
+    pub fn read<V: Any, R>(&self, key: KeyRef<'_>, read: impl FnOnce(&Arc<Entry>, &V) -> Option<R>) -> Option<R> {
+        let (slot, guard) = (key.slot(TypeId::of::<V>(), &self.hashers), self.index.guard());
+        let entry = self.index.get(&slot, &guard).filter(|entry| key.is(&entry.key))?;
         if entry.state.reported_epoch.load(Relaxed) != self.epoch.load(Relaxed) {
             self.report_use(entry);
         }
-        read(entry)
+        read(entry, entry.value.downcast_ref()?)
     }
 
-    pub fn get<V: Any>(&self, key: &[u8]) -> Option<Arc<Entry>> {
-        self.read::<V, _>(key, |entry| Some(Arc::clone(entry)))
+    pub fn get<V: Any>(&self, key: &Key) -> Option<Arc<Entry>> {
+        self.read::<V, _>(key.as_ref(), |entry, _| Some(Arc::clone(entry)))
     }
 
     pub fn holds(&self, entry: &Arc<Entry>) -> bool {
-        let guard = self.index.guard();
-        let held = self.index.get(&Wanted(&entry.key, entry.value_type()), &guard);
-        held.is_some_and(|Indexed(held)| Arc::ptr_eq(held, entry))
+        self.index.pin().get(&self.slot_of(entry)).is_some_and(|held| Arc::ptr_eq(held, entry))
+    }
+
+    fn slot_of(&self, entry: &Entry) -> u64 {
+        entry.key.as_ref().slot(entry.value_type(), &self.hashers)
     }
 
     /// Never waits: if the lock is taken, the entry's next hit reports instead.
@@ -88,7 +95,7 @@ impl L1 {
 
     pub fn insert(&self, entry: Arc<Entry>) {
         // Declared before the lock, so that values are dropped after it is released.
-        let (guard, mut evicted) = (self.index.guard(), Variants::new());
+        let (guard, mut evicted, slot) = (self.index.guard(), Variants::new(), self.slot_of(&entry));
         let mut keeper = self.keeper.lock();
 
         keeper.weight_this_epoch = keeper.weight_this_epoch.saturating_add(keeper.scale.weigh(&entry));
@@ -97,13 +104,11 @@ impl L1 {
             self.epoch.fetch_add(1, Relaxed);
         }
 
-        let (digest, indexed) = (entry.digest, Indexed(Arc::clone(&entry)));
+        let digest = entry.digest;
         let mut variants = keeper.entries.peek(&digest).cloned().unwrap_or_default();
-        if let Some(place) = variants.iter().position(|other| is_same_slot(other, &entry)) {
-            self.unindex(&variants.remove(place), &guard);
-        }
+        variants.retain(|other| !is_same_slot(other, &entry));
+        self.index.insert(slot, Arc::clone(&entry), &guard);
         variants.push(entry);
-        self.index.insert(indexed, &guard);
         keeper.entries.insert_with_lifecycle(digest, variants, &mut evicted);
 
         // Replacing a list reports all of the old one as evicted, the variants that stay included.
@@ -117,7 +122,7 @@ impl L1 {
     }
 
     /// Removes the variants of a key that `doomed` picks.
-    pub fn remove(&self, digest: &Digest, doomed: impl Fn(&Arc<Entry>) -> bool) {
+    pub fn remove(&self, digest: &Fingerprint, doomed: impl Fn(&Arc<Entry>) -> bool) {
         let (guard, mut removed) = (self.index.guard(), Variants::new());
         let mut keeper = self.keeper.lock();
         if let Some(mut variants) = keeper.entries.peek_mut(digest) {
@@ -134,7 +139,7 @@ impl L1 {
         self.remove(&entry.digest, |other| Arc::ptr_eq(other, entry));
     }
 
-    pub fn mark_stale(&self, digest: &Digest, now: Tick) {
+    pub fn mark_stale(&self, digest: &Fingerprint, now: Tick) {
         for entry in self.keeper.lock().entries.peek(digest).into_iter().flatten() {
             entry.state.marked_at.lower_to(now);
         }
@@ -143,7 +148,7 @@ impl L1 {
     /// Frees the entries that can never be served again.
     pub async fn sweep(&self) {
         let (now, guard) = (Tick::now(), self.index.owned_guard());
-        for Indexed(entry) in self.index.iter(&guard) {
+        for entry in self.index.values(&guard) {
             if entry.window(now) == Window::Expired {
                 self.discard(entry);
             }
@@ -158,7 +163,7 @@ impl L1 {
     }
 
     fn unindex(&self, entry: &Entry, guard: &impl Guard) {
-        self.index.remove(&Wanted(&entry.key, entry.value_type()), guard);
+        self.index.remove(&self.slot_of(entry), guard);
     }
 }
 
@@ -169,7 +174,7 @@ fn free_large(removed: &Variants, guard: &impl Guard) {
 }
 
 fn is_same_slot(a: &Entry, b: &Entry) -> bool {
-    a.key == b.key && a.value_type() == b.value_type()
+    a.key.as_ref().is(&b.key) && a.value_type() == b.value_type()
 }
 
 /// Every entry weighs at least `max_bytes / max_entries`, so one capacity keeps both limits.
@@ -184,50 +189,18 @@ impl Scale {
     }
 }
 
-impl quick_cache::Weighter<Digest, Variants> for Scale {
-    fn weight(&self, _: &Digest, variants: &Variants) -> u64 {
+impl quick_cache::Weighter<Fingerprint, Variants> for Scale {
+    fn weight(&self, _: &Fingerprint, variants: &Variants) -> u64 {
         variants.iter().map(|entry| self.weigh(entry)).sum()
     }
 }
 
 struct CollectEvicted;
 
-impl quick_cache::Lifecycle<Digest, Variants> for CollectEvicted {
+impl quick_cache::Lifecycle<Fingerprint, Variants> for CollectEvicted {
     type RequestState = Variants;
 
-    fn on_evict(&self, evicted: &mut Variants, _: Digest, variants: Variants) {
+    fn on_evict(&self, evicted: &mut Variants, _: Fingerprint, variants: Variants) {
         evicted.extend(variants);
-    }
-}
-
-struct Indexed(Arc<Entry>);
-
-struct Wanted<'a>(&'a [u8], TypeId);
-
-impl Hash for Indexed {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(&self.0.key);
-    }
-}
-
-impl Hash for Wanted<'_> {
-    #[inline]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(self.0);
-    }
-}
-
-impl PartialEq for Indexed {
-    fn eq(&self, other: &Self) -> bool {
-        is_same_slot(&self.0, &other.0)
-    }
-}
-
-impl Eq for Indexed {}
-
-impl papaya::Equivalent<Indexed> for Wanted<'_> {
-    #[inline]
-    fn equivalent(&self, Indexed(entry): &Indexed) -> bool {
-        *self.0 == *entry.key && self.1 == entry.value_type()
     }
 }

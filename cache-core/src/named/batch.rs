@@ -57,7 +57,7 @@ impl<K: CacheKey + Clone + Send + Sync + 'static, V: Value> Named<K, Option<V>> 
         for key in keys {
             let miss = match self.cache.engine.lookup(&self.identity, |writer| writer.push(&key)) {
                 Ok(hit) => {
-                    slots.push(Slot::Hit(hit.value));
+                    slots.push(Slot::Hit(hit));
                     continue;
                 }
                 Err(miss) => miss,

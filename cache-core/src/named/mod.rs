@@ -121,7 +121,7 @@ impl<K: CacheKey, V: Value> Named<K, V> {
         F: Future<Output = Result<V, E>> + Send + 'static,
     {
         let job = match self.cache.engine.lookup::<V>(&self.identity, |writer| writer.push(key)) {
-            Ok(hit) => return Ok(hit.value),
+            Ok(hit) => return Ok(hit),
             Err(miss) => self.job(miss, key, self.hooks_for()),
         };
         self.finish(job.get(Loader::detachable(|| async { load().await })).await)
@@ -142,7 +142,7 @@ impl<K: CacheKey, V: Value> Named<K, V> {
         F: Future<Output = Result<V, E>>,
     {
         let job = match self.cache.engine.lookup::<V>(&self.identity, |writer| writer.push(key)) {
-            Ok(hit) => return Ok(hit.value),
+            Ok(hit) => return Ok(hit),
             Err(miss) => self.job(miss, key, self.hooks_for()),
         };
         self.finish(job.get(Loader::inline(|| async { load().await })).await)

@@ -1,6 +1,6 @@
 //! The responses that the layer gives, with their `Age` and `Cache-Status` (RFC 9211).
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use cache_core::__private::{Millis, Served, Source};
@@ -55,7 +55,7 @@ impl Settings {
         let mut response = served.value.to_response();
         fit(&mut response, ask, request);
         // A full map has no room for it, and `insert` would panic.
-        _ = response.headers_mut().try_insert(header::AGE, (served.age.max(0) / 1000).into());
+        _ = response.headers_mut().try_insert(header::AGE, age(served.age));
         let how = match served.source {
             Source::Coalesced => "; fwd=miss; collapsed; ttl=",
             Source::Rescued => "; fwd=stale; detail=stale-if-error; ttl=",
@@ -99,6 +99,13 @@ impl Settings {
             _ = response.headers_mut().try_append(header::CACHE_STATUS, status);
         }
     }
+}
+
+/// The usual ones are static, which spares a hit an allocation.
+fn age(age: Millis) -> HeaderValue {
+    static SECONDS: LazyLock<Vec<String>> = LazyLock::new(|| (0..3600).map(|seconds| seconds.to_string()).collect());
+    let seconds = age.max(0) / 1000;
+    SECONDS.get(seconds as usize).map_or_else(|| seconds.into(), |text| HeaderValue::from_static(text))
 }
 
 pub(super) fn empty<B: Body>(status: StatusCode) -> Reply<B> {

@@ -1,5 +1,6 @@
 //! The options that both layers have.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use cache_core::__private::{Encoding, Hooks, Identity, Look, Miss, Sharing, Tags, encode_key};
@@ -64,11 +65,11 @@ impl Common {
     /// A key has several places, one for each variant of its response.
     #[inline]
     pub fn look(&self, key: &[u8], place: u8, is_wanted: impl FnOnce(&Entry) -> bool) -> Look<Entry> {
-        self.cache.__look(&self.identity, |writer| writer.push(&(key, place)), is_wanted)
+        self.cache.__look(&self.identity, &at_place(key, place), is_wanted)
     }
 
     pub fn address(&self, key: &[u8], place: u8) -> Miss {
-        self.cache.__address(&self.identity, |writer| writer.push(&(key, place)))
+        self.cache.__address(&self.identity, &at_place(key, place))
     }
 
     pub fn job(&self, miss: Miss, request: &Parts, policy: &Policy, tags: Tags) -> LayerJob {
@@ -79,6 +80,12 @@ impl Common {
         let tags = target::uri_tags(request).fold(tags, |tags, tag| tags.with(&tag));
         miss.into_job(&self.identity, policy.clone().sync(), tags, hooks.evict_on(|failed| *failed == Failed::Gone))
     }
+}
+
+/// Every key has as many components, so one more makes no other key.
+fn at_place(key: &[u8], place: u8) -> Cow<'_, [u8]> {
+    let further = || [key, &encode_key(|writer| writer.push(&place)).unwrap_or_default()].concat();
+    if place == 0 { key.into() } else { further().into() }
 }
 
 /// Gives a layer, which has `settings.common` and `new`, the methods for these options.

@@ -9,8 +9,9 @@ use test_servers::Redis;
 use crate::harness::{RUNTIME, compare, per_call, zipf};
 use crate::{CAPACITY, TTL, moka, pod};
 
-const ROUNDS: usize = 15;
-const CALLS: usize = 500_000;
+const ROUNDS: usize = 41;
+const DRAWS: usize = 500_000;
+const CALLS: usize = 100_000;
 
 #[cached(sync, ttl = "1h", jitter = "15s", stale = "15m", tags("product:{id}"))]
 async fn by_id(id: u64) -> u64 {
@@ -74,7 +75,8 @@ fn hot_id() {
 
 fn hot_tenant() {
     let moka = moka::future::Cache::builder().max_capacity(2 * CAPACITY).time_to_live(TTL).build();
-    let (papaya, quick, owned) = (papaya::HashMap::new(), quick_cache::sync::Cache::new(200_000), ("acme".to_owned(), 42));
+    let (papaya, quick, owned) =
+        (papaya::HashMap::new(), quick_cache::sync::Cache::new(200_000), ("acme".to_owned(), 42));
     RUNTIME.block_on(async { tokio::join!(by_tenant("acme", 42), moka.insert(owned.clone(), 42_u64)) });
     papaya.pin().insert(owned.clone(), 42_u64);
     quick.insert(owned, 42_u64);
@@ -97,7 +99,7 @@ fn hot_tenant() {
 }
 
 fn spread() {
-    let (moka, keys) = (moka(2 * CAPACITY), zipf(CAPACITY, 2 * CALLS));
+    let (moka, keys) = (moka(2 * CAPACITY), zipf(CAPACITY, 2 * DRAWS));
     RUNTIME.block_on(async {
         for id in 0..CAPACITY {
             by_id(id).await;
@@ -109,9 +111,11 @@ fn spread() {
     for threads in [1, 2] {
         compare(
             &format!("Zipf over 100,000 keys that fit, {threads} thread(s), ns"),
-            ROUNDS,
-            &mut || per_call(threads, CALLS, || async |call| by_id(keys[call]).await),
-            &mut [("moka `get`", &mut || per_call(threads, CALLS, || async |call| moka.get(&keys[call]).await.unwrap()))],
+            9,
+            &mut || per_call(threads, DRAWS, || async |call| by_id(keys[call]).await),
+            &mut [("moka `get`", &mut || {
+                per_call(threads, DRAWS, || async |call| moka.get(&keys[call]).await.unwrap())
+            })],
         );
     }
 }

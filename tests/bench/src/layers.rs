@@ -19,7 +19,7 @@ use crate::{CAPACITY, TTL, pod};
 
 const KB: usize = 1 << 10;
 const MB: usize = 1 << 20;
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 41;
 static ORIGIN_CALLS: AtomicUsize = AtomicUsize::new(0);
 
 /// Does nothing until it is polled: one peer calls it on a hit too, and drops the future.
@@ -33,7 +33,7 @@ where
     S: Service<Request<Body>, Response = Response<B>, Error: Debug> + Clone + Sync,
     B: HttpBody<Error: Debug> + Unpin,
 {
-    per_call(threads, 100_000, || {
+    per_call(threads, 20_000, || {
         let (mut service, uri) = (service.clone(), Uri::from_static("/products/42"));
         async move |_| {
             let mut request = Request::new(Body::empty());

@@ -18,19 +18,24 @@ pub fn run() {
             let output = child.args(["--weigh", side, &entries.to_string(), &calls.to_string()]).output().unwrap();
             String::from_utf8(output.stdout).unwrap().parse().unwrap()
         };
-        compare(work, 3, &mut || weigh("ours"), &mut [("moka", &mut || weigh("moka"))]);
+        compare(work, 1, &mut || weigh("ours"), &mut [("moka", &mut || weigh("moka"))]);
     }
 }
 
 /// In the child: the side, its capacity and the number of keys to ask for.
 pub fn weigh(arguments: &[String]) {
-    let (is_ours, entries, calls) = (arguments[0] == "ours", arguments[1].parse().unwrap(), arguments[2].parse().unwrap());
+    let (is_ours, entries, calls) =
+        (arguments[0] == "ours", arguments[1].parse().unwrap(), arguments[2].parse().unwrap());
     let resident = || memory_stats::memory_stats().unwrap().physical_mem;
     let per_entry = on_worker(async move {
         let before = resident();
         let (ours, moka) = (Cache::builder().max_entries(entries).max_bytes(1 << 40).build().unwrap(), moka(entries));
         for id in 0..calls {
-            if is_ours { through(&ours, id, async move { id }).await } else { moka.get_with(id, async { id }).await };
+            if is_ours {
+                through(&ours, id, async move { id }).await
+            } else {
+                moka.get_with(id, async { id }).await
+            };
         }
         moka.run_pending_tasks().await;
         let held = ours.stats().entries() as u64 + moka.entry_count();

@@ -9,8 +9,8 @@ use cache_core::Cache;
 use crate::harness::{compare, on_worker, zipf};
 use crate::{CAPACITY, moka, through};
 
-const ROUNDS: usize = 9;
-const CALLS: usize = 300_000;
+const ROUNDS: usize = 15;
+const CALLS: usize = 50_000;
 
 /// One side's cache, and its way through a list of keys.
 #[derive(Clone)]
@@ -65,12 +65,19 @@ impl Side {
 }
 
 pub fn run() {
-    let [mut ours, mut moka] = Side::pair(zipf(10 * CAPACITY, (ROUNDS + 5) * CALLS), false);
-    compare("Zipf over ten times the capacity, ns", ROUNDS, &mut || ours.round(), &mut [("moka `get_with`", &mut || moka.round())]);
+    let [mut ours, mut moka] = Side::pair(zipf(10 * CAPACITY, (ROUNDS + 30) * CALLS), false);
+    compare(
+        "Zipf over ten times the capacity, ns",
+        ROUNDS,
+        &mut || ours.round(),
+        &mut [("moka `get_with`", &mut || moka.round())],
+    );
     compare("its hit ratio, %", 1, &mut || ours.hit_percentage(), &mut [("moka", &mut || moka.hit_percentage())]);
 
-    for (work, origin_waits) in [("every call a miss, ns", false), ("the same, with an origin that yields once, ns", true)] {
-        let [mut ours, mut moka] = Side::pair((0..((ROUNDS + 1) * CALLS) as u64).collect(), origin_waits);
+    for (work, origin_waits) in
+        [("every call a miss, ns", false), ("the same, with an origin that yields once, ns", true)]
+    {
+        let [mut ours, mut moka] = Side::pair((0..((ROUNDS + 4) * CALLS) as u64).collect(), origin_waits);
         compare(work, ROUNDS, &mut || ours.round(), &mut [("moka `get_with`", &mut || moka.round())]);
         assert_eq!([ours.hit_percentage(), moka.hit_percentage()], [0.0; 2]);
     }

@@ -70,7 +70,7 @@ fn overheard(redis: &Redis, loads: u64, invalidations: u64) -> usize {
     listener.subscribe((&channels, "end")).unwrap();
 
     let busy = [pod(redis), pod(redis)];
-    let load = |(id, pod)| through(pod, id, sleep(Duration::from_millis(1)));
+    let load = |(id, pod)| through(pod, id, async { sleep(Duration::from_millis(1)).await });
     (0..loads).for_each(|id| _ = RUNTIME.block_on(join_all(busy.iter().map(|pod| load((id, pod))))));
     invalidate(&busy[0], invalidations);
     redis.run::<()>("PUBLISH end now");

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use crate::harness::{RUNTIME, compare, on_worker};
 use crate::{pod, through};
 
-const KEYS: u64 = 3_000;
+const KEYS: u64 = 1_000;
 const ROUNDS: usize = 15;
 
 /// About 300 bytes.
@@ -49,7 +49,9 @@ pub fn run(redis: &Redis) {
     };
     let (cold, warm) = (round_trips(), round_trips());
     redis_hit(redis);
-    println!("| its round trips, with a tag | {warm:.2} | | | |\n| a cold miss's round trips, with a tag | {cold:.2} | | | |");
+    println!(
+        "| its round trips, with a tag | {warm:.2} | | | |\n| a cold miss's round trips, with a tag | {cold:.2} | | | |"
+    );
     hand_over(redis);
 }
 
@@ -73,7 +75,12 @@ fn redis_hit(redis: &Redis) {
             began.elapsed().as_secs_f64() * 1e6 / KEYS as f64
         })
     };
-    compare("memory miss, Redis hit, µs", ROUNDS, &mut || read_all(pod(redis)), &mut [("`GET` and decode", &mut get_all)]);
+    compare(
+        "memory miss, Redis hit, µs",
+        ROUNDS,
+        &mut || read_all(pod(redis)),
+        &mut [("`GET` and decode", &mut get_all)],
+    );
 }
 
 type Origin = BoxFuture<'static, u64>;
