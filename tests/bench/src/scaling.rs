@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use cache_core::{Cache, Policy};
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use test_servers::Redis;
 use tokio::time::sleep;
 
@@ -14,16 +14,20 @@ const LOAD: Duration = Duration::from_millis(20);
 const TTL: Duration = Duration::from_millis(500);
 
 pub fn run(redis: &Redis) {
-    println!("\n| Pods | Commands per expiry | With `stale` | Redis CPU per command, µs | Per invalidation, µs |");
-    println!("|---|---|---|---|---|");
+    println!(
+        "\n| Pods | Commands per expiry | With `stale` | Redis CPU per command, µs | Per invalidation, µs | With 100 at once, µs |"
+    );
+    println!("|---|---|---|---|---|---|");
     for size in [2, 8, 32] {
         let pods = Vec::from_iter((0..size).map(|_| pod(redis)));
         let (waiting, cpu) = per_expiry(redis, &pods, Policy::new(TTL).sync());
         let (stale, _) = per_expiry(redis, &pods, Policy::new(TTL).sync().stale(100 * TTL));
-        let before = cpu_microseconds(redis);
-        invalidate(&pods[0], 2_000);
-        let per_invalidation = (cpu_microseconds(redis) - before) / 2_000.0;
-        println!("| {size} | {waiting:.1} | {stale:.1} | {cpu:.0} | {per_invalidation:.0} |");
+        let [alone, together] = [1, 100].map(|at_once| {
+            let before = cpu_microseconds(redis);
+            invalidate(&pods[0], 5_000, at_once);
+            (cpu_microseconds(redis) - before) / 5_000.0
+        });
+        println!("| {size} | {waiting:.1} | {stale:.1} | {cpu:.0} | {alone:.0} | {together:.0} |");
         RUNTIME.block_on(join_all(pods.iter().map(Cache::shutdown)));
     }
     println!("\n| Contended loads elsewhere | Invalidations elsewhere | Messages to a pod |\n|---|---|---|");
@@ -38,8 +42,10 @@ fn cpu_microseconds(redis: &Redis) -> f64 {
     ["used_cpu_sys", "used_cpu_user"].map(|field| info.get::<f64>(field).unwrap() * 1e6).iter().sum()
 }
 
-fn invalidate(cache: &Cache, tags: u64) {
-    (0..tags).for_each(|tag| RUNTIME.block_on(cache.invalidate_tag(tag.to_string())).unwrap());
+fn invalidate(cache: &Cache, tags: u64, at_once: u64) {
+    for _ in 0..tags / at_once {
+        RUNTIME.block_on(try_join_all((0..at_once).map(|tag| cache.invalidate_tag(tag.to_string())))).unwrap();
+    }
 }
 
 /// Scripts per load of a key that every pod asks for each millisecond, and Redis's time in one.
@@ -72,7 +78,7 @@ fn overheard(redis: &Redis, loads: u64, invalidations: u64) -> usize {
     let busy = [pod(redis), pod(redis)];
     let load = |(id, pod)| through(pod, id, async { sleep(Duration::from_millis(1)).await });
     (0..loads).for_each(|id| _ = RUNTIME.block_on(join_all(busy.iter().map(|pod| load((id, pod))))));
-    invalidate(&busy[0], invalidations);
+    invalidate(&busy[0], invalidations, 1);
     redis.run::<()>("PUBLISH end now");
     std::iter::repeat_with(|| listener.get_message().unwrap()).take_while(|it| it.get_channel_name() != "end").count()
 }

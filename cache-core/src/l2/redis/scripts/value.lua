@@ -3,14 +3,13 @@
 local WINDOWS = { 'born', 'refresh', 'fresh', 'stale', 'if_error', 'kept' }
 
 local function parse_meta(text)
-  local parts = { string.match(text or '', '^(%x+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%x+) (.*)$') }
-  if #parts == 0 or #parts[1] ~= 32 then return nil end
-  local meta = { id = parts[1], version = parts[8], tags = parts[9] }
-  for index, window in ipairs(WINDOWS) do
-    if #parts[index + 1] > 14 then return nil end
-    meta[window] = tonumber(parts[index + 1])
-  end
-  return meta
+  local id, born, refresh, fresh, stale, if_error, kept, version, tags =
+    string.match(text or '', '^(%x+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%x+) (.*)$')
+  if not id or #id ~= 32 or math.max(#born, #refresh, #fresh, #stale, #if_error, #kept) > 14 then return nil end
+  return {
+    id = id, version = version, tags = tags,
+    born = born + 0, refresh = refresh + 0, fresh = fresh + 0, stale = stale + 0, if_error = if_error + 0, kept = kept + 0,
+  }
 end
 
 local function format_meta(meta)
