@@ -11,7 +11,7 @@ use crate::l2::{Inbox, L2};
 #[cfg(feature = "test-util")]
 use crate::testing::MemoryLink;
 use crate::trust::Trust;
-use crate::{Cache, Error};
+use crate::{Cache, Error, OnOutage};
 
 const DEFAULT_MAX_ENTRIES: u64 = 100_000;
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
@@ -19,17 +19,6 @@ const HEARTBEAT: Millis = 1_000;
 
 /// Three heartbeats of the shortest interval.
 const LEAST_MAX_DISCONNECTED: Millis = 300;
-
-/// What a miss does while Redis cannot be used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OnOutage {
-    /// It loads without Redis: once per pod in place of once per fleet.
-    #[default]
-    Bypass,
-    /// It fails with [`Error::Unavailable`], so the origin gets no extra load.
-    Reject,
-}
 
 #[derive(Clone)]
 enum Store {
@@ -99,14 +88,14 @@ impl CacheBuilder {
     }
 
     /// Trusts these PEM certificates for `rediss://`, in place of the system's.
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     pub fn redis_root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.tls.root_certificates = Some(pem.into());
         self
     }
 
     /// Presents this PEM certificate chain and private key to a Redis that asks for one.
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     pub fn redis_client_certificate(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
         self.tls.identity = Some((chain.into(), key.into()));
         self

@@ -142,7 +142,7 @@ impl Cache {
     /// [`Error::Config`] if one turns on a window or a time limit that the function's attribute
     /// lacks. Nothing changes then.
     pub fn set_overrides(&self, overrides: Overrides) -> Result<(), Error> {
-        overrides.check_against_attributes()?;
+        Site::all().try_for_each(|site| overrides.check_attribute(&site.name(), |option| site.has_option(option)))?;
         overrides.0.keys().for_each(|name| self.warn_if_unknown(name));
         self.engine.names.control(|controls| controls.overrides = overrides);
         Ok(())

@@ -41,7 +41,8 @@ impl Tick {
 
     #[inline]
     fn on_coarse_clock() -> Self {
-        let ticks = coarsetime::Instant::now().as_ticks();
+        // `now` would also write to a static, which every core would then contend for.
+        let ticks = coarsetime::Instant::now_without_cache_update().as_ticks();
         Self(coarsetime::Duration::from_ticks(ticks).as_millis().cast_signed())
     }
 

@@ -52,9 +52,12 @@ pub trait Codec<V> {
     }
 }
 
-/// The default codec. Struct maps and the human-readable forms keep serde's `flatten`, `untagged`
+/// The default [`Codec`], for one of your own to build on.
+///
+/// It writes field names and the human-readable forms, which keeps serde's `flatten`, `untagged`
 /// and `skip_serializing_if` working.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct MessagePack;
 
 impl MessagePack {

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
 
-use crate::attribute::Site;
 use crate::{Error, Policy};
 
 /// New durations for annotated functions, layers and [`Named`](crate::Named) parts, by name.
@@ -18,13 +17,13 @@ use crate::{Error, Policy};
 /// ```
 /// use cache_core::{Cache, Overrides, cached};
 ///
-/// #[cached(sync, ttl = "45s", stale = "15m", name = "title")]
-/// async fn title(id: u64) -> String {
+/// #[cached(sync, ttl = "45s", stale = "15m", name = "banner")]
+/// async fn banner(id: u64) -> String {
 ///     format!("product {id}")
 /// }
 ///
 /// # fn main() -> anyhow::Result<()> {
-/// let overrides: Overrides = toml::from_str(r#"title = { ttl = "2m", stale = "1h" }"#)?;
+/// let overrides: Overrides = toml::from_str(r#"banner = { ttl = "2m", stale = "1h" }"#)?;
 /// Cache::global().set_overrides(overrides)?;
 /// # Ok(()) }
 /// ```
@@ -33,23 +32,20 @@ pub struct Overrides(pub(crate) BTreeMap<String, Arc<Durations>>);
 
 impl Overrides {
     /// An attribute's options decide what its expansion can do, so a file cannot add to them.
-    pub(crate) fn check_against_attributes(&self) -> Result<(), Error> {
-        for site in Site::all() {
-            let name = site.name();
-            let is_lacking = |(option, length): &&(&Setting, Duration)| {
-                !site.has_option(option.name)
-                    && match option.needs_declaring {
-                        Declaring::Never => false,
-                        Declaring::UnlessZero => !length.is_zero(),
-                        Declaring::Always => true,
-                    }
-            };
-            if let Some((option, _)) = self.0.get(&name).and_then(|durations| durations.0.iter().find(is_lacking)) {
-                let reason = format!("`{}` cannot be set for `{name}`, whose `#[cached]` lacks it", option.name);
-                return Err(Error::config("set_overrides", reason));
-            }
-        }
-        Ok(())
+    pub(crate) fn check_attribute(&self, name: &str, has_option: impl Fn(&str) -> bool) -> Result<(), Error> {
+        let is_lacking = |(option, length): &&(&Setting, Duration)| {
+            !has_option(option.name)
+                && match option.needs_declaring {
+                    Declaring::Never => false,
+                    Declaring::UnlessZero => !length.is_zero(),
+                    Declaring::Always => true,
+                }
+        };
+        let Some((option, _)) = self.0.get(name).and_then(|durations| durations.0.iter().find(is_lacking)) else {
+            return Ok(());
+        };
+        let reason = format!("`{}` cannot be set for `{name}`, whose `#[cached]` lacks it", option.name);
+        Err(Error::config("set_overrides", reason))
     }
 }
 

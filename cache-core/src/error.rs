@@ -47,7 +47,7 @@ pub enum Error {
     #[error("invalid cache setting `{setting}`: {reason}")]
     #[non_exhaustive]
     Config {
-        /// The name of the builder method.
+        /// The method that was given it.
         setting: &'static str,
         /// What is wrong with its value.
         reason: Arc<str>,

@@ -17,6 +17,21 @@ pub enum Fault<E> {
     Cache(Error),
 }
 
+impl<E> Fault<E> {
+    /// A stand-in covers the cache's own errors. Another caller's failed load stays an error.
+    pub(crate) fn settle<V>(
+        self,
+        fallback: Option<impl FnOnce(&Error) -> V>,
+        convert: impl FnOnce(Error) -> E,
+    ) -> Result<V, E> {
+        match (self, fallback) {
+            (Self::Origin(error), _) => Err(error),
+            (Self::Cache(error), Some(fallback)) if !matches!(error, Error::Load { .. }) => Ok(fallback(&error)),
+            (Self::Cache(error), _) => Err(convert(error)),
+        }
+    }
+}
+
 /// A failed load, without its error type.
 #[derive(Clone)]
 pub(crate) struct Failure {

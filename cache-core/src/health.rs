@@ -1,6 +1,15 @@
 use std::sync::Arc;
 
-use crate::OnOutage;
+/// What a miss does while Redis cannot be used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnOutage {
+    /// It loads without Redis: once per pod in place of once per fleet.
+    #[default]
+    Bypass,
+    /// It fails with [`Error::Unavailable`](crate::Error::Unavailable), so the origin gets no extra load.
+    Reject,
+}
 
 /// The state of a cache's link to Redis.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,11 +21,19 @@ pub enum Connection {
     Connecting,
     /// Every shard answers, and invalidations are being heard.
     Connected,
-    /// A shard or its subscription does not answer, for this reason. The cache keeps trying.
-    Unreachable(Arc<str>),
-    /// Redis refuses the password, or the user lacks a right, as this says. The cache keeps
-    /// trying, but someone has to fix it.
-    Denied(Arc<str>),
+    /// A shard or its subscription does not answer. The cache keeps trying.
+    #[non_exhaustive]
+    Unreachable {
+        /// What went wrong.
+        reason: Arc<str>,
+    },
+    /// Redis refuses the password, or the user lacks a right. The cache keeps trying, but someone
+    /// has to fix it.
+    #[non_exhaustive]
+    Denied {
+        /// What was refused.
+        reason: Arc<str>,
+    },
     /// [`Cache::shutdown`](crate::Cache::shutdown) was called.
     ShutDown,
 }
@@ -37,8 +54,8 @@ impl Health {
     pub fn is_ready(&self) -> bool {
         match self.connection {
             Connection::NotConfigured | Connection::Connected => true,
-            Connection::Unreachable(_) => self.on_outage == OnOutage::Bypass,
-            Connection::Connecting | Connection::Denied(_) | Connection::ShutDown => false,
+            Connection::Unreachable { .. } => self.on_outage == OnOutage::Bypass,
+            Connection::Connecting | Connection::Denied { .. } | Connection::ShutDown => false,
         }
     }
 

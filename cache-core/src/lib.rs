@@ -62,13 +62,13 @@ pub use cache_macros::{CacheKey, Tag, cached};
 pub use metrics;
 
 pub use crate::attribute::{Handle, PlainHandle};
-pub use crate::builder::{CacheBuilder, OnOutage};
+pub use crate::builder::CacheBuilder;
 pub use crate::cache::Cache;
-pub use crate::codec::{Codec, CodecError};
+pub use crate::codec::{Codec, CodecError, MessagePack};
 pub use crate::config::Overrides;
 pub use crate::engine::Value;
 pub use crate::error::Error;
-pub use crate::health::{Connection, Health};
+pub use crate::health::{Connection, Health, OnOutage};
 #[cfg(feature = "normalize")]
 pub use crate::key::Normalized;
 pub use crate::key::{CacheKey, KeyWriter};
@@ -94,7 +94,7 @@ pub mod __private {
 
     pub use crate::attribute::*;
     pub use crate::clock::{Millis, TEN_YEARS, millis};
-    pub use crate::codec::{Encoding, MessagePack};
+    pub use crate::codec::Encoding;
     pub use crate::engine::{Answer, Hooks, Job, Loader, Look, Miss, Served, Source, Terms};
     pub use crate::failure::{Fault, Sharing, shared_load_failed};
     pub use crate::key::encode_key;

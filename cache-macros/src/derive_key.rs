@@ -80,7 +80,7 @@ fn arm<'a>(
         bindings.push(quote!(#member: #binding));
     }
     let shape = fnv1a(&shape);
-    Ok(quote!(#path { #(#bindings,)* .. } => { #key.shape(#shape); #(#writes)* }))
+    Ok(quote!(#path { #(#bindings,)* .. } => { #key.__shape(#shape); #(#writes)* }))
 }
 
 /// The names of type and fields are in the key, so a release that swaps two fields or reorders

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | [`CacheLayer`] | HTTP servers and clients, as a shared cache by RFC 9111 |
 //! | `GrpcCacheLayer`, behind the `tonic` feature | unary gRPC methods, on a server or a channel |
-//! | [`ServiceCacheLayer`] | any other service with a `Clone` response |
+//! | [`GenericCacheLayer`] | any other service with a `Clone` response |
 #![warn(missing_docs)]
 
 mod generic;
@@ -15,7 +15,7 @@ mod http;
 mod scope;
 mod shared;
 
-pub use crate::generic::{ServiceCache, ServiceCacheLayer};
+pub use crate::generic::{GenericCacheLayer, GenericCacheService};
 #[cfg(feature = "tonic")]
 pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService};
 pub use crate::http::{CacheLayer, CacheService};

@@ -3,8 +3,9 @@
 use std::task::{Context, Poll};
 
 use cache_core::Cache;
-use futures_util::future::BoxFuture;
 use tower::{Layer, Service};
+
+use crate::ResponseFuture;
 
 /// Runs each request in [`Cache::scope`], so that a test server's annotated functions use this
 /// cache and share nothing with other tests.
@@ -17,6 +18,7 @@ use tower::{Layer, Service};
 /// let app: Router = Router::new().route("/", get(|| async { "hello" })).layer(ScopeLayer::new(Cache::default()));
 /// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct ScopeLayer {
     cache: Cache,
 }
@@ -46,13 +48,13 @@ pub struct ScopeService<S> {
 impl<S: Service<Request, Future: Send + 'static>, Request> Service<Request> for ScopeService<S> {
     type Response = S::Response;
     type Error = S::Error;
-    type Future = BoxFuture<'static, Result<S::Response, S::Error>>;
+    type Future = ResponseFuture<Result<S::Response, S::Error>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(context)
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        Box::pin(self.cache.scope(self.cache.__in_scope(|| self.inner.call(request))))
+        ResponseFuture::boxed(self.cache.scope(self.cache.__in_scope(|| self.inner.call(request))))
     }
 }

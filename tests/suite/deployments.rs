@@ -41,7 +41,7 @@ async fn exercise(builder: CacheBuilder) {
 
 async fn denial(builder: CacheBuilder) -> (Cache, String) {
     let cache = builder.build().unwrap();
-    until("it is denied", || matches!(cache.health().connection(), Connection::Denied(_))).await;
+    until("it is denied", || matches!(cache.health().connection(), Connection::Denied { .. })).await;
     assert!(!cache.health().is_ready());
     let reason = format!("{:?}", cache.health());
     (cache, reason)

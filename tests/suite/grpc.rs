@@ -29,8 +29,8 @@ pub const GET_PRODUCT: &str = "/shop.Catalog/GetProduct";
 #[derive(Clone, Default)]
 pub struct Shop {
     pub origin: Origin,
-    refusal: Arc<Mutex<Option<Code>>>,
-    metadata: Option<(&'static str, &'static str)>,
+    pub refusal: Arc<Mutex<Option<Code>>>,
+    pub metadata: Option<(&'static str, &'static str)>,
 }
 
 impl Shop {
@@ -108,11 +108,11 @@ fn channel(address: SocketAddr) -> Channel {
         .connect_lazy()
 }
 
-async fn client<A: Clone + Send + Sync + 'static>(shop: &Shop, layer: GrpcCacheLayer<A>) -> CatalogClient<Channel> {
+pub async fn client<A: Clone + Send + Sync + 'static>(shop: &Shop, layer: GrpcCacheLayer<A>) -> CatalogClient<Channel> {
     CatalogClient::new(channel(serve(shop, layer, None).await))
 }
 
-fn asking(id: i64, metadata: &[(&'static str, &'static str)]) -> Request<ProductId> {
+pub fn asking(id: i64, metadata: &[(&'static str, &'static str)]) -> Request<ProductId> {
     let mut request = Request::new(ProductId { id });
     metadata.iter().for_each(|(name, value)| _ = request.metadata_mut().insert(*name, value.parse().unwrap()));
     request
@@ -288,5 +288,19 @@ async fn a_message_past_the_limit_passes_through_intact() {
     for (length, calls) in [(1 << 20, 1), (1 << 20, 1), (5 << 20, 2), (5 << 20, 3)] {
         let product = client.rename_product(Renaming { id: 1, title: "a".repeat(length) }).await.unwrap().into_inner();
         assert_eq!((product.title.len(), shop.origin.loads()), (length, calls));
+    }
+}
+
+#[tokio::test]
+async fn grpc_web_passes_through() {
+    let cache = Cache::default();
+    let answer = async |_: http::Request<Body>| Ok::<_, std::convert::Infallible>(http::Response::new(Body::empty()));
+    let service = public(&cache, sync_for(HOUR)).layer(tower::service_fn(answer));
+    for (content_type, loads) in [("application/grpc-web+proto", 0), ("application/grpc", 1)] {
+        let request =
+            http::Request::post(format!("http://shop.test{GET_PRODUCT}")).header("content-type", content_type);
+        let request = request.body(Body::new(http_body_util::Full::new(bytes::Bytes::from_static(&[0; 5]))));
+        tower::ServiceExt::oneshot(service.clone(), request.unwrap()).await.unwrap();
+        assert_eq!(cache.stats().total().loads_started, loads, "{content_type}");
     }
 }

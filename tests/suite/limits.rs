@@ -139,3 +139,13 @@ on_each! { [alone, redis]
         }
     }
 }
+
+#[tokio::test]
+async fn a_cache_for_one_entry_holds_one() {
+    let origin = Origin::default();
+    let pod = Items::new(Cache::builder().max_entries(1).build().unwrap(), sync_for(HOUR), &origin);
+    for key in [1, 1, 1, 2] {
+        pod.get(key).await;
+    }
+    assert_eq!((origin.loads(), pod.cache.stats().entries()), (2, 1));
+}

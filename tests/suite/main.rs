@@ -7,6 +7,7 @@ mod attribute;
 mod batches;
 mod deployments;
 mod flights;
+mod format;
 mod grpc;
 mod hit_path;
 mod http;

@@ -33,7 +33,7 @@ async fn a_pod_that_starts_without_redis_loads_once_and_finds_redis_later() {
         (value_of(leader).await, values_of(waiters).await, pod.get(7).await, origin.loads()),
         (1, vec![1; 20], 1, 1)
     );
-    assert!(pod.cache.health().is_ready() && matches!(pod.cache.health().connection(), Connection::Unreachable(_)));
+    assert!(pod.cache.health().is_ready() && matches!(pod.cache.health().connection(), Connection::Unreachable { .. }));
 
     let mut redis = Redis::on(port, "redis-server", "");
     uses_redis(&pod).await;
@@ -219,6 +219,24 @@ async fn a_full_redis_still_serves_and_invalidates_and_is_not_taken_for_a_holder
     assert_eq!(b.get(7).await, 2);
     redis.run::<()>("CONFIG SET maxmemory 0");
     uses_redis(&b).await;
+}
+
+#[tokio::test]
+async fn a_full_redis_still_gives_a_stand_in_and_keeps_waiters_waiting() {
+    let (fleet, origin) = (Fleet::redis(), Origin::default());
+    let [a, b, c] = fleet.pods(&sync_for(HOUR).stale_if_error(HOUR).lease(HOUR), &origin).await;
+    a.get(6).await;
+    a.named.mark_stale(&6).await.unwrap();
+    let (leader, gate) = a.get_held(7).await;
+    fleet.server().run::<()>("CONFIG SET maxmemory 1");
+    let waiters = b.spawn_waiters(7, 1).await;
+    fleet.server().run::<()>("CONFIG SET maxmemory 0");
+    gate.open();
+    assert_eq!((value_of(leader).await, values_of(waiters).await, origin.loads()), (1, vec![1], 2));
+
+    fleet.server().run::<()>("CONFIG SET maxmemory 1");
+    origin.fail_with(std::io::ErrorKind::Other);
+    assert_eq!((c.get(6).await, origin.loads()), (1, 3));
 }
 
 #[tokio::test]

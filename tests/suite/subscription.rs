@@ -82,7 +82,7 @@ async fn the_heartbeat_notices_a_subscription_that_is_open_but_silent() {
         let b = Items::new(fleet.builder().redis(proxy.url()).build().unwrap(), sync_for(HOUR), &origin);
         assert_eq!([b.get(7).await, b.get(8).await], [1; 2]);
         proxy.set_messages(fault);
-        until("it is noticed", || matches!(b.cache.health().connection(), Connection::Unreachable(_))).await;
+        until("it is noticed", || matches!(b.cache.health().connection(), Connection::Unreachable { .. })).await;
         origin.write();
         a.named.invalidate(&7).await.unwrap();
         proxy.set_messages(Flow::Open);

@@ -293,3 +293,13 @@ fn steps_of_a_pods_wall_clock_change_no_lifetime() {
     pod.expect("400 days ahead: 1 load");
     pod.expect("behind: true, 2 loads");
 }
+
+#[tokio::test]
+async fn an_option_for_another_error_type_than_the_loaders_is_logged() {
+    let (fleet, origin, logs) = (Fleet::alone(), Origin::default(), Logs::capture());
+    let pod = fleet.pod(&sync_for(HOUR), &origin).await;
+    pod.clone().with(|named| named.evict_on(|_: &std::io::Error| true)).get(1).await;
+    assert_eq!(logs.count("has no effect"), 0);
+    pod.with(|named| named.evict_on(|_: &std::fmt::Error| true)).get(2).await;
+    assert_eq!(logs.count("`evict_on` has no effect"), 1);
+}

@@ -96,12 +96,8 @@ impl<R, V, E> Shape<R, V, E> {
         conversion: impl Converts<E>,
         fallback: Option<impl FnOnce(&Error) -> V>,
     ) -> R {
-        (self.join)(match (answer, fallback) {
-            (Ok(served), _) => Ok(served.value),
-            (Err(Fault::Origin(error)), _) => Err(error),
-            (Err(Fault::Cache(error)), Some(fallback)) if !matches!(error, Error::Load { .. }) => Ok(fallback(&error)),
-            (Err(Fault::Cache(error)), _) => Err(conversion.convert(error)),
-        })
+        let settle = |fault: Fault<E>| fault.settle(fallback, |error| conversion.convert(error));
+        (self.join)(answer.map(|served| served.value).or_else(settle))
     }
 }
 

@@ -80,7 +80,7 @@ impl<R> PlainHandle<R> {
         self.0.mark_stale().await
     }
 
-    /// Invalidates the entry on every pod, then stores this value.
+    /// Invalidates the entry on every pod, then stores this value, unless it is an `Err`.
     ///
     /// # Errors
     ///

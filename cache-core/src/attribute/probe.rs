@@ -78,6 +78,12 @@ rungs! {
         Encoding::of::<MessagePack>()
     }
     WrapsSerde [V, T] for &Probe<V> [V: Deref<Target = T> + From<T>, T: Serialize + DeserializeOwned] fn __encoding() -> Encoding<V> {
+        const {
+            assert!(
+                size_of::<V>() == size_of::<T>(),
+                "the cached type has no serde, and holds more than what it dereferences to: derive it, or add `local`",
+            );
+        }
         Encoding::of::<Wrapped>()
     }
     IsNotSerde [V] for Probe<V> [] fn __encoding() -> NoEncoding { NoEncoding }

@@ -25,10 +25,10 @@ impl<V: Value, E: 'static> Job<V, E> {
     }
 
     pub async fn peek(&self) -> Result<Option<V>, Error> {
-        Ok(self.look().await?.map(|served| served.value))
+        Ok(self.peek_served().await?.map(|served| served.value))
     }
 
-    pub async fn look(&self) -> Result<Option<Served<V>>, Error> {
+    pub async fn peek_served(&self) -> Result<Option<Served<V>>, Error> {
         let (engine, tags) = (&self.engine, self.tags.digests());
         if self.bypass.is_some() {
             return Ok(None);

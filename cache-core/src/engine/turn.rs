@@ -18,7 +18,7 @@ use crate::l2::{Bid, L2, Next, Outage, OutageKind, Read, Snapshot, Stored, Want}
 use crate::lease::Lease;
 use crate::trust::Vouch;
 use crate::window::Window;
-use crate::{Error, OnOutage};
+use crate::{Error, OnOutage, telemetry};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -140,6 +140,11 @@ impl<V: Value, E: 'static> Job<V, E> {
                         self.counters().redis_hits.increment();
                         return Ok(Turn::Over(NoLoad::Found(entry)));
                     }
+                }
+                Next::Refused(reason) => {
+                    let outage = OutageKind::Refused.because(reason);
+                    telemetry::count_redis_error(&outage);
+                    return Err(outage);
                 }
                 Next::BackOff(pause) => return Ok(Turn::Over(NoLoad::Later(pause))),
                 Next::Vacant | Next::Load(_) => {

@@ -50,13 +50,13 @@ pub(crate) const MAX_KEY_BYTES: usize = 4 << 20;
 pub trait CacheKey {
     /// Writes this value's components.
     ///
-    /// Push the same number of components for every value. If that number varies, push them as
-    /// one slice, or push first what decides it.
+    /// Push the same number of components for every value. If that number varies, push them in
+    /// a [`group`](KeyWriter::group).
     fn write_key(&self, key: &mut KeyWriter);
 
     /// Lets `u8` write a list of itself in one piece.
     #[doc(hidden)]
-    fn write_items<'a>(slices: impl Iterator<Item = &'a [Self]>, key: &mut KeyWriter)
+    fn __write_items<'a>(slices: impl Iterator<Item = &'a [Self]>, key: &mut KeyWriter)
     where
         Self: Sized + 'a,
     {
@@ -122,12 +122,11 @@ impl KeyWriter {
     /// Names the type or variant whose fields follow.
     #[doc(hidden)]
     #[inline]
-    pub fn shape(&mut self, shape: u64) {
+    pub fn __shape(&mut self, shape: u64) {
         self.fixed(Kind::Shape, shape.to_le_bytes());
     }
 
-    /// Makes whatever `write` pushes one component.
-    #[doc(hidden)]
+    /// Makes whatever `write` pushes one component, however many it pushes.
     #[inline]
     pub fn group(&mut self, write: impl FnOnce(&mut Self)) {
         self.fixed(Kind::Group, [0; 4]);
@@ -170,7 +169,7 @@ impl KeyWriter {
     #[inline]
     fn list<'a, T: CacheKey + 'a>(&mut self, length: usize, slices: impl IntoIterator<Item = &'a [T]>) {
         if self.header(Kind::List, length) {
-            T::write_items(slices.into_iter(), self);
+            T::__write_items(slices.into_iter(), self);
         }
     }
 

@@ -50,7 +50,7 @@ impl CacheKey for u8 {
     }
 
     #[inline]
-    fn write_items<'a>(slices: impl Iterator<Item = &'a [Self]>, key: &mut KeyWriter) {
+    fn __write_items<'a>(slices: impl Iterator<Item = &'a [Self]>, key: &mut KeyWriter) {
         key.bytes.extend(&[Kind::U8 as u8]);
         slices.for_each(|slice| key.bytes.extend(slice));
     }

@@ -50,8 +50,10 @@ struct Keeper {
 
 impl L1 {
     pub fn new(max_entries: u64, max_bytes: u64) -> Self {
-        let scale = Scale { least: (max_bytes / max_entries).max(1) };
-        let capacity = max_bytes.min(scale.least.saturating_mul(max_entries));
+        // Just short of one entry more, since the keeper refuses an entry that would fill it.
+        let one_more = max_entries.saturating_add(1);
+        let scale = Scale { least: (max_bytes / one_more).max(1) };
+        let capacity = max_bytes.min(scale.least.saturating_mul(one_more) - 1);
         let entries = quick_cache::unsync::Cache::with(capacity, scale, RandomState::default(), CollectEvicted);
         Self {
             index: papaya::HashMap::with_hasher(RandomState::default()),
@@ -177,7 +179,7 @@ fn is_same_slot(a: &Entry, b: &Entry) -> bool {
     a.key.as_ref().is(&b.key) && a.value_type() == b.value_type()
 }
 
-/// Every entry weighs at least `max_bytes / max_entries`, so one capacity keeps both limits.
+/// Every entry weighs at least about `max_bytes / max_entries`, so one capacity keeps both limits.
 #[derive(Clone, Copy)]
 struct Scale {
     least: u64,

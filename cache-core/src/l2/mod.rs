@@ -147,6 +147,9 @@ pub(crate) enum Next {
     Vacant,
     /// Background loads of this key pause for this long.
     BackOff(Millis),
+    /// Nobody has the lease, and the store cannot grant it.
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
+    Refused(String),
 }
 
 /// The state of each of an entry's tags when its lease was taken.

@@ -40,7 +40,8 @@ impl<K: CacheKey + Clone + Send + Sync + 'static, V: Value> Named<K, Option<V>> 
     /// # Errors
     ///
     /// If any key has no value: the loader's error, or an [`Error`] converted to its type. The
-    /// values that were loaded are stored all the same.
+    /// values that were loaded are stored all the same. A key that encodes to more than 4 MiB is
+    /// refused with [`Error::Config`], and nothing is loaded.
     pub async fn get_many<E, F, Found>(
         &self,
         keys: impl IntoIterator<Item = K>,

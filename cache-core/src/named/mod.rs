@@ -2,7 +2,7 @@
 
 mod batch;
 
-use std::any::Any;
+use std::any::{Any, type_name};
 use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +15,8 @@ use crate::tag::Tags;
 use crate::{Cache, CacheKey, Error, Policy, Tag};
 
 type Hook<T, R> = Option<Arc<dyn Fn(&T) -> R + Send + Sync>>;
+
+type Test<E> = Arc<dyn Fn(&E) -> bool + Send + Sync>;
 
 /// A typed, named part of a cache, from [`Cache::named`]. Clones share its entries.
 ///
@@ -44,7 +46,8 @@ pub struct Named<K, V> {
     policy: Policy,
     hooks: Hooks<V, ()>,
     tags: Hook<K, Tags>,
-    evict_on: Hook<dyn Any, bool>,
+    /// A `Test<E>` for the error type that can evict.
+    evict_on: Option<Arc<dyn Any + Send + Sync>>,
     fallback: Hook<Error, V>,
     /// A `Sharing<E>` for the error type that is cloned.
     cloned_errors: Option<Arc<dyn Any + Send + Sync>>,
@@ -91,8 +94,11 @@ impl<K: CacheKey, V: Value> Named<K, V> {
 
     /// Picks the errors of type `E` that are definite answers, such as "deleted". One of those
     /// invalidates the old value on every pod, and no stale window hides it.
+    ///
+    /// `E` is the loader's own error type, and not one inside it. A loader with another is logged.
     pub fn evict_on<E: Any>(self, is_definite: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
-        Self { evict_on: Some(Arc::new(move |error| error.downcast_ref().is_some_and(&is_definite))), ..self }
+        let test: Test<E> = Arc::new(is_definite);
+        Self { evict_on: Some(Arc::new(test)), ..self }
     }
 
     /// Gives an unstored stand-in when a read would end in an error of the cache's own, such as a
@@ -101,9 +107,16 @@ impl<K: CacheKey, V: Value> Named<K, V> {
         Self { fallback: Some(Arc::new(stand_in)), ..self }
     }
 
-    /// Gives the callers that waited for a failed load a clone of its error of type `E`.
+    /// Gives the callers that waited for a failed load a clone of its error.
+    ///
+    /// `E` is the loader's own error type, and not one inside it. A loader with another is logged.
     pub fn clone_errors<E: Clone + Send + 'static>(self) -> Self {
         Self { cloned_errors: Some(Arc::new(Sharing::<E>::cloned())), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn __sync(self) -> Self {
+        Self { policy: self.policy.sync(), ..self }
     }
 
     /// Returns the key's value, and calls `load` if there is none to serve.
@@ -230,7 +243,7 @@ impl<K: CacheKey, V: Value> Named<K, V> {
     }
 
     fn hooks_for<E: Display + 'static>(&self) -> Hooks<V, E> {
-        let evict_on = self.evict_on.clone().map(|evict_on| Arc::new(move |error: &E| evict_on(error)) as _);
+        let evict_on = self.for_error_type::<E, Test<E>>("evict_on", self.evict_on.as_deref());
         Hooks { evict_on, ..self.hooks_with(self.sharing()) }
     }
 
@@ -240,17 +253,24 @@ impl<K: CacheKey, V: Value> Named<K, V> {
     }
 
     fn sharing<E: Display + 'static>(&self) -> Sharing<E> {
-        let cloned = self.cloned_errors.as_ref().and_then(|sharing| sharing.downcast_ref().copied());
-        cloned.unwrap_or_else(Sharing::described)
+        self.for_error_type::<E, _>("clone_errors", self.cloned_errors.as_deref()).unwrap_or_else(Sharing::described)
+    }
+
+    fn for_error_type<E, T: Any + Clone>(&self, option: &str, given: Option<&(dyn Any + Send + Sync)>) -> Option<T> {
+        let fitting = given?.downcast_ref().cloned();
+        let name = &*self.identity.name;
+        if fitting.is_none() && self.cache.engine.names.get(name).is_some_and(|name| name.warnings.is_due()) {
+            tracing::warn!(
+                name,
+                "`{option}` has no effect: it is not for the loader's error type, `{}`",
+                type_name::<E>()
+            );
+        }
+        fitting
     }
 
     fn finish<E: From<Error>>(&self, answer: Answer<V, E>) -> Result<V, E> {
-        match (answer, &self.fallback) {
-            (Ok(served), _) => Ok(served.value),
-            (Err(Fault::Origin(error)), _) => Err(error),
-            (Err(Fault::Cache(error)), Some(fallback)) if !matches!(error, Error::Load { .. }) => Ok(fallback(&error)),
-            (Err(Fault::Cache(error)), _) => Err(error.into()),
-        }
+        answer.map(|served| served.value).or_else(|fault| fault.settle(self.fallback.as_deref(), E::from))
     }
 }
 

@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 use std::marker::PhantomData;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use cache_core::__private::Tags;
 use cache_core::{Error, Policy, Tag};
@@ -42,14 +42,13 @@ pub(super) struct Settings {
     pub common: Common,
     pub methods: HashMap<String, Policy>,
     pub tags: Option<TagsOf>,
-    pub unnamed_warning: Arc<Once>,
 }
 
 common_options!(GrpcCacheLayer, "grpc");
 
 impl<A> GrpcCacheLayer<A> {
     fn new(common: Common) -> Self {
-        let settings = Settings { common, methods: HashMap::new(), tags: None, unnamed_warning: Arc::new(Once::new()) };
+        let settings = Settings { common, methods: HashMap::new(), tags: None };
         Self { settings, audience: PhantomData }
     }
 

@@ -78,9 +78,14 @@ where
 impl Settings {
     fn policy_for(&self, request: &Parts) -> Option<&Policy> {
         let policy = self.methods.get(request.uri.path()).filter(|_| request.method == Method::POST)?;
+        // gRPC-Web has its status in the body, where a success would pass for a failure.
+        let content_type = request.headers.get(http::header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+        if content_type.to_ascii_lowercase().starts_with(b"application/grpc-web") {
+            return None;
+        }
         let is_outgoing = request.extensions.get::<GrpcMethod<'_>>().is_some() || hosts(request).next().is_none();
         if is_outgoing && !self.common.is_named {
-            self.unnamed_warning.call_once(|| {
+            self.common.unnamed_warning.call_once(|| {
                 tracing::warn!("a GrpcCacheLayer on a client passes every call through until `.name(…)` tells its backend from others");
             });
             return None;

@@ -1,3 +1,4 @@
+use std::any::type_name;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,6 +55,9 @@ pub(super) struct Settings {
     pub label: String,
     pub policy: Policy,
     pub has_ttl: bool,
+    is_local: bool,
+    /// Inside an axum router, which may be nested and see only the end of a path.
+    pub is_routed: bool,
     pub overrides: bool,
     pub is_behind_tls: bool,
     pub honors_client_no_cache: bool,
@@ -83,6 +87,8 @@ impl<A> CacheLayer<A> {
             label: String::new(),
             policy: Policy::new(Duration::ZERO),
             has_ttl: false,
+            is_local: false,
+            is_routed: false,
             overrides: false,
             is_behind_tls: false,
             honors_client_no_cache: false,
@@ -127,9 +133,9 @@ impl<A> CacheLayer<A> {
         self
     }
 
-    /// As [`Policy::local`].
+    /// As [`Policy::local`]. A later [`policy`](Self::policy) does not undo it.
     pub fn local(mut self) -> Self {
-        self.settings.policy = self.settings.policy.local();
+        self.settings.is_local = true;
         self
     }
 
@@ -195,7 +201,13 @@ impl<A, S> Layer<S> for CacheLayer<A> {
 
     fn layer(&self, inner: S) -> Self::Service {
         self.settings.common.declare();
-        let label = label(self.settings.common.identity.name());
-        CacheService { inner, settings: Arc::new(Settings { label, ..self.settings.clone() }) }
+        let mut settings = self.settings.clone();
+        settings.label = label(settings.common.identity.name());
+        // By its name, since this must also hold for an axum that this crate is not built with.
+        settings.is_routed = type_name::<S>().contains("axum::routing::route::Route");
+        if settings.is_local {
+            settings.policy = settings.policy.local();
+        }
+        CacheService { inner, settings: Arc::new(settings) }
     }
 }

@@ -112,7 +112,7 @@ impl Visit {
         } else if self.ask.is_authorized {
             return Break(load.aside(call).await.map(|own| self.settings.forwarded(own, Why::Bypass, false)));
         } else if !self.ask.may_fill {
-            return match job.look().await {
+            return match job.peek_served().await {
                 Ok(Some(held)) => Continue((call, Some(held))),
                 _ => Break(self.forward(call).await),
             };

@@ -10,7 +10,7 @@ use super::layer::Settings;
 use super::reply::Why;
 use crate::shared::audience::Credentials;
 use crate::shared::control::Control;
-use crate::shared::target::{full_uri, hosts, uri_tag};
+use crate::shared::target::{full_uri, hosts, original_uri, uri_tag};
 
 pub(super) enum Plan {
     Read(Ask),
@@ -76,6 +76,15 @@ impl Settings {
     }
 
     fn key(&self, request: &Parts) -> Option<Vec<u8>> {
+        if self.is_routed && !self.common.is_named && original_uri(request).is_none() {
+            self.common.unnamed_warning.call_once(|| {
+                tracing::warn!(
+                    "a CacheLayer cannot see where its axum router is nested, so it passes every request through: \
+                     use axum 0.8 with the `axum` feature of cache-tower, or give each layer its own `.name(…)`"
+                );
+            });
+            return None;
+        }
         // A client that shared its server's key would hold the lease that the server waits for.
         let is_outgoing = !self.common.is_named
             && request.version < Version::HTTP_2

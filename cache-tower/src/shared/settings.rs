@@ -1,7 +1,7 @@
 //! The options that both layers have.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use cache_core::__private::{Encoding, Hooks, Identity, Look, Miss, Sharing, Tags, encode_key};
 use cache_core::{Cache, KeyWriter, Policy};
@@ -26,6 +26,8 @@ pub(crate) struct Common {
     pub audience: Audience,
     pub identity: Identity,
     pub is_named: bool,
+    /// Given where the layer needs a name and has none.
+    pub unnamed_warning: Arc<Once>,
     pub when: Hook<Parts, bool>,
     pub key_headers: Vec<HeaderName>,
     pub limits: Limits,
@@ -35,7 +37,16 @@ impl Common {
     pub fn new(cache: Cache, audience: Audience, name: &str) -> Self {
         let (identity, limits) =
             (Identity::new(name, "", false), Limits { body: 8 << 20, free: Arc::new((128 << 20).into()) });
-        Self { cache, audience, identity, is_named: false, when: None, key_headers: Vec::new(), limits }
+        Self {
+            cache,
+            audience,
+            identity,
+            is_named: false,
+            unnamed_warning: Arc::new(Once::new()),
+            when: None,
+            key_headers: Vec::new(),
+            limits,
+        }
     }
 
     pub fn declare(&self) {

@@ -18,12 +18,17 @@ const FORWARDING: [&str; 5] =
     ["x-forwarded-host", "x-forwarded-proto", "x-forwarded-port", "x-forwarded-prefix", "x-forwarded-scheme"];
 
 /// A nested axum router sees only the end of the path.
-pub(crate) fn full_uri(request: &Parts) -> &Uri {
+#[cfg_attr(not(feature = "axum"), allow(unused_variables))]
+pub(crate) fn original_uri(request: &Parts) -> Option<&Uri> {
     #[cfg(feature = "axum")]
     if let Some(axum::extract::OriginalUri(uri)) = request.extensions.get() {
-        return uri;
+        return Some(uri);
     }
-    &request.uri
+    None
+}
+
+pub(crate) fn full_uri(request: &Parts) -> &Uri {
+    original_uri(request).unwrap_or(&request.uri)
 }
 
 fn path_and_query(uri: &Uri) -> &str {

@@ -32,6 +32,22 @@ async fn hosts_schemes_nested_routers_and_queries_have_their_own_entries() {
 }
 
 #[tokio::test]
+async fn a_router_whose_prefix_cannot_be_seen_is_cached_only_under_a_name() {
+    // As with another release of axum, or without the feature.
+    let hide = tower::util::MapRequestLayer::new(|mut request: Request<Body>| {
+        request.extensions_mut().remove::<OriginalUri>();
+        request
+    });
+    let (upstream, logs) = (Upstream::saying("200"), Logs::capture());
+    let layer = CacheLayer::public(Cache::default()).ttl(HOUR);
+    let nested = |layer| axum::Router::new().route_service("/a", upstream.service()).layer(layer).layer(hide.clone());
+    let app = axum::Router::new().nest("/users", nested(layer.clone())).nest("/orders", nested(layer.clone()));
+    let app = App::new(app.nest("/named", nested(layer.name("named"))));
+    assert_eq!(app.texts(&["GET /users/a", "GET /orders/a", "GET /named/a", "GET /named/a"]).await, "1 2 3 3");
+    assert_eq!(logs.count("cannot see where its axum router is nested"), 1);
+}
+
+#[tokio::test]
 async fn a_refusal_of_one_spelling_of_a_host_is_not_stored_for_all() {
     let upstream = Upstream::scripted(|head, number| {
         response(if head.headers["host"] == "shop.test" { "200" } else { "404" }, number)

@@ -133,7 +133,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    fn header(&self, name: &str) -> String {
+    pub fn header(&self, name: &str) -> String {
         Vec::from_iter(self.headers.get_all(name).iter().map(|value| value.to_str().unwrap())).join(", ")
     }
 }

@@ -117,9 +117,10 @@ async fn any_service_with_a_clone_response_can_be_cached() {
     struct NoSerde(u64);
 
     let (cache, origin) = (Cache::default(), Origin::default());
-    let layer = cache_tower::ServiceCacheLayer::new(cache.named_local("any", sync_for(HOUR)), |id: &u64| {
-        (*id > 0).then_some(*id)
-    });
+    let layer =
+        cache_tower::GenericCacheLayer::new(cache.named_local("any", cache_core::Policy::new(HOUR)), |id: &u64| {
+            (*id > 0).then_some(*id)
+        });
     let database = origin.clone();
     let service = layer.layer(service_fn(move |_| database.clone().load()).map_response(NoSerde));
     let gate = origin.hold_next();

@@ -189,7 +189,7 @@ impl L2 for Client {
     }
 
     fn connection(&self) -> Connection {
-        if self.subscriber.is_cut() { Connection::Unreachable(DOWN.into()) } else { Connection::Connected }
+        if self.subscriber.is_cut() { Connection::Unreachable { reason: DOWN.into() } } else { Connection::Connected }
     }
 
     fn is_reachable(&self) -> bool {

@@ -225,8 +225,8 @@ impl L2 for Redis {
             (_, State::Up(_)) => Connection::Connected,
         });
         let gravity = |state: &Connection| match state {
-            Connection::Denied(_) => 3,
-            Connection::Unreachable(_) => 2,
+            Connection::Denied { .. } => 3,
+            Connection::Unreachable { .. } => 2,
             Connection::Connecting => 1,
             _ => 0,
         };

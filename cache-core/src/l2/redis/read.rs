@@ -112,6 +112,7 @@ fn parse((next, details, head, bytes): RawReply, read: &Read<'_>) -> Option<Repl
         ("serve", []) if Some(stored.as_ref()?.id) != read.ignored => Next::Serve,
         ("vacant", []) if read.bid.is_none() => Next::Vacant,
         ("load", _) if read.bid.is_some() => Next::Load(Snapshot(details)),
+        ("refused", [reason]) => Next::Refused(reason.clone()),
         ("back-off", [pause]) => {
             Next::BackOff(pause.parse().unwrap_or(Millis::MAX).min(crate::window::LONGEST_BACKOFF))
         }

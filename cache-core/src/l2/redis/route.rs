@@ -56,11 +56,18 @@ impl Shared {
     fn note_silence(&self, stage: Stage) -> Outage {
         match stage {
             Stage::Topology => OutageKind::NotSent.because(self.give_up_on_topology().reason),
-            Stage::Migration => OutageKind::Refused.because("the key's slot is moving between Cluster nodes"),
+            Stage::Migration => self.refusal("the key's slot is moving between Cluster nodes".into()),
             Stage::Node(node, connection) => {
                 self.trip(&node, connection, Trouble::silence(&node.client), OutageKind::NoReply)
             }
         }
+    }
+
+    fn refusal(&self, reason: Arc<str>) -> Outage {
+        if self.refusals.is_due() {
+            tracing::warn!(reason = &*reason, "Redis refuses commands");
+        }
+        OutageKind::Refused.because(reason)
     }
 
     pub fn trip(&self, node: &Node, connection: Option<Token>, trouble: Trouble, kind: OutageKind) -> Outage {
@@ -126,13 +133,7 @@ impl Shared {
                 _ if is_out_of_service(&error) => {
                     return Err(self.trip(node, Some(token), trouble(), OutageKind::NoReply));
                 }
-                _ => {
-                    let reason = trouble().reason;
-                    if self.refusals.is_due() {
-                        tracing::warn!(reason = &*reason, "Redis refuses commands");
-                    }
-                    return Err(OutageKind::Refused.because(reason));
-                }
+                _ => return Err(self.refusal(trouble().reason)),
             }
         }
     }

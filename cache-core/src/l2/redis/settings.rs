@@ -1,6 +1,9 @@
 //! Where Redis is, checked when the cache is built.
 
+use std::time::Duration;
+
 use redis::io::tcp::TcpSettings;
+use redis::io::tcp::socket2::TcpKeepalive;
 use redis::{Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion};
 
 use crate::Error;
@@ -64,7 +67,7 @@ fn client(setting: &'static str, url: &str, tls: &Tls) -> Result<Client, Error> 
     let url = if url.contains("://") || url.starts_with("unix:") { url.to_owned() } else { format!("redis://{url}") };
     let is_secure =
         url.split_once("://").is_some_and(|(scheme, _)| ["rediss", "valkeys"].contains(&&*scheme.to_lowercase()));
-    if is_secure && !cfg!(feature = "tls") {
+    if is_secure && !cfg!(feature = "tls-no-provider") {
         return Err(Error::config(setting, "a rediss:// URL needs the `tls` feature of cache-core"));
     }
     if !is_secure && (tls.root_certificates.is_some() || tls.identity.is_some()) {
@@ -77,23 +80,36 @@ fn client(setting: &'static str, url: &str, tls: &Tls) -> Result<Client, Error> 
     })?;
     // Heartbeats and subscriptions are written for RESP2, which every server speaks.
     let resp2 = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP2);
-    let info = info.set_redis_settings(resp2).set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    // Without keepalive, a NAT would drop a quiet pod's connection, and its next call would time out.
+    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
+    let tcp = TcpSettings::default().set_nodelay(true).set_keepalive(keepalive);
+    let info = info.set_redis_settings(resp2).set_tcp_settings(tcp);
+    if matches!(info.addr(), ConnectionAddr::TcpTls { insecure: true, .. }) {
+        return Err(Error::config(
+            setting,
+            "`#insecure` is not supported; trust the server with `redis_root_certificates`",
+        ));
+    }
     if is_secure { secure(info, tls) } else { Client::open(info) }
         .map_err(|error| Error::config(setting, error.to_string()))
 }
 
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 fn secure(info: ConnectionInfo, tls: &Tls) -> redis::RedisResult<Client> {
     use rustls::pki_types::{CertificateDer, pem::PemObject};
     if tls.root_certificates.as_ref().is_some_and(|pem| CertificateDer::from_pem_slice(pem).is_err()) {
         return Err((redis::ErrorKind::InvalidClientConfig, "the root certificates are not PEM").into());
+    }
+    if !cfg!(feature = "tls") && rustls::crypto::CryptoProvider::get_default().is_none() {
+        let cause = "install a rustls `CryptoProvider` first, or turn on the `tls` feature of cache-core";
+        return Err((redis::ErrorKind::InvalidClientConfig, cause).into());
     }
     let client_tls =
         tls.identity.clone().map(|(client_cert, client_key)| redis::ClientTlsConfig { client_cert, client_key });
     Client::build_with_tls(info, redis::TlsCertificates { client_tls, root_cert: tls.root_certificates.clone() })
 }
 
-#[cfg(not(feature = "tls"))]
+#[cfg(not(feature = "tls-no-provider"))]
 fn secure(info: ConnectionInfo, _: &Tls) -> redis::RedisResult<Client> {
     Client::open(info)
 }

@@ -30,24 +30,32 @@ pub(super) enum Topology {
     Known(Arc<Map>),
 }
 
-pub(super) struct Map(Vec<(Arc<Node>, Vec<RangeInclusive<u16>>)>);
+pub(super) struct Map(Vec<Shard>);
+
+struct Shard {
+    node: Arc<Node>,
+    slots: Vec<RangeInclusive<u16>>,
+    ip_address: String,
+}
 
 impl Map {
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.0.iter().map(|(node, _)| node)
+        self.0.iter().map(|shard| &shard.node)
     }
 
     pub fn node_of(&self, slot: u16) -> Option<&Arc<Node>> {
-        self.0.iter().find(|(_, slots)| slots.iter().any(|range| range.contains(&slot))).map(|(node, _)| node)
+        self.0.iter().find(|shard| shard.slots.iter().any(|range| range.contains(&slot))).map(|shard| &shard.node)
     }
 
-    /// By port alone if that is all that matches, since a node may go by a name or an address.
+    /// A redirect gives a node's hostname, its IP or only its port, as the server is set up.
     pub fn node_at(&self, address: &str) -> Option<&Arc<Node>> {
-        let ending_in = |text: &str| {
-            let mut found = self.nodes().filter(|node| address_of(&node.client).ends_with(text));
+        let exact =
+            self.0.iter().find(|shard| shard.ip_address == address || address_of(&shard.node.client) == address);
+        exact.map(|shard| &shard.node).or_else(|| {
+            let port = &address[address.rfind(':')?..];
+            let mut found = self.nodes().filter(|node| address_of(&node.client).ends_with(port));
             found.next().filter(|_| found.next().is_none())
-        };
-        ending_in(address).or_else(|| ending_in(&address[address.rfind(':')?..]))
+        })
     }
 }
 
@@ -59,11 +67,13 @@ struct Primary {
     id: String,
     client: Client,
     slots: Vec<RangeInclusive<u16>>,
+    /// With its port. Empty outside a Cluster.
+    ip_address: String,
 }
 
 impl Primary {
     fn sole(client: Client) -> Self {
-        Self { id: SOLE_NODE.to_owned(), client, slots: vec![0..=SLOTS - 1] }
+        Self { id: SOLE_NODE.to_owned(), client, slots: vec![0..=SLOTS - 1], ip_address: String::new() }
     }
 }
 
@@ -94,7 +104,7 @@ pub(super) async fn supervise(shared: Arc<Shared>) {
 fn install(shared: &Arc<Shared>, primaries: Vec<Primary>, running: &mut Vec<(Arc<Node>, AbortOnDropHandle<()>)>) {
     let mut retired = std::mem::take(running);
     let mut map = Vec::new();
-    for Primary { id, client, slots } in primaries {
+    for Primary { id, client, slots, ip_address } in primaries {
         let slot = slots.first().map_or(SLOTS, |range| *range.start());
         let known =
             retired.iter().position(|(node, _)| node.id == id && address_of(&node.client) == address_of(&client));
@@ -108,7 +118,7 @@ fn install(shared: &Arc<Shared>, primaries: Vec<Primary>, running: &mut Vec<(Arc
             (node, AbortOnDropHandle::new(task))
         });
         node.slot.store(slot, Relaxed);
-        map.push((Arc::clone(&node), slots));
+        map.push(Shard { node: Arc::clone(&node), slots, ip_address });
         running.push((node, task));
     }
     for (node, _) in &retired {
@@ -215,11 +225,32 @@ fn parse_primary(line: &str, source: &Client) -> Option<Primary> {
     let (ip, port) = address.rsplit_once(':')?;
     let host =
         [rest.split(',').nth(1).unwrap_or_default(), ip, host_of(source)].into_iter().find(|host| !host.is_empty())?;
-    Some(Primary { id: (*id).to_owned(), client: redirected(source, host, port.parse().ok()?).ok()?, slots })
+    let client = redirected(source, host, port.parse().ok()?).ok()?;
+    Some(Primary { id: (*id).to_owned(), client, slots, ip_address: address.to_owned() })
 }
 
 fn parse_slots(text: &str) -> Option<RangeInclusive<u16>> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = first.parse().ok()?..=last.parse().ok()?;
     (!range.is_empty() && *range.end() < SLOTS).then_some(range)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_finds_its_node_by_ip_or_hostname_when_all_share_a_port() {
+        let seed = Client::open("redis://seed").unwrap();
+        let shard = |line| {
+            let Primary { id, client, slots, ip_address } = parse_primary(line, &seed).unwrap();
+            Shard { node: Arc::new(Node::new(id, client)), slots, ip_address }
+        };
+        let map = Map(vec![
+            shard("a 10.0.0.1:6379@16379,a.test master - 0 0 1 connected 0-99"),
+            shard("b 110.0.0.1:6379@16379,b.test master - 0 0 2 connected 100-16383"),
+        ]);
+        let found = ["10.0.0.1:6379", "b.test:6379", ":6379"].map(|address| map.node_at(address).map(|node| &*node.id));
+        assert_eq!(found, [Some("a"), Some("b"), None]);
+    }
 }

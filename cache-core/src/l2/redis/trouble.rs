@@ -62,7 +62,8 @@ impl Trouble {
 
 impl From<Trouble> for Connection {
     fn from(trouble: Trouble) -> Self {
-        if trouble.is_denial { Self::Denied(trouble.reason) } else { Self::Unreachable(trouble.reason) }
+        let reason = trouble.reason;
+        if trouble.is_denial { Self::Denied { reason } } else { Self::Unreachable { reason } }
     }
 }
 

@@ -45,7 +45,7 @@ impl Settings {
         loop {
             match cache.health().connection() {
                 Connection::Connecting => sleep(GLANCE).await,
-                Connection::Unreachable(reason) | Connection::Denied(reason) => bail!("{reason}"),
+                Connection::Unreachable { reason, .. } | Connection::Denied { reason, .. } => bail!("{reason}"),
                 _ => return Ok(cache),
             }
         }

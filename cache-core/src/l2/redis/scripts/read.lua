@@ -42,8 +42,9 @@ end
 
 local function stored(meta)
   if not meta then return false, false end
-  local head = { meta.id }
-  for _, window in ipairs(WINDOWS) do head[#head + 1] = meta[window] - now end
+  local head = {
+    meta.id, meta.born - now, meta.refresh - now, meta.fresh - now, meta.stale - now, meta.if_error - now, meta.kept - now,
+  }
   return head, call('HSTRLEN', value, 'd:' .. field) <= max_bytes and call('HGET', value, 'd:' .. field) or ''
 end
 
@@ -86,7 +87,8 @@ if is_snapshot and ((disagreeing_value or doubted_value) ~= doubted_value or (di
 end
 
 if holder and holder ~= token then
-  if waiter ~= '' then call('HSET', lock, 'w:' .. waiter, 1) end
+  -- A full Redis refuses this, and the waiter then polls.
+  if waiter ~= '' then redis.pcall('HSET', lock, 'w:' .. waiter, 1) end
   return { 'wait', { holder, integer(remaining), try('GET', outcome) or '' }, stored(meta) }
 end
 if token == '' then return { 'vacant', {}, stored(meta) } end
@@ -96,7 +98,14 @@ local new_tags = {}
 for index = 5, #KEYS do
   if tags[index - 4] == '' then tags[index - 4], new_tags[index] = token .. ':0', true end
 end
-call('HSET', lock, 'token', token, 'field', field, 'version', version or token, 'tags', table.concat(tags, ','))
+local is_taken, refusal =
+  pcall(call, 'HSET', lock, 'token', token, 'field', field, 'version', version or token, 'tags', table.concat(tags, ','))
+if not is_taken then
+  -- A full Redis grants no lease, but its old value can still stand in.
+  local reason = refusal.err or refusal
+  if meta and string.sub(reason, 1, 3) == 'OOM' then return { 'refused', { reason }, stored(meta) } end
+  error({ err = reason })
+end
 call('PEXPIRE', lock, lease_ms)
 if not version then
   clear_unless_hash(versions)

@@ -1,0 +1,229 @@
+//! The stored format, pinned by the fixtures in `formats/`.
+//!
+//! A released fixture is never edited: a new format adds its own, and the old ones are still read.
+//! In a fixture, tokens are numbered from 1, times are relative, and bytes are percent-encoded.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use cache_core::{Cache, CacheKey, cached};
+use cache_tower::CacheLayer;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use regex::{Captures, Regex};
+use serde::{Deserialize, Serialize};
+use test_servers::Redis;
+
+use crate::grpc::{self, Shop};
+use crate::http::Upstream;
+use crate::support::*;
+
+const ENTRIES: &str = include_str!("formats/1/entries.txt");
+const LEASES: &str = include_str!("formats/1/leases.txt");
+const NOTICES: &str = include_str!("formats/1/notices.txt");
+const CLUSTER_KEYS: &str = include_str!("formats/1/cluster-keys.txt");
+
+const MINUTE_MS: f64 = 60_000.0;
+
+#[derive(CacheKey)]
+struct Sku {
+    id: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Product {
+    title: String,
+    cents: Vec<u32>,
+}
+
+#[derive(Clone)]
+struct Products(Cache);
+
+impl Products {
+    #[cached(
+        sync, ttl = "1h", jitter = "30m", refresh = "10m", stale = "2h", stale_if_error = "3h",
+        name = "product", version = 2, tags("product:{tenant}", "all"), cache = self.0, skip(self, title), handle = entry,
+    )]
+    async fn get(&self, tenant: &str, sku: Sku, title: &str) -> anyhow::Result<Option<Product>> {
+        Ok(Some(Product { title: title.to_owned(), cents: vec![1999, 5] }))
+    }
+}
+
+async fn product(cache: &Cache, title: &str) -> Product {
+    Products(cache.clone()).get("acme", Sku { id: 42 }, title).await.unwrap().unwrap()
+}
+
+/// Asks for one of each kind of entry. What is not stored is loaded with `version` in it.
+async fn ask_for_everything(cache: &Cache, version: &str) -> Vec<String> {
+    let head = "date: Fri, 01 Jan 2100 00:00:00 GMT | cache-control: max-age=3600 | vary: accept-language";
+    let layer = || CacheLayer::public(cache.clone()).tags(|_| ["all"]);
+    let page = Upstream::saying(&format!("200 | {head} | etag: \"{version}\"")).behind(layer());
+    let etag = async |language| page.send(&format!("GET /p?q=1 | accept-language: {language}")).await.header("etag");
+    let keyed = CacheLayer::keyed(cache.clone(), |_| Some(7_u64));
+    let own = Upstream::saying(&format!("200 | {head} | etag: \"{version}\"")).behind(keyed);
+    Upstream::saying("200 | cache-control: private").behind(layer()).send("GET /private").await;
+
+    let shop = Shop { metadata: Some(("x-version", version.to_owned().leak())), ..Shop::default() };
+    let mut client = grpc::client(&shop, grpc::public(cache, sync_for(HOUR))).await;
+    let answer = client.get_product(grpc::asking(42, &[])).await.unwrap();
+    let metadata = ["x-version", "x-cost"].map(|name| answer.metadata().get(name).unwrap().to_str().unwrap());
+    vec![
+        format!("{:?}", product(cache, version).await),
+        etag("en").await,
+        etag("de").await,
+        own.send("GET /own").await.header("etag"),
+        format!("{metadata:?} {}", answer.get_ref().id),
+    ]
+}
+
+fn now_ms() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as f64
+}
+
+fn with_numbered_tokens(text: &str) -> String {
+    let mut seen = BTreeMap::new();
+    let number = |token: &Captures| {
+        let next = seen.len() + 1;
+        format!("{:032x}", seen.entry(token[0].to_owned()).or_insert(next))
+    };
+    Regex::new(r"\b[0-9a-f]{32}\b").unwrap().replace_all(text, number).into_owned()
+}
+
+/// One line for each string and each field of a hash, in tab-separated columns.
+fn dump(redis: &Redis) -> String {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    let (mut keys, mut text) = (redis.keys("*"), String::new());
+    keys.sort();
+    for key in keys {
+        let fields: BTreeMap<String, Vec<u8>> = match &*redis.run::<String>(&format!("TYPE {key}")) {
+            "hash" => redis.run(&format!("HGETALL {key}")),
+            _ => [(String::new(), redis.run(&format!("GET {key}")))].into(),
+        };
+        fields
+            .iter()
+            .for_each(|(field, bytes)| text += &format!("{key}\t{field}\t{}\n", percent_encode(bytes, ESCAPED)));
+    }
+    // A time is counted from the first in its line, which is about now, so that rounding is exact.
+    let (time, mut relative) = (Regex::new(r"\b\d{13}\b").unwrap(), String::new());
+    for line in text.split_inclusive('\n') {
+        let mut first = None;
+        relative += &time.replace_all(line, |found: &Captures| {
+            let at: f64 = found[0].parse().unwrap();
+            let first = *first.get_or_insert(at);
+            assert!((first - now_ms()).abs() < MINUTE_MS, "{line}");
+            format!("now+{}m", ((at - first) / MINUTE_MS).round())
+        });
+    }
+    with_numbered_tokens(&relative)
+}
+
+fn restore(redis: &Redis, fixture: &str) {
+    let absolute = |time: &Captures| (now_ms() + time[1].parse::<f64>().unwrap() * MINUTE_MS).to_string();
+    for line in Regex::new(r"now\+(\d+)m").unwrap().replace_all(fixture, absolute).lines() {
+        let [key, field, bytes] = Vec::from_iter(line.split('\t'))[..] else { panic!("not three columns: {line}") };
+        let (bytes, mut commands) = (Vec::from_iter(percent_decode_str(bytes)), redis::pipe());
+        _ = if field.is_empty() { commands.set(key, bytes) } else { commands.hset(key, field, bytes) };
+        commands.expire(key, 86_400).exec(&mut redis.connect().unwrap()).unwrap();
+    }
+}
+
+#[track_caller]
+fn assert_matches(written: &str, fixture: &str) {
+    assert!(written == fixture, "the stored format has changed. It is now:\n{written}");
+}
+
+#[tokio::test]
+async fn values_and_responses_are_written_as_in_the_fixture() {
+    let fleet = Fleet::redis();
+    ask_for_everything(&fleet.cache().await, "old").await;
+    assert_matches(&dump(fleet.server()), ENTRIES);
+}
+
+#[tokio::test]
+async fn the_fixtures_values_and_responses_are_read_whole() {
+    let fleet = Fleet::redis();
+    restore(fleet.server(), ENTRIES);
+    let cache = fleet.cache().await;
+    let old = [r#"Product { title: "old", cents: [1999, 5] }"#, "\"old\"", "\"old\"", "\"old\"", r#"["old", "7"] 42"#];
+    assert_eq!(ask_for_everything(&cache, "new").await, old);
+    assert_eq!(cache.stats().total().undecodable, 0);
+
+    cache.invalidate_tag("all").await.unwrap();
+    assert_eq!(ask_for_everything(&cache, "new").await[1..4], ["\"new\"", "\"new\"", "\"old\""]);
+}
+
+#[tokio::test]
+async fn leases_marks_and_outcomes_are_written_as_in_the_fixture() {
+    let (fleet, origin) = (Fleet::redis(), Origin::default());
+    let policy = sync_for(HOUR).stale_if_error(HOUR).lease(HOUR);
+    let ([a, b], redis) = (fleet.pods(&policy, &origin).await, fleet.server());
+    let _lock = a.cache.lock("report", HOUR).acquire(HOUR).await.unwrap();
+    a.get(7).await;
+    a.cache.mark_tag_stale("all").await.unwrap();
+    b.hear(&a).await;
+    let (_failing, gate) = a.get_held(7).await;
+    let _waiter = b.spawn_waiters(7, 1).await;
+    until("the waiter is registered", || dump(redis).contains("\tw:")).await;
+    let waiting = dump(redis);
+
+    let successor = origin.hold_next();
+    gate.panic();
+    successor.reached().await;
+    let failed = dump(redis);
+    let added = failed.lines().filter(|line| line.contains(":outcome\t") || line.contains("\tb:"));
+    assert_matches(&added.fold(waiting, |text, line| text + line + "\n"), LEASES);
+}
+
+async fn invalidate_in_each_way(cache: &Cache) {
+    let products = Products(cache.clone());
+    let entry = || products.entry("acme", Sku { id: 42 });
+    entry().invalidate().await.unwrap();
+    entry().mark_stale().await.unwrap();
+    cache.invalidate_tag("product:acme").await.unwrap();
+    cache.mark_tag_stale("product:acme").await.unwrap();
+    cache.invalidate_name("product").await.unwrap();
+    cache.invalidate_all().await.unwrap();
+}
+
+#[tokio::test]
+async fn notices_are_sent_as_in_the_fixture() {
+    let fleet = Fleet::redis();
+    let (cache, mut connection) = (fleet.cache().await, fleet.server().connect().unwrap());
+    let mut listener = connection.as_pubsub();
+    listener.psubscribe("*notices").unwrap();
+    invalidate_in_each_way(&cache).await;
+    let heard = NOTICES.lines().map(|_| listener.get_message().unwrap());
+    let heard = heard.map(|it| format!("{}\t{}\n", it.get_channel_name(), it.get_payload::<String>().unwrap()));
+    assert_matches(&with_numbered_tokens(&String::from_iter(heard)), NOTICES);
+}
+
+#[tokio::test]
+async fn the_fixtures_notices_are_obeyed() {
+    let fleet = Fleet::redis();
+    let cache = fleet.cache().await;
+    // A notice that is not understood counts as a gap, which would drop this entry too.
+    let bystander = cache.named_local::<u64, ()>("bystander", sync_for(HOUR));
+    for line in NOTICES.lines() {
+        cache.invalidate_all().await.unwrap();
+        bystander.set(&1, ()).await.unwrap();
+        let title = async |loaded| product(&cache, loaded).await.title;
+        assert_eq!(title("old").await, "old");
+        fleet.server().run::<()>("FLUSHALL");
+
+        let (channel, notice) = line.split_once('\t').unwrap();
+        redis::cmd("PUBLISH").arg(channel).arg(notice).exec(&mut fleet.server().connect().unwrap()).unwrap();
+        let stale_before = cache.stats().of("product").stale_served;
+        eventually(notice, async || title("new").await == "new").await;
+        assert_eq!(cache.stats().of("product").stale_served > stale_before, notice.contains("stale"), "{notice}");
+        assert_eq!(bystander.peek(&1).await.unwrap().is_none(), notice.ends_with("namespace"), "{notice}");
+    }
+}
+
+#[tokio::test]
+async fn a_clusters_keys_are_named_as_in_the_fixture() {
+    let fleet = Fleet::cluster();
+    product(&fleet.cache().await, "old").await;
+    let Fleet::Cluster(cluster) = &fleet else { unreachable!() };
+    let mut keys = Vec::from_iter(cluster.nodes.iter().flat_map(|node| node.keys("*")).map(|key| key + "\n"));
+    keys.sort();
+    assert_matches(&keys.concat(), CLUSTER_KEYS);
+}
