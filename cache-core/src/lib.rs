@@ -18,7 +18,7 @@
 //! Start with [`cached`] for a function, [`Cache::named`] for the plain API, and
 //! [`Cache::builder`] to add Redis.
 #![warn(missing_docs)]
-#![cfg_attr(not(any(feature = "redis", feature = "test-util")), allow(dead_code))]
+#![cfg_attr(not(feature = "redis"), allow(dead_code, reason = "the store's interface is there without a store"))]
 
 #[allow(missing_docs, reason = "public only through `__private`")]
 mod attribute;

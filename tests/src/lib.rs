@@ -10,6 +10,7 @@ macro_rules! pages {
 
 pages! {
     readme = "README.md"
+    equivalents = "docs/equivalents.md"
     guarantees = "docs/guarantees.md"
     http = "docs/http.md"
     invalidation = "docs/invalidation.md"
@@ -18,5 +19,6 @@ pages! {
     options = "docs/options.md"
     performance = "docs/performance.md"
     redis = "docs/redis.md"
+    service = "docs/service.md"
     testing = "docs/testing.md"
 }

@@ -148,7 +148,6 @@ pub(crate) enum Next {
     /// Background loads of this key pause for this long.
     BackOff(Millis),
     /// Nobody has the lease, and the store cannot grant it.
-    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     Refused(String),
 }
 
