@@ -2,6 +2,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -91,6 +93,19 @@ impl Cache {
         self.engine.invalidate(Notice::Tag(digest_of(&tag), Effect::Remove))
     }
 
+    /// Invalidates several tags at once. One that fails does not keep the others from being tried.
+    ///
+    /// # Errors
+    ///
+    /// As [`invalidate_tag`](Self::invalidate_tag), if any is not confirmed.
+    pub fn invalidate_tags<I: IntoIterator<Item: Tag>>(
+        &self,
+        tags: I,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<'_, I> {
+        let invalidate = |tag| self.engine.invalidate(Notice::Tag(digest_of(&tag), Effect::Remove));
+        join_all(tags.into_iter().map(invalidate)).map(Result::from_iter)
+    }
+
     /// Ends the lifetime of every entry that carries the tag, on every pod. Each is then served
     /// for its stale window while it refreshes in the background.
     ///
@@ -102,11 +117,18 @@ impl Cache {
     }
 
     /// Invalidates every entry of one function, layer or [`Named`], in every version, on every pod.
+    /// A function without a `name` goes by its full path, such as `shop::products::title`.
     ///
     /// # Errors
     ///
     /// As [`invalidate_tag`](Self::invalidate_tag).
     pub async fn invalidate_name(&self, name: &str) -> Result<(), Error> {
+        let is_its_end = |path: &String| path.strip_suffix(name).is_some_and(|start| start.ends_with("::"));
+        if self.engine.names.get(name).is_none()
+            && let Some(path) = Site::all().map(Site::name).find(is_its_end)
+        {
+            tracing::warn!(name, "nothing in this pod has the name that is invalidated; a function goes by `{path}`");
+        }
         self.engine.invalidate(Notice::Name(name.into())).await
     }
 

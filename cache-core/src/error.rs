@@ -54,7 +54,7 @@ pub enum Error {
     },
 
     /// [`Cache::install`](crate::Cache::install) came too late.
-    #[error("the global cache is already in use: install one once, before the first cached call")]
+    #[error("the global cache is already in use: install one once, before the first cached call or `Cache::global()`")]
     AlreadyInstalled,
 }
 

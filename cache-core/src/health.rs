@@ -27,8 +27,8 @@ pub enum Connection {
         /// What went wrong.
         reason: Arc<str>,
     },
-    /// Redis refuses the password, or the user lacks a right. The cache keeps trying, but someone
-    /// has to fix it.
+    /// Redis refuses the password or the database number, or the user lacks a right. The cache
+    /// keeps trying, but someone has to fix it.
     #[non_exhaustive]
     Denied {
         /// What was refused.

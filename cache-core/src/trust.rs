@@ -21,6 +21,8 @@ pub(crate) struct Trust {
     epoch: AtomicU64,
     /// Every notice of this epoch that was published before this moment has been handled.
     heard_until: AtomicTick,
+    /// That moment plus the window.
+    trusted_until: AtomicTick,
     window: Millis,
     max_disconnected: Millis,
 }
@@ -28,7 +30,9 @@ pub(crate) struct Trust {
 impl Trust {
     /// For a cache without L2, which has nothing to hear.
     pub fn complete() -> Self {
-        Self { heard_until: AtomicTick::new(Tick::NEVER), ..Self::new(None) }
+        let trust = Self::new(None);
+        trust.note_heard(Tick::NEVER);
+        trust
     }
 
     pub fn new(max_disconnected: Option<Millis>) -> Self {
@@ -36,6 +40,7 @@ impl Trust {
         Self {
             epoch: AtomicU64::new(0),
             heard_until: AtomicTick::new(Tick::LONG_AGO),
+            trusted_until: AtomicTick::new(Tick::LONG_AGO),
             window: TRUST_WINDOW.min(max_disconnected),
             max_disconnected,
         }
@@ -46,7 +51,12 @@ impl Trust {
         Vouch { epoch: self.epoch.load(SeqCst), at: Tick::now() }
     }
 
+    /// The hit path's form of [`covers`](Self::covers). It may say no where that holds.
     #[inline]
+    pub fn plainly_covers(&self, vouch: Vouch, now: Tick) -> bool {
+        now < self.trusted_until.get() && vouch.epoch == self.epoch.load(SeqCst)
+    }
+
     pub fn covers(&self, vouch: Vouch, now: Tick) -> bool {
         // Read before the epoch, which a new subscription advances first.
         let heard_until = self.heard_until.get();
@@ -66,5 +76,6 @@ impl Trust {
 
     pub fn note_heard(&self, until: Tick) {
         self.heard_until.set(until);
+        self.trusted_until.set(until + self.window);
     }
 }

@@ -8,7 +8,8 @@ use tower::{Layer, Service};
 use crate::ResponseFuture;
 
 /// Runs each request in [`Cache::scope`], so that a test server's annotated functions use this
-/// cache and share nothing with other tests.
+/// cache and share nothing with other tests. A `CacheLayer` keeps the cache that it was built with,
+/// so give it the same one.
 ///
 /// ```
 /// use axum::{Router, routing::get};

@@ -48,6 +48,12 @@ async fn denial(builder: CacheBuilder) -> (Cache, String) {
 }
 
 #[tokio::test]
+async fn a_database_that_does_not_exist_is_a_denial() {
+    let redis = Redis::start();
+    assert!(denial(Cache::builder().redis(format!("{}/99", redis.url()))).await.1.contains("out of range"));
+}
+
+#[tokio::test]
 async fn valkey_works() {
     let valkey = Redis::of("valkey-server", "");
     exercise(Cache::builder().redis(valkey.url())).await;
@@ -77,6 +83,7 @@ fn a_bad_setting_is_named_and_no_password_is_shown() {
         (builder().redis(""), "redis"),
         (builder().redis("redis://:hunter2@127.0.0.1").redis_root_certificates("x"), "redis"),
         (builder().redis("rediss://:hunter2@127.0.0.1").redis_root_certificates("x"), "redis"),
+        (builder().redis("rediss://:hunter2@127.0.0.1/#insecure"), "redis"),
         (builder().redis_cluster([""; 0]), "redis_cluster"),
         (builder().redis_cluster(["redis://127.0.0.1/3"]), "redis_cluster"),
         (builder().redis_sentinel([""; 0], "primary"), "redis_sentinel"),

@@ -251,7 +251,8 @@ async fn a_tag_outlives_its_longest_entry_and_its_eviction_invalidates() {
 #[tokio::test]
 async fn invalidation_does_the_same_work_for_one_entry_as_for_thousands() {
     let (fleet, origin) = (Fleet::redis(), Origin::default());
-    let (pod, redis) = (fleet.pod(&sync_for(HOUR), &origin).await, fleet.server());
+    // A long lease, so that no renewal is counted.
+    let (pod, redis) = (fleet.pod(&sync_for(HOUR).lease(HOUR), &origin).await, fleet.server());
     let mut work = Vec::new();
     for entries in [1, 3000] {
         values_of((0..entries).map(|key| pod.spawn_get(key)).collect()).await;
@@ -264,4 +265,16 @@ async fn invalidation_does_the_same_work_for_one_entry_as_for_thousands() {
         assert_eq!(redis.calls(&["keys", "scan", "flushall", "flushdb"]), 0);
     }
     assert_eq!(work[0], work[1]);
+}
+
+#[tokio::test]
+async fn invalidating_a_functions_short_name_logs_its_full_one() {
+    #[cache_core::cached(ttl = "1h")]
+    async fn blurb() {}
+
+    let (cache, logs) = (cache_core::Cache::default(), Logs::capture());
+    cache.scope(blurb()).await;
+    cache.invalidate_name("blurb").await.unwrap();
+    cache.invalidate_name("another release's").await.unwrap();
+    assert_eq!((logs.count("a function goes by"), logs.count("::blurb`")), (1, 1));
 }

@@ -266,3 +266,30 @@ async fn shutdown_or_drop_ends_every_task_and_connection() {
         until("the connections close", || fleet.server().run::<String>("CLIENT LIST").lines().count() == 1).await;
     }
 }
+
+#[tokio::test]
+async fn an_idle_pod_logs_the_end_of_an_outage_too() {
+    let (mut redis, logs) = (Redis::start(), Logs::capture());
+    let pod = pod_on(redis.url(), &Origin::default());
+    connected(&pod.cache).await;
+    redis.process.kill();
+    until("the loss is logged", || logs.count("invalidations are not heard") == 1).await;
+    redis.restart();
+    until("the recovery is logged", || logs.count("invalidations are heard again") == 1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_one_of_several_tags_is_invalidated_though_none_is_confirmed() {
+    let (store, origin) = (cache_core::testing::MemoryStore::new(), Origin::default());
+    let links = [store.link(), store.link()];
+    let [a, b] = links
+        .each_ref()
+        .map(|link| Items::new(Cache::builder().memory(link).build().unwrap(), sync_for(HOUR), &origin));
+    assert_eq!([a.get(6).await, a.get(7).await, b.get(7).await, origin.write()], [1, 1, 1, 2]);
+    links[0].set_down(true);
+    assert!(a.cache.invalidate_tags(["item:6", "item:7"]).await.is_err());
+    assert_eq!([a.get(6).await, a.get(7).await], [2; 2]);
+    links[0].set_down(false);
+    eventually("the other pod follows", async || b.get(7).await == 2).await;
+    assert_eq!(a.cache.invalidate_tags(["item:6", "item:7"]).await, Ok(()));
+}

@@ -150,9 +150,9 @@ impl<E, F: FnOnce(Error) -> E> MakesErrors<E> for Conversion<F> {}
 #[diagnostic::on_unimplemented(
     message = "callers that share a failed load cannot be given a `{E}`",
     label = "this gives one load's error to several callers",
-    note = "add `#[derive(Clone)]` to the error, wrapping fields that are not `Clone` in `Arc`",
-    note = "or give it a variant `#[error(transparent)] Cache(#[from] cache_core::Error)`, or add the option `map_err = |error| …`",
-    note = "for `sqlx::Error`, turn on the `sqlx` feature of cache-core"
+    note = "add `#[derive(Clone)]` to the error. A variant such as `Db(#[from] sqlx::Error)` becomes `Db(Arc<sqlx::Error>)`, with `impl From<sqlx::Error> for … {{ fn from(error: sqlx::Error) -> Self {{ Self::Db(Arc::new(error)) }} }}`",
+    note = "or give it a variant `#[error(transparent)] Cache(#[from] cache_core::Error)`, or add the option `map_err = |error| …`. Those who waited then get only the error's text, so a `NotFound` is no longer one to them",
+    note = "if the function returns `sqlx::Error` itself, turn on the `sqlx` feature of cache-core"
 )]
 pub trait SharesErrors<E> {}
 

@@ -68,7 +68,10 @@ impl Site {
     ) -> Result<V, Miss> {
         let (resolved, mut scoped) = (self.resolve(closure), None);
         let cache = cache.unwrap_or_else(|| Cache::borrow_global(&mut scoped));
-        cache.engine.lookup(&resolved.identity, |writer| resolved.write_key(closure, key, writer))
+        if resolved.has_generic_owner {
+            return resolved.lookup_with_owner(cache, closure, key);
+        }
+        cache.engine.lookup(&resolved.identity, key)
     }
 
     pub fn address(&self, cache: Option<&Cache>, closure: &'static str, key: impl FnOnce(&mut KeyWriter)) -> Miss {
@@ -93,6 +96,17 @@ impl Site {
 }
 
 impl Resolved {
+    /// Apart, so that the usual key starts at a known place and is built in registers.
+    #[inline(never)]
+    fn lookup_with_owner<V: Value>(
+        &self,
+        cache: &Cache,
+        closure: &str,
+        key: impl FnOnce(&mut KeyWriter),
+    ) -> Result<V, Miss> {
+        cache.engine.lookup(&self.identity, |writer| self.write_key(closure, key, writer))
+    }
+
     #[inline]
     fn write_key(&self, closure: &str, key: impl FnOnce(&mut KeyWriter), writer: &mut KeyWriter) {
         if self.has_generic_owner {

@@ -102,7 +102,7 @@ impl Engine {
         let now = Tick::now();
         if entry.witness.name.is_off() {
             return None;
-        } else if entry.is_plainly_fresh(now) && self.trust.covers(entry.vouch, now) && Context::is_plain() {
+        } else if entry.is_plainly_fresh(now) && self.trust.plainly_covers(entry.vouch, now) && Context::is_plain() {
             entry.witness.name.counters.hits.increment();
         } else if !self.needs_no_load(entry, now) {
             return None;

@@ -33,7 +33,7 @@ impl Engine {
         key: &[u8],
         is_wanted: impl FnOnce(&V) -> bool,
     ) -> Look<V> {
-        let read = |entry: &Arc<Entry>, value: &V| {
+        let read = |entry: &Entry, value: &V| {
             if is_wanted(value) {
                 return self.hit(entry).map(|now| Look::Hit(Served::of(value.clone(), entry, now, Source::Memory)));
             }

@@ -34,7 +34,7 @@ pub(super) struct Buffer {
     short: [u8; SHORT],
     length: usize,
     /// Has all the bytes once they are more than [`SHORT`].
-    long: Vec<u8>,
+    long: Option<Vec<u8>>,
 }
 
 impl Buffer {
@@ -55,10 +55,7 @@ impl Buffer {
                 self.merge(end - rest.len(), rest.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte)));
             }
         } else {
-            if self.length <= SHORT {
-                self.long = spilled(&self.short[..self.length]);
-            }
-            self.long.extend_from_slice(more);
+            self.long.get_or_insert_with(|| spilled(&self.short[..self.length])).extend_from_slice(more);
         }
         self.length = end;
     }
@@ -76,12 +73,15 @@ impl Buffer {
 
     #[inline]
     pub fn encoded(&self) -> Encoded<'_> {
-        if self.length <= SHORT { Encoded::Short(&self.short, self.length as u8) } else { Encoded::Long(&self.long) }
+        self.long.as_deref().map_or(Encoded::Short(&self.short, self.length as u8), Encoded::Long)
     }
 
     #[inline]
     pub fn as_mut(&mut self) -> &mut [u8] {
-        if self.length <= SHORT { &mut self.short[..self.length] } else { &mut self.long }
+        match &mut self.long {
+            Some(long) => long,
+            None => &mut self.short[..self.length],
+        }
     }
 }
 
@@ -95,8 +95,8 @@ fn spilled(start: &[u8]) -> Vec<u8> {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        if self.length > SHORT {
-            recycle(&SCRATCH, std::mem::take(&mut self.long));
+        if let Some(long) = self.long.take() {
+            recycle(&SCRATCH, long);
         }
     }
 }

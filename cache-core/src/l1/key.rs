@@ -65,6 +65,7 @@ impl KeyRef<'_> {
         // Independent hashes, which the processor computes side by side.
         first.hash_one((value, self.0))
             ^ match self.1 {
+                Encoded::Short(padded, ..=16) => second.hash_one(words(padded).0),
                 Encoded::Short(padded, _) => second.hash_one(words(padded).0) ^ third.hash_one(words(padded).1),
                 Encoded::Long(bytes) => second.hash_one(bytes),
             }

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 use foldhash::fast::RandomState;
+use nohash_hasher::BuildNoHashHasher;
 use papaya::Guard;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -35,7 +36,7 @@ type Variants = SmallVec<[Arc<Entry>; 1]>;
 pub(crate) struct L1 {
     /// By a seeded hash of key and value type. A read compares both exactly, so two keys with one
     /// hash only take each other's place.
-    index: papaya::HashMap<u64, Arc<Entry>, RandomState>,
+    index: papaya::HashMap<u64, Arc<Entry>, BuildNoHashHasher<u64>>,
     hashers: [RandomState; 3],
     /// Advances each time the cache has taken in its capacity.
     epoch: AtomicU32,
@@ -56,7 +57,7 @@ impl L1 {
         let capacity = max_bytes.min(scale.least.saturating_mul(one_more) - 1);
         let entries = quick_cache::unsync::Cache::with(capacity, scale, RandomState::default(), CollectEvicted);
         Self {
-            index: papaya::HashMap::with_hasher(RandomState::default()),
+            index: papaya::HashMap::default(),
             hashers: Default::default(),
             epoch: AtomicU32::new(0),
             keeper: Mutex::new(Keeper { entries, scale, weight_this_epoch: 0 }).into(),
@@ -65,17 +66,24 @@ impl L1 {
 
     /// Runs `read` on the entry with exactly this key and value type.
     #[inline(always)]
-    pub fn read<V: Any, R>(&self, key: KeyRef<'_>, read: impl FnOnce(&Arc<Entry>, &V) -> Option<R>) -> Option<R> {
-        let (slot, guard) = (key.slot(TypeId::of::<V>(), &self.hashers), self.index.guard());
-        let entry = self.index.get(&slot, &guard).filter(|entry| key.is(&entry.key))?;
-        if entry.state.reported_epoch.load(Relaxed) != self.epoch.load(Relaxed) {
-            self.report_use(entry);
-        }
-        read(entry, entry.value.downcast_ref()?)
+    pub fn read<V: Any, R>(&self, key: KeyRef<'_>, read: impl FnOnce(&Entry, &V) -> Option<R>) -> Option<R> {
+        self.find(key, |_, entry, value| read(entry, value))
     }
 
     pub fn get<V: Any>(&self, key: &Key) -> Option<Arc<Entry>> {
-        self.read::<V, _>(key.as_ref(), |entry, _| Some(Arc::clone(entry)))
+        self.find::<V, _>(key.as_ref(), |entry, _, _| Some(Arc::clone(entry)))
+    }
+
+    /// Dereferences once, since the place of an unsized entry in its `Arc` has to be computed.
+    #[inline(always)]
+    fn find<V: Any, R>(&self, key: KeyRef<'_>, read: impl FnOnce(&Arc<Entry>, &Entry, &V) -> Option<R>) -> Option<R> {
+        let (slot, guard) = (key.slot(TypeId::of::<V>(), &self.hashers), self.index.guard());
+        let shared = self.index.get(&slot, &guard)?;
+        let entry = Some(&**shared).filter(|entry| key.is(&entry.key))?;
+        if entry.state.reported_epoch.load(Relaxed) != self.epoch.load(Relaxed) {
+            self.report_use(entry);
+        }
+        read(shared, entry, entry.value.downcast_ref()?)
     }
 
     pub fn holds(&self, entry: &Arc<Entry>) -> bool {

@@ -65,11 +65,12 @@ impl Node {
     pub async fn keep_subscribed(&self, shared: &Shared) {
         let (subscription, mut backoff) = (&self.subscription, Backoff::default());
         loop {
+            let was_reported = self.reported.lock().is_some();
             let Err(trouble) = self.listen(shared, &mut backoff).await;
             subscription.state.send_replace(State::Down(trouble.clone()));
             backoff.pause().await;
             // A server that is down or denies everything has been reported for its commands.
-            if self.reported.lock().is_none() {
+            if !was_reported && self.reported.lock().is_none() {
                 trouble.report(&mut subscription.reported.lock(), "other pods' invalidations are not heard");
             }
         }
@@ -100,7 +101,10 @@ impl Node {
             shared.note_heard();
             subscription.state.send_replace(State::Up(pinged));
             if beat == 1 {
-                (*backoff, *subscription.reported.lock()) = Default::default();
+                *backoff = Backoff::default();
+                if subscription.reported.lock().take().is_some() {
+                    tracing::info!(server = %client.get_connection_info().addr(), "other pods' invalidations are heard again");
+                }
             }
             _ = self
                 .deliver_until(&mut messages, deliver, timeout(shared.heartbeat, subscription.ping_now.notified()))

@@ -14,7 +14,7 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Trouble {
     pub reason: Arc<str>,
-    /// A wrong password or a missing right.
+    /// A wrong password or database number, or a missing right.
     pub is_denial: bool,
 }
 
@@ -34,7 +34,7 @@ impl Trouble {
             return Self::new(client, "this is a Cluster node, so use `redis_cluster`");
         }
         if !is_denial(error) {
-            return Self::new(client, text);
+            return Self { is_denial: text.contains("DB index is out of range"), ..Self::new(client, text) };
         }
         let user = settings.username().unwrap_or("default");
         let is_password =
