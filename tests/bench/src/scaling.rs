@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use cache_core::{Cache, Policy};
+use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 use test_servers::Redis;
 use tokio::time::sleep;
@@ -56,7 +57,7 @@ fn per_expiry(redis: &Redis, pods: &[Cache], policy: Policy) -> (f64, f64) {
     RUNTIME.block_on(join_all(pods.iter().map(async |pod| {
         let named = pod.named::<u64, ()>(&name, policy.clone());
         while Instant::now() < end {
-            named.get_or_load(&42, || async { Ok::<_, cache_core::Error>(sleep(LOAD).await) }).await.unwrap();
+            named.get_or_load(&42, || sleep(LOAD).map(Ok::<_, cache_core::Error>)).await.unwrap();
             sleep(Duration::from_millis(1)).await;
         }
     })));
