@@ -102,8 +102,7 @@ impl Cache {
         &self,
         tags: I,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<'_, I> {
-        let invalidate = |tag| self.engine.invalidate(Notice::Tag(digest_of(&tag), Effect::Remove));
-        join_all(tags.into_iter().map(invalidate)).map(Result::from_iter)
+        join_all(tags.into_iter().map(|tag| self.invalidate_tag(tag))).map(Result::from_iter)
     }
 
     /// Ends the lifetime of every entry that carries the tag, on every pod. Each is then served

@@ -18,7 +18,7 @@ use crate::l2::{Bid, L2, Next, Outage, OutageKind, Read, Snapshot, Stored, Want}
 use crate::lease::Lease;
 use crate::trust::Vouch;
 use crate::window::Window;
-use crate::{Error, OnOutage, telemetry};
+use crate::{Error, OnOutage};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -141,11 +141,7 @@ impl<V: Value, E: 'static> Job<V, E> {
                         return Ok(Turn::Over(NoLoad::Found(entry)));
                     }
                 }
-                Next::Refused(reason) => {
-                    let outage = OutageKind::Refused.because(reason);
-                    telemetry::count_redis_error(&outage);
-                    return Err(outage);
-                }
+                Next::Refused(reason) => return Err(OutageKind::Refused.because(reason)),
                 Next::BackOff(pause) => return Ok(Turn::Over(NoLoad::Later(pause))),
                 Next::Vacant | Next::Load(_) => {
                     if let Err(error) = engine.seat(flight, self.hooks.rejects).await {

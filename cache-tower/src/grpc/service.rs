@@ -79,8 +79,9 @@ impl Settings {
     fn policy_for(&self, request: &Parts) -> Option<&Policy> {
         let policy = self.methods.get(request.uri.path()).filter(|_| request.method == Method::POST)?;
         // gRPC-Web has its status in the body, where a success would pass for a failure.
-        let content_type = request.headers.get(http::header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-        if content_type.to_ascii_lowercase().starts_with(b"application/grpc-web") {
+        const WEB: &[u8] = b"application/grpc-web";
+        let content_type = lines(&request.headers, http::header::CONTENT_TYPE).next().unwrap_or_default();
+        if content_type.get(..WEB.len()).is_some_and(|start| start.eq_ignore_ascii_case(WEB)) {
             return None;
         }
         let is_outgoing = request.extensions.get::<GrpcMethod<'_>>().is_some() || hosts(request).next().is_none();

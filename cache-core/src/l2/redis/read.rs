@@ -11,6 +11,7 @@ use crate::codec::MAX_VALUE_BYTES;
 use crate::digest::{Digest, Token};
 use crate::l2::{Commit, Next, Outage, OutageKind, Read, Reply, Snapshot, Stored, Want};
 use crate::notice::{Effect, Notice};
+use crate::telemetry;
 use crate::window::{Lifetime, Window};
 
 /// Each doubt means that another invalidation or load came in between.
@@ -51,7 +52,11 @@ impl Shared {
             });
             let reply: RawReply = reply.await?;
             if reply.0 != "doubt" {
-                return parse(reply, read).ok_or_else(unexpected_reply);
+                let reply = parse(reply, read).ok_or_else(unexpected_reply)?;
+                if let Next::Refused(reason) = &reply.next {
+                    telemetry::count_redis_error(&self.refusal(reason.as_str().into()));
+                }
+                return Ok(reply);
             }
             doubted = reply.1;
         }

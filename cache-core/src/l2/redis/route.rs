@@ -63,7 +63,7 @@ impl Shared {
         }
     }
 
-    fn refusal(&self, reason: Arc<str>) -> Outage {
+    pub fn refusal(&self, reason: Arc<str>) -> Outage {
         if self.refusals.is_due() {
             tracing::warn!(reason = &*reason, "Redis refuses commands");
         }
