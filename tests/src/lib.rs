@@ -22,3 +22,9 @@ pages! {
     service = "docs/service.md"
     testing = "docs/testing.md"
 }
+
+/// The examples of release 0.1.0, as `tests/released-docs` takes them from git.
+#[cfg(feature = "released-docs")]
+mod released {
+    include!("../../target/released/doc-examples/modules.rs");
+}
