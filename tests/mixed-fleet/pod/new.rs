@@ -1,0 +1,13 @@
+//! The pod, built against this tree.
+
+extern crate new_core as cache_core;
+extern crate new_tower as cache_tower;
+
+mod commands;
+mod origin;
+mod protocol;
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    protocol::serve("new", commands::run).await
+}
