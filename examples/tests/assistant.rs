@@ -24,6 +24,7 @@ async fn tenants_and_scopes_with_equal_arguments_get_their_own_results_on_every_
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn stock_is_never_stale_documents_last_and_writes_and_errors_are_not_stored() {
     let shop = Shop::new("acme", 12);

@@ -1,5 +1,5 @@
-//! Compiles and runs the examples in the manual.
-#![cfg(doctest)]
+//! Compiles and runs the examples in the manual, some of which pause tokio's clock.
+#![cfg(all(doctest, feature = "paused-clock"))]
 
 macro_rules! pages {
     ($($name:ident = $path:literal)*) => {$(

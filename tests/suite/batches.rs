@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use test_servers::{Flow, Proxy, Redis};
 use tokio::task::JoinHandle;
+#[cfg(feature = "paused-clock")]
 use tokio::time::advance;
 
 use crate::support::*;
@@ -171,6 +172,7 @@ async fn every_key_is_asked_for_and_committed_before_any_reply_comes() {
     assert_eq!((rows_of(call).await.len(), table.take_queries().len()), (1000, 2));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn stale_keys_are_served_at_once_and_refresh_in_one_query_on_one_permit() {
     let (table, builder) = (Table::default(), Fleet::memory().builder());
@@ -191,6 +193,7 @@ async fn stale_keys_are_served_at_once_and_refresh_in_one_query_on_one_permit() 
     assert_eq!(table.take_queries(), [0..100, 100..200, 0..200].map(Vec::from_iter));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_failure_or_a_panic_reaches_the_caller_and_its_waiters_and_a_cancelled_batch_hands_over() {
     let table = Table::default();
@@ -222,6 +225,7 @@ async fn a_failure_or_a_panic_reaches_the_caller_and_its_waiters_and_a_cancelled
     assert_eq!(table.take_queries()[3..], [[2, 3]]);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_loader_may_read_the_cache_even_for_a_key_of_its_own_batch() {
     let cache = Cache::builder().max_concurrent_loads(1).build().unwrap();
@@ -238,6 +242,7 @@ async fn a_loader_may_read_the_cache_even_for_a_key_of_its_own_batch() {
     assert_eq!(soon(named.get_many([1, 2, 3], load)).await.unwrap(), [Some(30); 3]);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_batch_makes_one_query_in_an_outage_and_while_switched_off() {
     let (link, table) = (cache_core::testing::MemoryStore::new().link(), Table::default());

@@ -124,6 +124,7 @@ async fn threads_that_race_over_fresh_keys_load_each_once() {
     assert_eq!(origin.loads(), 10_000);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn with_a_stale_window_the_cache_fills_after_every_caller_gave_up() {
     let origin = Origin::default();
@@ -136,6 +137,7 @@ async fn with_a_stale_window_the_cache_fills_after_every_caller_gave_up() {
     assert_eq!((pod.named.peek(&7).await.unwrap(), origin.loads()), (Some(1), 1));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_panic_in_a_refresh_frees_the_lease_and_keeps_the_old_value() {
     let origin = Origin::default();
@@ -151,6 +153,7 @@ async fn a_panic_in_a_refresh_frees_the_lease_and_keeps_the_old_value() {
     assert_eq!(b.get(7).await, 2);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_refresh_that_never_ends_is_dropped_at_its_limit() {
     let origin = Origin::default();
@@ -165,6 +168,7 @@ async fn a_refresh_that_never_ends_is_dropped_at_its_limit() {
     assert_eq!((origin.running(), pod.counts().loads_failed), (0, 1));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_leader_that_is_no_longer_polled_gives_way_after_the_limit() {
     let origin = Origin::default();
@@ -175,6 +179,7 @@ async fn a_leader_that_is_no_longer_polled_gives_way_after_the_limit() {
     assert_eq!(pod.get(7).await, 1);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_refresh_has_a_span_that_follows_from_its_caller() {
     #[derive(Clone, Default)]
@@ -270,6 +275,7 @@ async fn the_leader_gets_its_own_error_and_waiters_its_text_and_kind() {
     assert_eq!((pod.get(7).await, origin.loads()), (1, 2));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_call_that_re_enters_its_own_key_runs_uncached() {
     let origin = Origin::default();
@@ -279,6 +285,7 @@ async fn a_call_that_re_enters_its_own_key_runs_uncached() {
     assert_eq!((timeout(secs(1), outer).await.unwrap().unwrap(), pod.get(7).await), (11, 11));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_scripted_run_gives_exact_counts() {
     let origin = Origin::default();

@@ -215,6 +215,7 @@ async fn a_reply_that_a_notice_overtakes_does_not_enter_memory() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_value_read_while_the_pods_own_invalidation_travels_does_not_stay() {
     let (store, origin) = (cache_core::testing::MemoryStore::new(), Origin::default());

@@ -112,11 +112,13 @@ macro_rules! through_both {
 
             async fn run($service: Service) $body
 
+            #[cfg(feature = "paused-clock")]
             #[tokio::test(start_paused = true)]
             async fn http() {
                 run(Service::Http(Upstream::saying("200"))).await;
             }
 
+            #[cfg(feature = "paused-clock")]
             #[tokio::test(start_paused = true)]
             async fn grpc() {
                 run(Service::Grpc(Shop::default())).await;

@@ -142,6 +142,7 @@ async fn a_waiting_pod_is_woken_by_a_message_and_other_pods_hear_nothing() {
     assert_eq!(fleet.server().calls(&["publish"]) - published, 1);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_woken_pod_does_not_wait_for_its_poll() {
     let origin = Origin::default();

@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::support::*;
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn loads_are_capped_and_the_queue_is_bounded_also_in_an_outage_and_after_a_flush() {
     let store = MemoryStore::new();
@@ -35,6 +36,7 @@ async fn loads_are_capped_and_the_queue_is_bounded_also_in_an_outage_and_after_a
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_function_that_cannot_fail_waits_past_a_full_queue() {
     #[cached(sync, ttl = "1h", cache = cache, skip(cache, origin))]
@@ -62,6 +64,7 @@ fn tree(cache: Cache, policy: Policy, level: u64, node: u64) -> BoxFuture<'stati
     })
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn cached_functions_that_call_each_other_do_not_deadlock_on_one_permit() {
     for policy in [sync_for(HOUR), sync_for(HOUR).stale(HOUR)] {
@@ -74,6 +77,7 @@ async fn cached_functions_that_call_each_other_do_not_deadlock_on_one_permit() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_pod_holds_no_permit_while_it_waits_for_another_and_needs_none_to_read() {
     let (fleet, origin) = (Fleet::memory(), Origin::default());
@@ -107,6 +111,7 @@ async fn memory_is_bounded_by_entries_or_by_bytes() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn an_idle_cache_frees_its_expired_values() {
     let (cache, value) = (Cache::default(), Arc::new(()));

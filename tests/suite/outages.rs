@@ -49,6 +49,7 @@ async fn calls_that_come_before_the_first_connection_wait_for_it() {
 }
 
 /// The clock is paused once Redis is frozen, so the times are those of the deadlines alone.
+#[cfg(feature = "paused-clock")]
 #[tokio::test]
 async fn a_frozen_redis_costs_one_deadline_and_then_nothing() {
     for is_frozen_from_the_start in [false, true] {
@@ -102,6 +103,7 @@ async fn traffic_during_an_outage_causes_no_reconnect_storm_and_one_warning() {
     assert_eq!(logs.count("goes on without it") - warned, 1, "{}", logs.text());
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_rejects_fails_its_misses_serves_its_hits_and_recovers() {
     #[cached(sync, ttl = "1h", cache = cache, skip(cache))]
@@ -143,6 +145,7 @@ async fn an_invalidation_that_fails_is_reported_retried_and_honoured_meanwhile()
     eventually("the retry arrives", async || b.get(7).await == 2).await;
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_pod_sends_what_it_owes_before_it_reads_and_owes_a_bounded_amount() {
     for failed in [1, 10_050] {
@@ -163,6 +166,7 @@ async fn a_pod_sends_what_it_owes_before_it_reads_and_owes_a_bounded_amount() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn an_invalidation_finishes_when_its_caller_is_dropped() {
     let (store, origin) = (MemoryStore::new(), Origin::default());
@@ -176,6 +180,7 @@ async fn an_invalidation_finishes_when_its_caller_is_dropped() {
     assert_eq!(b.named.peek(&7).await, Ok(None));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_commit_with_no_reply_enters_memory_only_if_nothing_has_invalidated_it() {
     for (is_invalidated, expected) in [(false, 1), (true, 2)] {
@@ -278,6 +283,7 @@ async fn an_idle_pod_logs_the_end_of_an_outage_too() {
     until("the recovery is logged", || logs.count("invalidations are heard again") == 1).await;
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn every_one_of_several_tags_is_invalidated_though_none_is_confirmed() {
     let (store, origin) = (cache_core::testing::MemoryStore::new(), Origin::default());

@@ -6,6 +6,7 @@ use axum::body::Body;
 use cache_core::{Cache, Overrides, Policy, cached};
 use cache_tower::CacheLayer;
 use http::{Request, Response};
+#[cfg(feature = "paused-clock")]
 use tokio::time::advance;
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -73,6 +74,7 @@ async fn a_name_is_cached_only_while_both_switches_are_on_whenever_they_were_set
     assert_eq!((cache.stats().of("tunable").bypassed, cache.stats().total().uncacheable), (4, 0));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_file_overrides_the_durations_of_a_function_and_a_layer() {
     let (cache, [of_function, of_layer]) = (Cache::default(), <[Origin; 2]>::default());

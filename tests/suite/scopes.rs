@@ -6,6 +6,7 @@ use axum::routing::get;
 use cache_core::{Cache, cached, keep_warm};
 use cache_tower::{CacheLayer, ScopeLayer};
 use http::Request;
+#[cfg(feature = "paused-clock")]
 use tokio::time::advance;
 use tower::ServiceExt;
 
@@ -26,6 +27,7 @@ fn inner_loads(cache: &Cache) -> u64 {
     cache.stats().of("scoped.inner").loads_started
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_scope_has_its_own_entries_and_follows_loads_refreshes_and_kept_keys() {
     let ([a, b], origin) = (<[Cache; 2]>::default(), Origin::default());

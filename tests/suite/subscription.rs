@@ -17,6 +17,7 @@ fn pair(origin: &Origin, second: CacheBuilder) -> (Items, Items, MemoryLink) {
     (pod(Cache::builder().memory(&store.link())), pod(second.memory(&link)), link)
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn after_a_gap_each_entry_is_checked_and_those_that_stand_cost_no_load() {
     let origin = Origin::default();
@@ -30,6 +31,7 @@ async fn after_a_gap_each_entry_is_checked_and_those_that_stand_cost_no_load() {
     assert_eq!((b.get(7).await, b.get(8).await, origin.loads()), (2, 1, 3));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_hears_nothing_but_reaches_redis_follows_within_three_seconds() {
     for has_ever_subscribed in [true, false] {
@@ -45,6 +47,7 @@ async fn a_pod_that_hears_nothing_but_reaches_redis_follows_within_three_seconds
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_is_cut_off_serves_its_memory_for_at_most_max_disconnected() {
     for (builder, at_last) in [(Cache::builder(), 1), (Cache::builder().max_disconnected(secs(30)), 2)] {
@@ -60,6 +63,7 @@ async fn a_pod_that_is_cut_off_serves_its_memory_for_at_most_max_disconnected() 
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn an_entry_that_missed_its_check_is_not_revived_by_a_later_outage() {
     let origin = Origin::default();
@@ -108,6 +112,7 @@ async fn an_outer_entry_is_not_built_from_an_inner_value_whose_notice_is_on_its_
     assert_eq!((value_of(built).await, page(&a).peek(&7).await), (2, Ok(Some(2))));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_nested_call_that_cannot_catch_up_reads_redis() {
     let origin = Origin::default();
@@ -142,6 +147,7 @@ async fn a_repeated_or_unreadable_notice_costs_a_read_and_no_load() {
     assert_eq!(origin.loads(), 1);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_caller_that_joins_a_load_late_is_not_rescued_with_a_value_that_it_cannot_believe() {
     let (origin, store) = (Origin::default(), MemoryStore::new());

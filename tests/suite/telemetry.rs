@@ -4,6 +4,7 @@ use std::io;
 
 use cache_core::{Cache, Policy, publish_metrics};
 use metrics_exporter_prometheus::PrometheusBuilder;
+#[cfg(feature = "paused-clock")]
 use tokio::time::advance;
 
 use crate::support::*;
@@ -91,6 +92,7 @@ async fn only_making_room_counts_as_an_eviction() {
     assert_eq!((pod.counts().evictions, pod.cache.stats().entries()), (20, 10));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn loads_waits_and_refreshes_have_spans_with_name_digest_and_outcome() {
     let (logs, origin) = (Logs::capture(), Origin::default());

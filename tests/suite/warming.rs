@@ -30,6 +30,7 @@ on_each! { [memory, redis]
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn warming_is_bounded_and_says_why_each_key_failed() {
     let origin = Origin::default();
@@ -56,6 +57,7 @@ async fn warming_is_bounded_and_says_why_each_key_failed() {
     assert!(matches!(uncached.failed[..], [(1, WarmError::NotStored)]));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn kept_keys_never_expire_and_cost_one_load_per_fleet_until_the_handles_are_dropped() {
     let (fleet, origin) = (Fleet::memory(), Origin::default());
@@ -107,6 +109,7 @@ async fn in_redis_an_ageing_value_is_served_while_one_pod_replaces_it() {
     assert_eq!(origin.loads(), 2);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_kept_key_that_fails_or_panics_backs_off_is_logged_and_recovers() {
     let (cache, origin, logs) = (Cache::default(), Origin::default(), Logs::capture());

@@ -18,6 +18,7 @@ async fn outdated(policy: Policy) -> (Items, Origin) {
     (pod, origin)
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_value_is_served_to_the_end_of_its_ttl_and_no_longer() {
     let (pod, _) = outdated(sync_for(secs(45))).await;
@@ -27,6 +28,7 @@ async fn a_value_is_served_to_the_end_of_its_ttl_and_no_longer() {
     assert_eq!(pod.get(7).await, 2);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn past_refresh_a_call_gets_the_value_and_starts_one_background_load() {
     let (pod, origin) = outdated(sync_for(secs(45)).refresh(secs(30))).await;
@@ -44,6 +46,7 @@ async fn past_refresh_a_call_gets_the_value_and_starts_one_background_load() {
     assert_eq!((pod.get(7).await, origin.loads(), pod.counts().stale_served), (2, 2, 0));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn in_the_stale_window_no_call_waits_and_past_it_calls_do() {
     let (pod, origin) = outdated(sync_for(secs(300)).stale(secs(600))).await;
@@ -56,6 +59,7 @@ async fn in_the_stale_window_no_call_waits_and_past_it_calls_do() {
     assert_eq!((values_of(waiters).await, origin.loads()), (vec![2; 3], 2));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn stale_if_error_gives_the_old_value_only_on_failure_and_only_in_its_window() {
     let (pod, origin) = outdated(sync_for(secs(10)).stale_if_error(secs(20))).await;
@@ -71,6 +75,7 @@ async fn stale_if_error_gives_the_old_value_only_on_failure_and_only_in_its_wind
     assert!(pod.try_get(7).await.is_err());
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_never_held_the_old_value_gets_it_from_redis_on_failure() {
     let origin = Origin::default();
@@ -81,6 +86,7 @@ async fn a_pod_that_never_held_the_old_value_gets_it_from_redis_on_failure() {
     assert_eq!((b.get(7).await, origin.loads()), (1, 2));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_timeout_ends_the_wait_and_the_load_fills_the_cache() {
     let origin = Origin::default();
@@ -94,6 +100,7 @@ async fn a_timeout_ends_the_wait_and_the_load_fills_the_cache() {
     assert_eq!((pod.get(7).await, origin.loads()), (1, 1));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_timeout_gives_the_old_value_if_its_window_allows() {
     let (pod, origin) = outdated(sync_for(secs(1)).stale_if_error(HOUR).timeout(ms(50))).await;
@@ -102,6 +109,7 @@ async fn a_timeout_gives_the_old_value_if_its_window_allows() {
     assert_eq!(pod.get(7).await, 1);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_soft_timeout_applies_only_when_there_is_an_old_value() {
     let (pod, origin) = outdated(sync_for(secs(1)).stale_if_error(HOUR).soft_timeout(ms(50))).await;
@@ -114,6 +122,7 @@ async fn a_soft_timeout_applies_only_when_there_is_an_old_value() {
     assert_eq!(value_of(cold).await, 2);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_fallback_stands_in_for_the_caches_errors_only_and_is_not_stored() {
     let origin = Origin::default();
@@ -128,6 +137,7 @@ async fn a_fallback_stands_in_for_the_caches_errors_only_and_is_not_stored() {
     assert_eq!(pod.named.peek(&7).await.unwrap(), None);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn none_lives_for_the_negative_ttl() {
     let named = Cache::default().named::<u64, Option<u64>>("item", sync_for(HOUR).stale(HOUR).negative_ttl(secs(5)));
@@ -139,6 +149,7 @@ async fn none_lives_for_the_negative_ttl() {
     assert_eq!((named.peek(&1).await.unwrap(), named.peek(&2).await.unwrap()), (None, Some(Some(2))));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn for_the_error_ttl_callers_fail_at_once_unless_the_key_is_invalidated() {
     let origin = Origin::default();
@@ -156,6 +167,7 @@ async fn for_the_error_ttl_callers_fail_at_once_unless_the_key_is_invalidated() 
     assert_eq!(pod.get(7).await, 1);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_copy_inherits_the_time_that_the_shared_entry_has_left() {
     let origin = Origin::default();
@@ -184,6 +196,7 @@ on_each! { [memory, redis, cluster]
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn failed_refreshes_back_off_across_the_fleet_and_never_extend_the_window() {
     let origin = Origin::default();
@@ -209,6 +222,7 @@ async fn failed_refreshes_back_off_across_the_fleet_and_never_extend_the_window(
     assert!(pods[0].try_get(8).await.is_err());
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn when_all_keys_go_stale_refreshes_stay_under_their_cap_and_the_rest_take_no_lease() {
     const KEYS: u64 = 50_000;
@@ -270,12 +284,14 @@ async fn expiries(policy: Policy) -> BTreeMap<u64, u64> {
     expired_in
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn jitter_spreads_keys_evenly_and_alike_on_two_pods() {
     let policy = Policy::new(secs(45)).jitter(secs(15));
     assert!(expiries(policy.clone()).await == expiries(policy).await);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn random_jitter_spreads_keys_evenly_and_anew_on_each_write() {
     let policy = Policy::new(secs(45)).random_jitter(secs(15));

@@ -1,6 +1,8 @@
 //! Real pods of release 0.1.0 and of this tree share one Redis, as they do during a deploy.
 //! `tests/mixed-fleet/run` runs these.
 
+const _: () = assert!(!test_servers::TOKIO_CAN_PAUSE, "with tokio's `test-util`, the pods lose users' clock");
+
 mod fleet;
 mod invalidations;
 mod leases;

@@ -1,5 +1,6 @@
 //! Servers for tests. Each listens on a free loopback port and stops when it is dropped.
 
+mod clock;
 mod cluster;
 mod postgres;
 mod process;
@@ -7,6 +8,7 @@ mod proxy;
 mod redis;
 mod sentinel;
 
+pub use crate::clock::TOKIO_CAN_PAUSE;
 pub use crate::cluster::Cluster;
 pub use crate::postgres::Postgres;
 pub use crate::process::{Process, free_port, wait_for};

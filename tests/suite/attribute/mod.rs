@@ -1,5 +1,6 @@
 //! `#[cached]`, under a user's strictest lints.
-#![deny(clippy::pedantic, clippy::future_not_send, unused, unused_qualifications)]
+#![deny(clippy::pedantic, clippy::future_not_send, unused_qualifications)]
+#![cfg_attr(feature = "paused-clock", deny(unused))]
 #![allow(clippy::wildcard_imports, reason = "the tests' own")]
 
 mod database;

@@ -29,6 +29,7 @@ async fn after(time: Duration, origin: &Origin, get: impl AsyncFn(&Origin) -> io
     [first, get(origin).await.unwrap()]
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn ttl_refresh_and_stale() {
     const HALF: Duration = Duration::from_secs(30);
@@ -40,6 +41,7 @@ async fn ttl_refresh_and_stale() {
     assert_eq!(after(secs(151), origin, get).await, [5, 5]);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn jitter_is_fixed_per_key_and_random_jitter_is_not() {
     #[cached(cache = own(), ttl = "10s", jitter = "1000s", skip(origin))]
@@ -69,6 +71,7 @@ async fn jitter_is_fixed_per_key_and_random_jitter_is_not() {
     assert!(lifetimes(random).await.len() > 1);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn stale_if_error_and_error_ttl() {
     with!(origin, ttl = "1s", stale_if_error = "1m", error_ttl = "5s");
@@ -79,6 +82,7 @@ async fn stale_if_error_and_error_ttl() {
     assert!(get(origin).await.is_err() && get(origin).await.is_err() && origin.loads() == 3);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn only_sync_makes_callers_wait() {
     async fn loads_of_two(origin: &Origin, get: impl AsyncFn(&Origin) -> io::Result<u64>) -> usize {
@@ -98,6 +102,7 @@ async fn only_sync_makes_callers_wait() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn timeout_and_soft_timeout() {
     with!(origin, sync, ttl = "1s", stale_if_error = "1h", timeout = "800ms", soft_timeout = "100ms");
@@ -109,6 +114,7 @@ async fn timeout_and_soft_timeout() {
     assert_eq!((get(origin).await.unwrap(), start.elapsed()), (1, ms(100)));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn fallback_stands_in_unstored_with_or_without_the_error() {
     #[cached(cache = own(), ttl = "1h", timeout = "1s", skip(origin), fallback = |error| format!("{error}"))]
@@ -124,6 +130,7 @@ async fn fallback_stands_in_unstored_with_or_without_the_error() {
     assert_eq!(get(origin).await.unwrap(), 1);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn load_limit_frees_a_key_and_lease_bounds_a_dead_pod() {
     #[cached(sync, ttl = "1h", lease = "20s", load_limit = "100s", cache = cache, skip(cache, origin))]
@@ -143,6 +150,7 @@ async fn load_limit_frees_a_key_and_lease_bounds_a_dead_pod() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn negative_ttl_is_the_lifetime_of_none() {
     #[cached(cache = own(), ttl = "1h", negative_ttl = "5s", skip(origin))]
@@ -158,6 +166,7 @@ async fn negative_ttl_is_the_lifetime_of_none() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn ttl_with_and_store_if_look_at_the_value() {
     with!(origin, ttl_with = |value| secs(*value * 10), store_if = |value| *value > 1);
@@ -167,6 +176,7 @@ async fn ttl_with_and_store_if_look_at_the_value() {
     assert_eq!(after(secs(2), origin, get).await, [4, 4]);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn evict_on_picks_the_errors_that_no_old_value_hides() {
     with!(origin, ttl = "1s", stale_if_error = "1h", evict_on = |error| error.kind() == io::ErrorKind::NotFound);

@@ -219,6 +219,7 @@ async fn two_pods_with_equal_maps_share_one_entry() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_background_load_has_its_own_copies_of_borrowed_arguments() {
     #[cached(ttl = "1s", stale = "1h", cache = own(), skip(origin))]

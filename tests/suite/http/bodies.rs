@@ -27,6 +27,7 @@ fn data(text: &'static str) -> io::Result<Frame<Bytes>> {
     Ok(Frame::data(text.into()))
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn an_endless_body_streams_promptly_and_holds_up_its_waiters_briefly() {
     for (head, wait) in [("200 | content-type: Text/Event-Stream; charset=utf-8", ms(0)), ("200", secs(2))] {
@@ -43,6 +44,7 @@ async fn an_endless_body_streams_promptly_and_holds_up_its_waiters_briefly() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_slow_body_is_stored_with_its_trailers_though_its_own_caller_reads_nothing() {
     let (fleet, (upstream, mut feeds)) = (Fleet::memory(), fed("200 | cache-control: max-age=60"));
@@ -96,6 +98,7 @@ async fn a_body_past_the_cap_streams_through_intact() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn all_buffering_shares_one_cap_which_is_given_back() {
     let (upstream, mut feeds) = fed("200");

@@ -21,6 +21,7 @@ on_each! { [alone, redis]
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn callers_of_an_uncacheable_uri_queue_once_and_then_never() {
     let slow = service_fn(async |_| {
@@ -36,6 +37,7 @@ async fn callers_of_an_uncacheable_uri_queue_once_and_then_never() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_uri_that_becomes_cacheable_is_protected_again_within_a_second() {
     let upstream = Upstream::saying("200 | cache-control: no-store");
@@ -46,6 +48,7 @@ async fn a_uri_that_becomes_cacheable_is_protected_again_within_a_second() {
     assert_eq!(app.texts(&["GET /"; 3]).await, "2 2 2");
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_request_that_probes_a_marker_is_answered_however_long_it_takes() {
     let upstream = Upstream::saying("200 | cache-control: no-store");
@@ -58,6 +61,7 @@ async fn a_request_that_probes_a_marker_is_answered_however_long_it_takes() {
     assert_eq!((&*probe.await.unwrap().text, upstream.calls()), ("2", 2));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn on_a_server_error_all_get_the_old_response_or_else_the_waiters_a_503() {
     let (cache, upstream) = (Cache::default(), Upstream::saying("200 | cache-control: max-age=1, stale-if-error=10"));
@@ -95,6 +99,7 @@ async fn a_leader_that_disconnects_or_panics_strands_no_waiter() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_fallback_answers_in_place_of_the_layers_own_errors() {
     let upstream = Upstream::saying("200");

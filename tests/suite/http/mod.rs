@@ -3,6 +3,7 @@
 mod audiences;
 mod bodies;
 mod flights;
+#[cfg(feature = "paused-clock")]
 mod freshness;
 mod keys;
 mod purging;
@@ -24,7 +25,9 @@ use http::{HeaderMap, Request, Response};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
-use tokio::time::{advance, sleep};
+#[cfg(feature = "paused-clock")]
+use tokio::time::advance;
+use tokio::time::sleep;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, ServiceExt, service_fn};
 

@@ -79,6 +79,7 @@ async fn code_purges_by_uri_on_one_host_or_all_and_by_tag() {
     assert_eq!(app.texts(&heads).await, "5 6 7");
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_refresh_that_finds_the_resource_withdrawn_removes_it_from_every_pod() {
     for status in [404, 410, 403] {

@@ -83,6 +83,7 @@ async fn it_works_on_either_side_of_compression() {
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_routes_background_refresh_has_its_path_parameters() {
     let origin = Origin::default();

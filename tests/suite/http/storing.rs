@@ -98,6 +98,7 @@ async fn other_requests_neither_read_nor_fill_the_cache() {
     assert_eq!((&*app.get().await, upstream.calls()), ("9", 18));
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_clients_directives_store_nothing_and_force_no_load_unless_they_are_honored() {
     let upstream = Upstream::saying("200");
@@ -116,6 +117,7 @@ async fn a_clients_directives_store_nothing_and_force_no_load_unless_they_are_ho
     assert_eq!(app.texts(&[&max_age, "GET /"]).await, "6 6");
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn closures_decide_what_is_cached_and_for_how_long() {
     let upstream =

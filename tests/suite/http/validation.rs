@@ -42,6 +42,7 @@ async fn a_shared_load_carries_none_of_its_leaders_conditions() {
     assert_eq!(Vec::from_iter(upstream.last().headers.keys()), ["host"]);
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_stale_response_is_revalidated_by_any_pod_and_takes_the_fields_of_the_304() {
     let (fleet, fields) = (Fleet::memory(), "cache-control: max-age=10 | age: 3 | x-same: 1 | x-new: 1 | x-new: 1");
@@ -65,6 +66,7 @@ async fn a_stale_response_is_revalidated_by_any_pod_and_takes_the_fields_of_the_
     assert_eq!(app.texts(&["GET /", "GET /"]).await, "3 3");
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_304_that_is_about_another_representation_or_sets_a_cookie_updates_nothing() {
     for news in ["etag: \"b\"", "etag: \"a\" | set-cookie: id=1"] {
@@ -81,6 +83,7 @@ async fn a_304_that_is_about_another_representation_or_sets_a_cookie_updates_not
     }
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_no_cache_response_is_validated_for_each_caller_and_nobody_queues() {
     for directives in ["no-cache", "max-age=0"] {

@@ -47,6 +47,7 @@ async fn an_encoded_body_varies_on_the_encoding_even_if_it_does_not_say_so() {
     assert_eq!(app.texts(&["GET / | accept-encoding: br", "GET /", "GET / | accept-encoding: BR"]).await, "1 2 1");
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn each_stale_variant_refreshes_in_the_background_and_rescues_only_its_own_callers() {
     let upstream =

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use clap::{Parser, Subcommand};
+use test_servers::TOKIO_CAN_PAUSE;
 
 use crate::fleet::{Fault, Fleet};
 use crate::report::Report;
@@ -35,6 +36,7 @@ enum Role {
 
 fn main() -> anyhow::Result<()> {
     let Arguments { short, role } = Arguments::parse();
+    ensure!(!TOKIO_CAN_PAUSE, "this build has tokio's `test-util`, so its clock is not users'. Run tests/chaos");
     if let Some(Role::Pod(settings)) = role {
         return tokio::runtime::Runtime::new()?.block_on(pod::run(settings));
     }
