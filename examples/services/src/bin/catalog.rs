@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use cache_core::OnOutage;
-use cache_examples::catalog::{self, Catalog, Mode};
-use cache_examples::database::{Database, Tables};
 use cache_examples::grpc;
 use cache_examples::serving::Serving;
 use clap::Parser;
+use example_catalog::database::{Database, Tables};
+use example_catalog::{Catalog, Mode};
 use sqlx::{AnyConnection, Connection};
 
 /// Serves GET and PUT /products/{id} for the tenant in X-Tenant: acme, the default, or globex
@@ -58,7 +58,7 @@ async fn main() -> anyhow::Result<()> {
         if arguments.grpc {
             return Ok(grpc::serve(catalog, listener).await?);
         }
-        Ok(axum::serve(listener, catalog::router(catalog, arguments.mode)).await?)
+        Ok(axum::serve(listener, example_catalog::router(catalog, arguments.mode)).await?)
     };
     tokio::select! {
         ended = serve => ended,

@@ -2,6 +2,7 @@
 
 use cache_core::Policy;
 use cache_tower::GrpcCacheLayer;
+use example_catalog::{Catalog, TTL, Tenant, identify, product_tag};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use prost::Message;
 use tokio::net::TcpListener;
@@ -11,7 +12,6 @@ use tonic::{Request, Response, Status};
 use tower::util::MapRequestLayer;
 
 use self::shop::{Product, ProductId, ProductIds, Renaming, catalog_server};
-use crate::catalog::{Catalog, TTL, Tenant, identify, product_tag};
 
 #[allow(clippy::all, reason = "generated")]
 pub mod shop {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use axum::serve::ListenerExt;
 use cache_core::{Cache, Connection};
-use cache_examples::catalog::{self, Catalog, Mode, TTL};
-use cache_examples::database::{Database, Tables, Usage};
+use example_catalog::database::{Database, Tables, Usage};
+use example_catalog::{Catalog, Mode, TTL};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -89,7 +89,7 @@ pub async fn serve() -> anyhow::Result<()> {
     tokio::spawn(
         axum::serve(
             listener,
-            catalog::router(Catalog { cache: cache.clone(), database: database.clone() }, settings.mode),
+            example_catalog::router(Catalog { cache: cache.clone(), database: database.clone() }, settings.mode),
         )
         .into_future(),
     );

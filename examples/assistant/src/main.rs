@@ -2,9 +2,9 @@
 //! MCP servers were asked.
 
 use cache_core::Cache;
-use cache_examples::assistant::answers::{Question, StandInProvider, answer};
-use cache_examples::assistant::shop::Shop;
-use cache_examples::assistant::tools::text_of;
+use example_assistant::answers::{Question, StandInProvider, answer};
+use example_assistant::shop::Shop;
+use example_assistant::tools::text_of;
 use serde_json::json;
 
 #[tokio::main]

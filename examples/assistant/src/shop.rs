@@ -8,7 +8,7 @@ use rmcp::handler::server::wrapper::Parameters;
 use rmcp::{ServiceExt, schemars, tool, tool_router};
 use serde::Deserialize;
 
-use super::tools::{Caller, Tools};
+use crate::tools::{Caller, Tools};
 
 #[derive(Deserialize, schemars::JsonSchema)]
 struct Item {

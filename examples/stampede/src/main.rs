@@ -8,9 +8,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use cache_examples::catalog::{Mode, TTL};
-use cache_examples::database::{POOL_SIZE, SALES, Tables};
 use clap::{Parser, value_parser};
+use example_catalog::database::{POOL_SIZE, SALES, Tables};
+use example_catalog::{Mode, TTL};
 use futures_util::future::try_join_all;
 use sqlx::{AnyConnection, Connection};
 use tokio::time::timeout;

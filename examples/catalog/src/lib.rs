@@ -1,5 +1,7 @@
 //! `GET` and `PUT /products/{id}`, with each way of caching the read.
 
+pub mod database;
+
 use std::time::{Duration, Instant};
 
 use axum::extract::{Path, Request, State};

@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
-use cache_examples::catalog::{Mode, TTL};
 use comfy_table::{CellAlignment, Table, presets};
+use example_catalog::{Mode, TTL};
 
 use crate::clients::Request;
 use crate::pod::Findings;
@@ -140,7 +140,7 @@ fn percentiles(sorted: &[Duration]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use cache_examples::database::Usage;
+    use example_catalog::database::Usage;
 
     use super::*;
 
