@@ -3,19 +3,18 @@
 use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::http::{HeaderValue, Request, Response, Uri, header};
 use bytes::{Buf, Bytes};
-use cache_tower::CacheLayer;
 use http_body_util::{BodyExt, Full};
 use test_servers::Redis;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_http_cache::prelude::InMemoryBackend;
 
 use crate::harness::{compare, per_call};
-use crate::{CAPACITY, TTL, pod};
+use crate::ours::{Main, Ours, RELEASED, Released};
+use crate::{CAPACITY, TTL};
 
 const KB: usize = 1 << 10;
 const MB: usize = 1 << 20;
@@ -47,10 +46,12 @@ where
 }
 
 pub fn run(redis: &Redis) {
-    let (cache, second) = (pod(redis), Duration::from_secs(1));
-    let layer = CacheLayer::public(cache).ttl(TTL).jitter(15 * second).stale(900 * second).tags(|_| ["products"]);
-    let ours = layer.clone().layer(service_fn(origin::<Body, KB>));
-    let large = layer.name("large").layer(service_fn(origin::<Body, MB>));
+    let main_pod = Main::pod(redis);
+    let released_pod = Released::pod(redis);
+    let ours = main_pod.behind_layer("http", origin::<Body, KB>);
+    let large = main_pod.behind_layer("large", origin::<Body, MB>);
+    let released = released_pod.behind_layer("http", origin::<Body, KB>);
+    let released_large = released_pod.behind_layer("large", origin::<Body, MB>);
     let first = axum_response_cache::CacheLayer::with_lifespan(TTL).layer(service_fn(origin::<Body, KB>));
     let second = tower_http_cache::prelude::CacheLayer::builder(InMemoryBackend::new(CAPACITY)).ttl(TTL).build();
     let second = second.layer(service_fn(origin::<Full<Bytes>, KB>));
@@ -60,11 +61,13 @@ pub fn run(redis: &Redis) {
             ROUNDS,
             &mut || time(threads, &ours, KB),
             &mut [
+                (RELEASED, &mut || time(threads, &released, KB)),
                 ("axum-response-cache", &mut || time(threads, &first, KB)),
                 ("tower-http-cache", &mut || time(threads, &second, KB)),
                 ("ours, 1 MB", &mut || time(threads, &large, MB)),
+                (&format!("{RELEASED}, 1 MB"), &mut || time(threads, &released_large, MB)),
             ],
         );
     }
-    assert_eq!(ORIGIN_CALLS.load(Relaxed), 4, "every timed call was a hit");
+    assert_eq!(ORIGIN_CALLS.load(Relaxed), 6, "every timed call was a hit");
 }

@@ -2,45 +2,67 @@
 
 use std::process::Command;
 
-use cache_core::Cache;
-
 use crate::harness::{compare, on_worker};
-use crate::{moka, through};
+use crate::moka;
+use crate::ours::{Main, Ours, RELEASED, Released};
 
 pub fn run() {
-    for (work, entries, calls) in [
-        ("memory per entry, at 100,000, bytes", 100_000, 100_000),
-        ("at 1,000,000", 1_000_000, 1_000_000),
-        ("at 100,000, after 1,000,000 have passed through", 100_000, 1_000_000),
+    // On a busy machine, one round of the shortest row can come out at nearly twice the others.
+    for (work, entries, calls, rounds) in [
+        ("memory per entry, at 100,000, bytes", 100_000, 100_000, 7),
+        ("at 1,000,000", 1_000_000, 1_000_000, 1),
+        ("at 100,000, after 1,000,000 have passed through", 100_000, 1_000_000, 1),
     ] {
         let weigh = |side: &str| {
             let mut child = Command::new(std::env::current_exe().unwrap());
             let output = child.args(["--weigh", side, &entries.to_string(), &calls.to_string()]).output().unwrap();
             String::from_utf8(output.stdout).unwrap().parse().unwrap()
         };
-        compare(work, 1, &mut || weigh("ours"), &mut [("moka", &mut || weigh("moka"))]);
+        compare(
+            work,
+            rounds,
+            &mut || weigh(Main::NAME),
+            &mut [(RELEASED, &mut || weigh(RELEASED)), ("moka", &mut || weigh("moka"))],
+        );
     }
 }
 
 /// In the child: the side, its capacity and the number of keys to ask for.
 pub fn weigh(arguments: &[String]) {
-    let (is_ours, entries, calls) =
-        (arguments[0] == "ours", arguments[1].parse().unwrap(), arguments[2].parse().unwrap());
-    let resident = || memory_stats::memory_stats().unwrap().physical_mem;
+    let side = arguments[0].clone();
+    let entries = arguments[1].parse().unwrap();
+    let calls = arguments[2].parse().unwrap();
     let per_entry = on_worker(async move {
         let before = resident();
-        let (ours, moka) = (Cache::builder().max_entries(entries).max_bytes(1 << 40).build().unwrap(), moka(entries));
-        for id in 0..calls {
-            if is_ours {
-                through(&ours, id, async move { id }).await
-            } else {
-                moka.get_with(id, async { id }).await
-            };
-        }
-        moka.run_pending_tasks().await;
-        let held = ours.stats().entries() as u64 + moka.entry_count();
+        let (held, after) = match &*side {
+            Main::NAME => fill_ours::<Main>(entries, calls).await,
+            RELEASED => fill_ours::<Released>(entries, calls).await,
+            _ => fill_moka(entries, calls).await,
+        };
         assert!(held > entries * 99 / 100, "the cache is full");
-        (resident() - before) as f64 / held as f64
+        (after - before) as f64 / held as f64
     });
     print!("{per_entry}");
+}
+
+fn resident() -> usize {
+    memory_stats::memory_stats().unwrap().physical_mem
+}
+
+/// The entries that it then holds, and the resident memory with them.
+async fn fill_ours<O: Ours>(entries: u64, calls: u64) -> (u64, usize) {
+    let cache = O::alone_with_any_size(entries);
+    for id in 0..calls {
+        cache.through(id, async move { id }).await;
+    }
+    (cache.entries(), resident())
+}
+
+async fn fill_moka(entries: u64, calls: u64) -> (u64, usize) {
+    let cache = moka(entries);
+    for id in 0..calls {
+        cache.get_with(id, async { id }).await;
+    }
+    cache.run_pending_tasks().await;
+    (cache.entry_count(), resident())
 }

@@ -4,18 +4,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use cache_core::Cache;
-
 use crate::harness::{compare, on_worker, zipf};
-use crate::{CAPACITY, moka, through};
+use crate::ours::{Main, Ours, RELEASED, Released};
+use crate::{CAPACITY, moka};
 
 const ROUNDS: usize = 15;
 const CALLS: usize = 50_000;
 
+#[derive(Clone)]
+enum AnyCache {
+    Main(Main),
+    Released(Released),
+    Moka(moka::future::Cache<u64, u64>),
+}
+
 /// One side's cache, and its way through a list of keys.
 #[derive(Clone)]
 struct Side {
-    cache: Result<Cache, moka::future::Cache<u64, u64>>,
+    cache: AnyCache,
     keys: Arc<[u64]>,
     done: usize,
     loads: &'static AtomicU64,
@@ -23,10 +29,15 @@ struct Side {
 }
 
 impl Side {
-    /// Both, with their caches full.
-    fn pair(keys: Vec<u64>, origin_waits: bool) -> [Self; 2] {
+    /// All three, with their caches full.
+    fn all(keys: Vec<u64>, origin_waits: bool) -> [Self; 3] {
         let keys = Arc::<[u64]>::from(keys);
-        [Ok(Cache::builder().max_entries(CAPACITY).build().unwrap()), Err(moka(CAPACITY))].map(|cache| {
+        let caches = [
+            AnyCache::Main(Main::alone(CAPACITY)),
+            AnyCache::Released(Released::alone(CAPACITY)),
+            AnyCache::Moka(moka(CAPACITY)),
+        ];
+        caches.map(|cache| {
             let mut side = Self { cache, keys: keys.clone(), done: 0, loads: Box::leak(Box::default()), origin_waits };
             while side.done < side.keys.len() - ROUNDS * CALLS {
                 side.round();
@@ -50,8 +61,9 @@ impl Side {
                     id
                 };
                 let answer = match &cache {
-                    Ok(ours) => through(ours, id, origin).await,
-                    Err(moka) => moka.get_with(id, origin).await,
+                    AnyCache::Main(ours) => ours.through(id, origin).await,
+                    AnyCache::Released(ours) => ours.through(id, origin).await,
+                    AnyCache::Moka(moka) => moka.get_with(id, origin).await,
                 };
                 assert_eq!(answer, id);
             }
@@ -65,20 +77,30 @@ impl Side {
 }
 
 pub fn run() {
-    let [mut ours, mut moka] = Side::pair(zipf(10 * CAPACITY, (ROUNDS + 30) * CALLS), false);
+    let [mut ours, mut released, mut moka] = Side::all(zipf(10 * CAPACITY, (ROUNDS + 30) * CALLS), false);
     compare(
         "Zipf over ten times the capacity, ns",
         ROUNDS,
         &mut || ours.round(),
-        &mut [("moka `get_with`", &mut || moka.round())],
+        &mut [(RELEASED, &mut || released.round()), ("moka `get_with`", &mut || moka.round())],
     );
-    compare("its hit ratio, %", 1, &mut || ours.hit_percentage(), &mut [("moka", &mut || moka.hit_percentage())]);
+    compare(
+        "its hit ratio, %",
+        1,
+        &mut || ours.hit_percentage(),
+        &mut [(RELEASED, &mut || released.hit_percentage()), ("moka", &mut || moka.hit_percentage())],
+    );
 
     for (work, origin_waits) in
         [("every call a miss, ns", false), ("the same, with an origin that yields once, ns", true)]
     {
-        let [mut ours, mut moka] = Side::pair((0..((ROUNDS + 4) * CALLS) as u64).collect(), origin_waits);
-        compare(work, ROUNDS, &mut || ours.round(), &mut [("moka `get_with`", &mut || moka.round())]);
-        assert_eq!([ours.hit_percentage(), moka.hit_percentage()], [0.0; 2]);
+        let [mut ours, mut released, mut moka] = Side::all((0..((ROUNDS + 4) * CALLS) as u64).collect(), origin_waits);
+        compare(
+            work,
+            ROUNDS,
+            &mut || ours.round(),
+            &mut [(RELEASED, &mut || released.round()), ("moka `get_with`", &mut || moka.round())],
+        );
+        assert_eq!([ours, released, moka].map(|side| side.hit_percentage()), [0.0; 3]);
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amalgam::provider::{JsonSerializer, RedisBackplane, RedisDistributedCache, RedisDistributedLocker};
-use cache_core::Cache;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use redis::AsyncCommands;
@@ -14,7 +13,7 @@ use test_servers::Redis;
 use tokio::sync::oneshot;
 
 use crate::harness::{RUNTIME, compare, on_worker};
-use crate::{pod, through};
+use crate::ours::{Main, Ours, RELEASED, Released};
 
 const KEYS: u64 = 1_000;
 const ROUNDS: usize = 15;
@@ -31,27 +30,31 @@ async fn product(id: u64) -> Product {
     Product { id, title: "a pen ".repeat(40), prices: vec![1999; 12] }
 }
 
-fn read_all(cache: Cache) -> f64 {
+fn read_all(cache: impl Ours) -> f64 {
     on_worker(async move {
         let began = Instant::now();
         for id in 0..KEYS {
-            assert_eq!(through(&cache, id, product(id)).await.id, id);
+            assert_eq!(cache.through(id, product(id)).await.id, id);
         }
         began.elapsed().as_secs_f64() * 1e6 / KEYS as f64
     })
 }
 
+/// Scripts for each key that a new pod reads.
+fn round_trips<O: Ours>(redis: &Redis) -> f64 {
+    let before = redis.calls(&["evalsha"]);
+    read_all(O::pod(redis));
+    (redis.calls(&["evalsha"]) - before) as f64 / KEYS as f64
+}
+
 pub fn run(redis: &Redis) {
-    let round_trips = || {
-        let before = redis.calls(&["evalsha"]);
-        read_all(pod(redis));
-        (redis.calls(&["evalsha"]) - before) as f64 / KEYS as f64
+    let count_round_trips = |work: &str| {
+        compare(work, 1, &mut || round_trips::<Main>(redis), &mut [(RELEASED, &mut || round_trips::<Released>(redis))]);
     };
-    let (cold, warm) = (round_trips(), round_trips());
+    // This one fills Redis for the next two.
+    count_round_trips("a cold miss's round trips, with a tag");
     redis_hit(redis);
-    println!(
-        "| its round trips, with a tag | {warm:.2} | | | |\n| a cold miss's round trips, with a tag | {cold:.2} | | | |"
-    );
+    count_round_trips("its round trips, with a tag");
     hand_over(redis);
 }
 
@@ -78,8 +81,8 @@ fn redis_hit(redis: &Redis) {
     compare(
         "memory miss, Redis hit, µs",
         ROUNDS,
-        &mut || read_all(pod(redis)),
-        &mut [("`GET` and decode", &mut get_all)],
+        &mut || read_all(Main::pod(redis)),
+        &mut [(RELEASED, &mut || read_all(Released::pod(redis))), ("`GET` and decode", &mut get_all)],
     );
 }
 
@@ -108,6 +111,18 @@ fn delay<F: Future<Output = u64> + Send + 'static>(round: &mut u64, call: impl F
     })
 }
 
+/// Two pods, and a round of [`delay`] between them.
+fn our_delay<O: Ours>(redis: &Redis) -> impl FnMut() -> f64 {
+    let pods = [O::pod(redis), O::pod(redis)];
+    let mut round = 0;
+    move || {
+        delay(&mut round, |pod, id, origin| {
+            let cache = pods[pod].clone();
+            async move { cache.through(id, origin).await }
+        })
+    }
+}
+
 fn hand_over(redis: &Redis) {
     let peer = async |name: &str| {
         amalgam::Cache::<u64>::builder()
@@ -119,21 +134,20 @@ fn hand_over(redis: &Redis) {
             .try_build()
             .unwrap()
     };
-    let (ours, theirs) = ([pod(redis), pod(redis)], ["a", "b"].map(|name| RUNTIME.block_on(peer(name))));
-    let through_ours = |pod: usize, id, origin: Origin| {
-        let cache = ours[pod].clone();
-        async move { through(&cache, id, origin).await }
-    };
+    let theirs = ["a", "b"].map(|name| RUNTIME.block_on(peer(name)));
     let through_theirs = |pod: usize, id: u64, origin: Origin| {
         let cache = theirs[pod].clone();
         async move { cache.get_or_set(id.to_string(), |_| origin.map(Ok::<_, Infallible>)).await.unwrap() }
     };
-    let (mut our_round, mut their_round) = (0, 0);
+    let mut their_round = 0;
     compare(
         "from a load's end to the answer in another pod, ms",
         ROUNDS,
-        &mut || delay(&mut our_round, through_ours),
-        &mut [("amalgam-cache", &mut || delay(&mut their_round, through_theirs))],
+        &mut our_delay::<Main>(redis),
+        &mut [
+            (RELEASED, &mut our_delay::<Released>(redis)),
+            ("amalgam-cache", &mut || delay(&mut their_round, through_theirs)),
+        ],
     );
     theirs.iter().for_each(|cache| _ = RUNTIME.block_on(cache.shutdown()).unwrap());
 }

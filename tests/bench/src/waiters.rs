@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use cache_core::Cache;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::SetOnce;
 
 use crate::harness::{RUNTIME, compare};
-use crate::{CAPACITY, moka, through};
+use crate::ours::{Main, Ours, RELEASED, Released};
+use crate::{CAPACITY, moka};
 
 const WAITERS: usize = 10_000;
 
@@ -37,14 +37,20 @@ fn last_answer<F: Future<Output = u64> + Send + 'static>(call: impl Fn(BoxFuture
     (last - *ended.get().unwrap()).as_secs_f64() * 1e3
 }
 
+fn ours<O: Ours>() -> f64 {
+    let cache = &*Box::leak(Box::new(O::alone(CAPACITY)));
+    last_answer(|origin| cache.through(42, origin))
+}
+
 pub fn run() {
-    let mut ours = || {
-        let cache: &Cache = Box::leak(Box::default());
-        last_answer(|origin| through(cache, 42, origin))
-    };
     let mut theirs = || {
         let cache = &*Box::leak(Box::new(moka(CAPACITY)));
         last_answer(|origin| cache.get_with(42, origin))
     };
-    compare("the last of 10,000 waiters, ms", 25, &mut ours, &mut [("moka `get_with`", &mut theirs)]);
+    compare(
+        "the last of 10,000 waiters, ms",
+        25,
+        &mut ours::<Main>,
+        &mut [(RELEASED, &mut ours::<Released>), ("moka `get_with`", &mut theirs)],
+    );
 }
