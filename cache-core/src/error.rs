@@ -59,6 +59,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// The [`Error::Load`] for a waiter that cannot be told more about a failed load.
+    pub fn origin_failed() -> Self {
+        Self::Load { message: "the origin failed".into() }
+    }
+
     pub(crate) fn unavailable(reason: impl Into<Arc<str>>) -> Self {
         Self::Unavailable { reason: reason.into() }
     }

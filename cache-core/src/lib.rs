@@ -20,85 +20,67 @@
 #![warn(missing_docs)]
 #![cfg_attr(not(feature = "redis"), allow(dead_code, reason = "the store's interface is there without a store"))]
 
+// Each module may use only those below it. `ARCHITECTURE.md` says what each is for.
 #[allow(missing_docs, reason = "public only through `__private`")]
-mod attribute;
-mod builder;
-mod cache;
-mod clock;
-mod codec;
-mod config;
-mod digest;
-#[allow(missing_docs, reason = "public only through `__private`")]
+mod macro_support;
+
+mod api;
+
+pub mod raw;
+
 mod engine;
-mod error;
-#[allow(missing_docs, reason = "public only through `__private`")]
-mod failure;
-mod fence;
-mod health;
+
+mod invalidation;
+
+mod local;
+
+mod remote;
+
+mod value;
+
+mod time;
+
 mod key;
-mod l1;
-mod l2;
-mod lease;
-mod lock;
-mod named;
-mod names;
-mod notice;
-mod policy;
-mod scope;
-mod stats;
-mod tag;
-mod tasks;
-mod telemetry;
-mod throttle;
-mod trust;
-mod type_info;
-mod warm;
-#[allow(missing_docs, reason = "public only through `__private`")]
-mod window;
+
+mod observe;
+
+mod runtime;
+
+mod error;
 
 pub use cache_macros::{CacheKey, Tag, cached};
 /// The release of the facade that the cache reports to. A recorder must be for the same one.
 #[cfg(feature = "metrics")]
 pub use metrics;
 
-pub use crate::attribute::{Handle, PlainHandle};
-pub use crate::builder::CacheBuilder;
-pub use crate::cache::Cache;
-pub use crate::codec::{Codec, CodecError, MessagePack};
-pub use crate::config::Overrides;
-pub use crate::engine::Value;
+pub use crate::api::{
+    Cache, CacheBuilder, Health, KeepWarm, Lock, LockGuard, Named, WarmError, WarmReport, keep_warm, warm,
+};
+pub use crate::engine::OnOutage;
 pub use crate::error::Error;
-pub use crate::health::{Connection, Health, OnOutage};
+pub use crate::invalidation::Tag;
 #[cfg(feature = "normalize")]
 pub use crate::key::Normalized;
 pub use crate::key::{CacheKey, KeyWriter};
-pub use crate::lock::{Lock, LockGuard};
-pub use crate::named::Named;
-pub use crate::policy::Policy;
-pub use crate::stats::{Counts, Stats};
-pub use crate::tag::Tag;
+pub use crate::macro_support::{Handle, PlainHandle};
 #[cfg(feature = "metrics")]
-pub use crate::telemetry::publish_metrics;
-pub use crate::warm::{KeepWarm, WarmError, WarmReport, keep_warm, warm};
+pub use crate::observe::publish_metrics;
+pub use crate::observe::{Counts, Stats};
+pub use crate::remote::Connection;
+pub use crate::time::{Overrides, Policy};
+pub use crate::value::{Codec, CodecError, MessagePack, Value};
 
 /// Several pods in one test, on a stand-in for Redis that can be made to fail.
 #[cfg(feature = "test-util")]
 pub mod testing {
-    pub use crate::l2::memory::{MemoryLink, MemoryStore};
+    pub use crate::remote::memory::{MemoryLink, MemoryStore};
 }
 
-/// For the macros' expansions and for `cache-tower`, which pin this crate's exact version.
+/// For the expansions of cache-macros, which pins this crate's exact version.
 #[doc(hidden)]
 pub mod __private {
     pub use inventory::submit as declare;
 
-    pub use crate::attribute::*;
-    pub use crate::clock::{Millis, TEN_YEARS, millis};
-    pub use crate::codec::Encoding;
-    pub use crate::engine::{Answer, Hooks, Job, Loader, Look, Miss, Served, Source, Terms};
-    pub use crate::failure::{Fault, Sharing, shared_load_failed};
-    pub use crate::key::encode_key;
-    pub use crate::names::Identity;
-    pub use crate::tag::Tags;
-    pub use crate::window::Lifetime;
+    pub use crate::api::{Declaration, Declared};
+    pub use crate::macro_support::*;
 }

@@ -40,7 +40,7 @@ type KeyOf<Request, K> = Arc<dyn Fn(&Request) -> Option<K> + Send + Sync>;
 impl<Request, K: CacheKey, V: Value> GenericCacheLayer<Request, K, V> {
     /// Requests with the same key share a response. `None` passes the request through.
     pub fn new(named: Named<K, V>, key: impl Fn(&Request) -> Option<K> + Send + Sync + 'static) -> Self {
-        Self { named: Arc::new(named.__sync()), key: Arc::new(key) }
+        Self { named: Arc::new(named.sync()), key: Arc::new(key) }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::task::{Context, Poll};
 
 use cache_core::Cache;
+use futures_util::FutureExt;
 use tower::{Layer, Service};
 
 use crate::ResponseFuture;
@@ -56,6 +57,9 @@ impl<S: Service<Request, Future: Send + 'static>, Request> Service<Request> for 
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        ResponseFuture::boxed(self.cache.scope(self.cache.__in_scope(|| self.inner.call(request))))
+        // The inner service may use the cache in `call` itself, before it returns a future.
+        let called = self.cache.scope(async { [self.inner.call(request)] }).now_or_never();
+        let [response] = called.expect("a future with no await is ready at once");
+        ResponseFuture::boxed(self.cache.scope(response))
     }
 }

@@ -223,15 +223,18 @@ async fn a_cluster_works_from_one_seed_and_survives_a_failover() {
 #[tokio::test]
 async fn a_frozen_shard_opens_only_its_own_breaker() {
     let (cluster, origin) = (Cluster::start(), Origin::default());
-    let cache = Cache::builder().redis_cluster(cluster.urls()).redis_timeout(secs(1)).build().unwrap();
+    let deadline = secs(2);
+    let cache = Cache::builder().redis_cluster(cluster.urls()).redis_timeout(deadline).build().unwrap();
     let pod = Items::new(cache, sync_for(HOUR), &origin).with(|named| named.tags(|_| [""; 0]));
     connected(&pod.cache).await;
     cluster.nodes[1].process.pause();
     values_of((0..60).map(|key| pod.spawn_get(key)).collect()).await;
     let on_healthy_shards = pod.counts().leases_acquired;
     assert!((25..55).contains(&on_healthy_shards), "{on_healthy_shards}");
-    let answered_at_once = (100..160).filter(|key| pod.try_get(*key).now_or_never().is_some()).count();
-    assert!((5..35).contains(&answered_at_once), "{answered_at_once}");
+    let later_calls = values_of((100..160).map(|key| pod.spawn_get(key)).collect());
+    tokio::time::timeout(deadline, later_calls).await.expect("no call waits for the frozen shard again");
+    let on_healthy_shards = pod.counts().leases_acquired - on_healthy_shards;
+    assert!((25..55).contains(&on_healthy_shards), "{on_healthy_shards}");
     cluster.nodes[1].process.resume();
     connected(&pod.cache).await;
 }

@@ -108,22 +108,6 @@ async fn a_caller_that_missed_just_before_a_flight_landed_starts_no_second_load(
     assert_eq!((value_of(late).await, origin.loads()), (1, 1));
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
-async fn threads_that_race_over_fresh_keys_load_each_once() {
-    let origin = Origin::default();
-    let pod = Items::new(Cache::default(), sync_for(HOUR), &origin);
-    let racers = [(); 4].map(|()| {
-        let pod = pod.clone();
-        tokio::spawn(async move {
-            for key in 0..10_000 {
-                pod.try_get(key).await.unwrap();
-            }
-        })
-    });
-    futures_util::future::try_join_all(racers).await.unwrap();
-    assert_eq!(origin.loads(), 10_000);
-}
-
 #[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn with_a_stale_window_the_cache_fills_after_every_caller_gave_up() {

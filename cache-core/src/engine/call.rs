@@ -1,282 +1,409 @@
 //! A call that the hit path did not answer, from the caller's side.
+//!
+//! It looks in memory once more, joins or creates a flight, and waits until that has a result or
+//! needs this caller's origin. If the flight ends with nothing for this caller, it starts over.
 
-use std::any::Any;
-use std::future::pending;
+use std::any::{Any, TypeId};
+use std::future::poll_fn;
 use std::panic::resume_unwind;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Poll};
 
-use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep_until};
+use super::assurance::Assurance;
+use super::batch::Member;
+use super::deadline::{Deadline, Passed};
+use super::flight::{Flight, Outcome, Plan, Purpose};
+use super::flights::Entered;
+use super::request::Request;
+use super::scope::{LoadScope, WaitEdge};
+use super::store::Leader;
+use super::waiter::Waiter;
+use super::{context, cycles};
+use crate::error::Error;
+use crate::local::Entry;
+use crate::time::{Tick, Window};
+use crate::value::{AnyValue, Failure};
 
-use super::detached::{Errand, Escort, Purpose};
-use super::flight::{Flight, Landing};
-use super::flights::{Boarding, Ticket};
-use super::hit::Scrutiny;
-use super::job::Bypass;
-use super::load::Ending;
-use super::turn::{Role, Turn};
-use super::{Answer, Job, Served, Source, Value};
-use crate::Error;
-use crate::clock::{Tick, duration};
-use crate::failure::{Failure, Fault};
-use crate::l1::Entry;
-use crate::window::Window;
+/// A caller that is polled less often than its lease would never see a reply of the store in time.
+/// After this many tries it loads without the store.
+const MOST_UNATTENDED_FLIGHTS: u8 = 2;
 
-type Spawn<V, E, F> = fn(Errand<V, E>, F) -> Escort;
-
-/// The origin of one call. `make` returns a future that does nothing until it is polled.
-pub struct Loader<V, E, M, F> {
-    pub(super) make: M,
-    pub(super) spawn: Option<Spawn<V, E, F>>,
+/// Where a value came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// This pod's memory.
+    Memory,
+    /// The store that the pods share.
+    Store,
+    /// This call's load, whose value was kept.
+    Stored,
+    /// This call's load, whose value was not kept.
+    Unstored,
+    /// Another call's load.
+    Coalesced,
+    /// An old value, in place of an error.
+    StandIn,
 }
 
-impl<V, E, M: FnOnce() -> F, F: Future<Output = Result<V, E>>> Loader<V, E, M, F> {
-    /// Runs on its caller's task, so it may borrow.
-    pub fn inline(make: M) -> Self {
-        Self { make, spawn: None }
-    }
-
-    /// Can move to a task of its own, if the policy lets it outlive its caller.
-    pub fn detachable(make: M) -> Self
-    where
-        V: Value,
-        E: Send + 'static,
-        F: Send + 'static,
-    {
-        Self { make, spawn: Some(Errand::start) }
-    }
-
-    /// Runs the origin uncached.
-    pub fn run(self) -> Pin<Box<F>> {
-        Box::pin((self.make)())
-    }
+/// How a call ends, without its types.
+pub(crate) enum Answer {
+    Entry(Arc<Entry>, Source),
+    /// From this call's origin, which ran uncached.
+    OwnValue(AnyValue),
+    /// From this call's origin.
+    OwnError(Box<dyn Any + Send>),
+    /// From another call's origin, or the cache's own.
+    Failure(Failure),
 }
 
-impl<V: Value, E: 'static> Job<V, E> {
-    /// Boxed, so that a hit does not carry the state of a miss.
-    pub fn get<M, F>(self: Arc<Self>, loader: Loader<V, E, M, F>) -> Pin<Box<impl Future<Output = Answer<V, E>>>>
-    where
-        M: FnOnce() -> F,
-        F: Future<Output = Result<V, E>>,
-    {
-        Box::pin(async move {
-            let Loader { make, spawn } = loader;
-            let spawn = spawn.filter(|_| self.policy.detaches() || self.hooks.lifetime.is_some());
-            let (outer, _warming) = (Flight::current(), self.attend_warming());
-            if self.is_uncacheable() || outer.as_ref().is_some_and(|outer| outer.is_loading(&self.place.digest)) {
-                let value = make().await.map_err(Fault::Origin)?;
-                return Ok(Served { value, age: 0, fresh_for: 0, source: Source::Unstored });
+/// What a call has to do next.
+pub(super) enum Step {
+    Answer(Answer),
+    /// Serve this, and refresh it in the background.
+    ServeAndRefresh(Arc<Entry>, Source),
+    Load(Leader),
+    RunUncached,
+}
+
+pub(super) struct Call {
+    pub request: Arc<Request>,
+    pub member: Option<Arc<Member>>,
+    /// The load that makes this call.
+    outer: Option<Arc<LoadScope>>,
+    /// The oldest value that it may be served without a load.
+    oldest: Window,
+    assurance: Assurance,
+    deadline: Option<Deadline>,
+    has_missed: bool,
+    unattended_flights: u8,
+    /// Its part in the flight that it waits for, or whose load it runs.
+    waiter: Option<Waiter>,
+    joined_at: Tick,
+    edge: Option<WaitEdge>,
+}
+
+/// What memory has for a call that it cannot answer.
+struct InMemory {
+    entry: Option<Arc<Entry>>,
+    /// The same, if it is alive and known to have missed no invalidation.
+    verified: Option<Arc<Entry>>,
+    /// The same, if it is alive and may have missed one.
+    unverified: Option<Arc<Entry>>,
+    remembered_failure: Option<Arc<Entry>>,
+}
+
+impl Call {
+    /// With `can_refresh` its origin can run in the background, so it may be served a stale value.
+    pub fn new(request: Arc<Request>, member: Option<Arc<Member>>, can_refresh: bool) -> Self {
+        let oldest = match &request.warming {
+            Some(warming) => {
+                warming.note_call(&request.policy);
+                Window::Fresh
             }
-
-            let began = self.policy.timeout.or(self.policy.soft_timeout).map(|_| Instant::now());
-            let oldest = self.oldest_to_serve(spawn.is_some());
-            let (ticket, suspect) = match self.find(outer.as_ref(), oldest, began).await {
-                Found::Answer(answer) => return answer,
-                Found::Lead(ticket, suspect) => (ticket, suspect),
-                Found::Due(entry) => {
-                    if let Some((spawn, errand)) = spawn.and_then(|spawn| Some((spawn, self.plan_refresh(&entry)?))) {
-                        spawn(errand, make());
-                    }
-                    return Ok(Served::from(&entry, Tick::now(), Source::Memory));
-                }
-            };
-
-            let flight = Arc::clone(&ticket.flight);
-            let lead = pin!(async {
-                let Some(spawn) = spawn else {
-                    return match self.take_turn(&ticket.flight, Role::Caller(oldest), suspect).await {
-                        Turn::Load(grant) => self.load(ticket, grant, pin!(make())).await,
-                        Turn::Over(result) => Ok(self.conclude(&ticket, result)),
-                    };
-                };
-                let (reply, ending) = oneshot::channel::<Box<dyn Any + Send>>();
-                spawn(Errand { job: Arc::clone(&self), ticket, purpose: Purpose::Caller { reply, suspect } }, make())
-                    .await;
-                match ending.await.map(|ending| ending.downcast::<Ending<V, E>>()) {
-                    Ok(Ok(ending)) => *ending,
-                    _ if self.hooks.rejects => Ok(Err(Fault::Cache(Error::Panicked))),
-                    _ => Err(Box::new("the task of a cached load ended without a result") as _),
-                }
-            });
-            match self.within_patience(&flight, began, || flight.rescue(), lead).await {
-                Ok(Ok(Ok(served))) => Ok(served),
-                Ok(failure) => match flight.rescue() {
-                    Some(old) => Ok(self.serve(old, Source::Rescued)),
-                    None => failure.unwrap_or_else(|panic| resume_unwind(panic)),
-                },
-                Err(answer) => answer,
-            }
-        })
-    }
-
-    pub fn is_uncacheable(&self) -> bool {
-        match self.bypass {
-            Some(Bypass::SwitchedOff) => _ = self.counters().bypassed.increment(),
-            Some(Bypass::PastLimit(cause)) => self.variant.name.note_uncacheable(cause),
-            None => {}
+            None if can_refresh => Window::Stale,
+            None => Window::Due,
+        };
+        Self {
+            deadline: Deadline::start(&request),
+            request,
+            member,
+            outer: context::load(),
+            oldest,
+            assurance: Assurance::Ordinary,
+            has_missed: false,
+            unattended_flights: 0,
+            waiter: None,
+            joined_at: Tick::LONG_AGO,
+            edge: None,
         }
-        self.bypass.is_some()
     }
 
-    /// Looks in L1 and waits for other flights, until there is an answer or a flight to lead.
-    async fn find(&self, outer: Option<&Arc<Flight>>, oldest: Window, began: Option<Instant>) -> Found<V, E> {
-        let engine = &self.engine;
-        let scrutiny = engine.catch_up_for(outer).await;
-        let mut has_waited = false;
+    /// Runs until the call has its answer, or needs its origin.
+    pub async fn advance(&mut self) -> Step {
+        if self.request.take_bypass() || self.is_inside_own_load() {
+            return Step::RunUncached;
+        }
+        self.assurance = Assurance::after_catching_up(&self.request.engine, self.outer.as_ref()).await;
         loop {
-            let (held, now) = (engine.l1.get::<V>(&self.key), Tick::now());
-            let (believed, suspect) = match held.clone().filter(|entry| entry.window(now) < Window::Expired) {
-                Some(entry) if engine.believes(entry.vouch, now, scrutiny) => (Some(entry), None),
-                suspect => (None, suspect),
-            };
-            if let Some(entry) =
-                believed.as_ref().filter(|entry| entry.window(now) <= oldest && self.is_young_enough(entry, now))
-            {
-                entry.count_as_served(entry.window(now));
-                return match entry.window(now) {
-                    Window::Fresh => Found::Answer(Ok(Served::from(entry, now, Source::Memory))),
-                    _ => Found::Due(Arc::clone(entry)),
-                };
+            let memory = self.look_in_memory();
+            if let Some(step) = self.answer_from(&memory) {
+                return step;
             }
-
-            let tombstone = self.tombstone();
-            if let Some(failure) = tombstone.as_ref().and_then(|tombstone| tombstone.value.downcast_ref())
-                && let Some(answer) = self.after_failure(believed.as_ref().filter(|old| old.stands_in(now)), failure)
-            {
-                self.counters().misses.increment();
-                return Found::Answer(answer);
+            let Some(waiter) = self.enter_flight(memory) else { continue };
+            if !self.begin_wait(waiter) {
+                return Step::RunUncached;
             }
-
-            let is_joinable = |flight: &Flight| self.policy.sync && flight.shared && self.may_join(flight, scrutiny);
-            let is_unchanged =
-                || is_same(&held, &engine.l1.get::<V>(&self.key)) && is_same(&tombstone, &self.tombstone());
-            let flight = match self.board(outer, is_joinable, is_unchanged) {
-                Boarding::LookAgain => continue,
-                Boarding::Join(flight) => flight,
-                Boarding::Lead(ticket) => {
-                    if !has_waited {
-                        self.counters().misses.increment();
-                    }
-                    if let Some(old) = believed {
-                        _ = ticket.flight.old.set(old);
-                    }
-                    engine.lend(outer, &ticket.flight);
-                    engine.start_janitor();
-                    return Found::Lead(ticket, suspect);
-                }
-            };
-
-            if !std::mem::replace(&mut has_waited, true) {
-                self.counters().misses.increment();
-                self.counters().loads_coalesced.increment();
-            }
-            engine.lend(outer, &flight);
-            let _aside = self.step_aside();
-            // The leader could believe the old value when it began, which may be long before this call.
-            let rescue = || flight.rescue().filter(|old| self.may_inherit(&flight, old, now, scrutiny));
-            let answer = match self.within_patience(&flight, began, rescue, pin!(flight.landing.wait())).await {
-                Ok(landing) => self.share(landing, rescue()),
-                Err(answer) => Some(answer),
-            };
-            if let Some(answer) = answer {
-                return Found::Answer(answer);
+            if let Some(step) = self.wait().await {
+                return step;
             }
         }
     }
 
-    /// A load is as old as its start. In an outage it is joined anyway, to keep one load per pod.
-    fn may_join(&self, flight: &Flight, scrutiny: Scrutiny) -> bool {
-        flight.load.get().is_none_or(|(vouch, _)| {
-            self.engine.believes(*vouch, Tick::now(), scrutiny)
-                || (scrutiny == Scrutiny::Usual && self.engine.is_cut_off())
-        })
+    fn is_inside_own_load(&self) -> bool {
+        self.outer.as_ref().is_some_and(|outer| outer.is_loading(&self.request.id.digest))
     }
 
-    fn may_inherit(&self, flight: &Flight, old: &Entry, joined: Tick, scrutiny: Scrutiny) -> bool {
-        let is_excused = scrutiny == Scrutiny::Usual && flight.met_outage.load(SeqCst);
-        self.engine.believes(old.vouch, joined, scrutiny)
-            || (is_excused && self.engine.trust.excuses(old.vouch, joined))
+    fn look_in_memory(&mut self) -> InMemory {
+        let entry = self.request.in_memory();
+        let now = Tick::now();
+        self.joined_at = now;
+        let (verified, unverified) = match entry.clone().filter(|entry| entry.window(now) < Window::Expired) {
+            Some(alive) if self.assurance.accepts(&self.request.engine, alive.verified(), now) => (Some(alive), None),
+            alive => (None, alive),
+        };
+        InMemory { entry, verified, unverified, remembered_failure: self.remembered_failure() }
     }
 
     /// The failure that `error_ttl` remembers.
-    fn tombstone(&self) -> Option<Arc<Entry>> {
-        let tombstone = (self.policy.error_ttl > 0).then(|| self.engine.l1.get::<Failure>(&self.key))??;
-        (tombstone.window(Tick::now()) == Window::Fresh).then_some(tombstone)
+    fn remembered_failure(&self) -> Option<Arc<Entry>> {
+        let request = &self.request;
+        if request.policy.error_ttl == 0 {
+            return None;
+        }
+        let entry = request.engine.memory.get(&request.key, TypeId::of::<Failure>())?;
+        (entry.window(Tick::now()) == Window::Fresh).then_some(entry)
     }
 
-    /// What a waiter makes of a landing. `None` is to try again.
-    fn share(&self, landing: &Landing, old: Option<&Arc<Entry>>) -> Option<Answer<V, E>> {
-        match landing {
-            Landing::Value(entry) => Some(Ok(self.serve(entry, Source::Coalesced))),
-            Landing::Failed(failure) => self.after_failure(old, failure),
-            Landing::Evicted(failure) => self.after_failure(None, failure),
-            Landing::Expired => old.map(|old| Ok(self.serve(old, Source::Rescued))),
-            Landing::Vacated => None,
+    fn answer_from(&mut self, memory: &InMemory) -> Option<Step> {
+        let now = self.joined_at;
+        if let Some(entry) = &memory.verified
+            && let window = entry.window(now)
+            && window <= self.oldest
+            && self.request.is_young_enough(entry, now)
+        {
+            entry.count_as_served(window);
+            return Some(serve(Arc::clone(entry), window, Source::Memory));
         }
+        let failure = memory.remembered_failure.as_ref()?.value().downcast_ref()?;
+        let old = memory.verified.clone().filter(|old| old.may_stand_in(now));
+        let answer = self.after_failure(old, failure)?;
+        self.count_miss();
+        Some(Step::Answer(answer))
+    }
+
+    /// `None` if memory has changed since the call looked.
+    fn enter_flight(&mut self, memory: InMemory) -> Option<Waiter> {
+        let request = &self.request;
+        let create = || {
+            let is_unchanged = is_same(&memory.entry, &request.in_memory())
+                && is_same(&memory.remembered_failure, &self.remembered_failure());
+            let plan = Plan {
+                purpose: Purpose::Read(self.oldest),
+                is_shared: request.policy.sync,
+                assurance: self.assurance,
+                uses_store: self.unattended_flights < MOST_UNATTENDED_FLIGHTS,
+                batch: self.member.as_ref().map(|member| Arc::clone(&member.batch)),
+            };
+            let mut flight = is_unchanged.then(|| Flight::new(request, plan))?;
+            flight.prepare(memory.verified, memory.unverified, None);
+            Some(flight)
+        };
+        let (flight, is_creator) = match request.engine.flights.join_or_create(request, self.assurance, create) {
+            Entered::Joined(flight) => (flight, false),
+            Entered::Created(flight) => (flight, true),
+            Entered::LookAgain => return None,
+        };
+        if !is_creator && !self.has_missed {
+            request.counters().loads_coalesced.increment();
+        }
+        self.count_miss();
+        Some(self.waiter_for(flight, is_creator))
+    }
+
+    pub fn waiter_for(&self, flight: Arc<Flight>, is_creator: bool) -> Waiter {
+        self.request.engine.prepare_to_store();
+        let request = Arc::clone(&self.request);
+        Waiter { request, flight, is_creator, outer: self.outer.clone(), member: self.member.clone() }
+    }
+
+    /// False if the flight waits for the load that makes this call.
+    pub fn begin_wait(&mut self, waiter: Waiter) -> bool {
+        if let Some(outer) = &self.outer {
+            self.edge = cycles::begin_wait(outer, &waiter.flight);
+            if self.edge.is_none() {
+                return false;
+            }
+            if let Some(permit) = outer.permit_in(self.request.engine.id) {
+                waiter.flight.permit.offer(permit);
+            }
+        }
+        self.waiter = Some(waiter);
+        true
+    }
+
+    /// `None` is to start over.
+    async fn wait(&mut self) -> Option<Step> {
+        let Self { waiter, deadline, assurance, joined_at, .. } = self;
+        let waiter = waiter.as_ref()?;
+        let stand_in = || stand_in(waiter, *assurance, *joined_at);
+        match within_deadline(deadline, &waiter.request, stand_in, pin!(waiter.wait())).await {
+            Err(answer) => return Some(Step::Answer(answer)),
+            Ok(Some(leader)) => return Some(Step::Load(leader)),
+            Ok(None) => {}
+        }
+        let step = self.take_outcome();
+        self.waiter = None;
+        self.edge = None;
+        step
+    }
+
+    fn take_outcome(&mut self) -> Option<Step> {
+        let waiter = self.waiter.as_ref()?;
+        let source = if waiter.is_creator { Source::Store } else { Source::Coalesced };
+        let answer = match waiter.flight.outcome()? {
+            Outcome::Unverified(_) if self.assurance != Assurance::Ordinary => return None,
+            Outcome::Found(entry) | Outcome::Unverified(entry) => {
+                let window = count_if_stale(entry);
+                return Some(serve(Arc::clone(entry), window, source));
+            }
+            Outcome::Stored(entry) | Outcome::Unstored(entry) => {
+                count_if_stale(entry);
+                Answer::Entry(Arc::clone(entry), Source::Coalesced)
+            }
+            // A write that Redis did not confirm is its creator's error, and says nothing about a read.
+            Outcome::Failed(failure) if waiter.flight.plan.purpose == Purpose::Replace && is_outage(failure) => {
+                return None;
+            }
+            Outcome::Failed(failure) => self.after_failure(self.stand_in(), failure)?,
+            Outcome::Gone(failure) => self.after_failure(None, failure)?,
+            Outcome::PastLimit => serve_stand_in(self.stand_in()?),
+            Outcome::Unattended => {
+                self.unattended_flights = self.unattended_flights.saturating_add(waiter.is_creator.into());
+                return None;
+            }
+            Outcome::LeftToAnotherPod | Outcome::BackedOff(_) | Outcome::Abandoned => return None,
+        };
+        Some(Step::Answer(answer))
     }
 
     /// `None` if this caller's types cannot express the failure.
-    fn after_failure(&self, old: Option<&Arc<Entry>>, failure: &Failure) -> Option<Answer<V, E>> {
+    fn after_failure(&self, old: Option<Arc<Entry>>, failure: &Failure) -> Option<Answer> {
         if let Some(old) = old {
-            return Some(Ok(self.serve(old, Source::Rescued)));
+            return Some(serve_stand_in(old));
         }
-        let can_tell =
-            if matches!(failure.error, Error::Load { .. }) { self.hooks.converts } else { self.hooks.rejects };
-        let copy = (self.hooks.sharing.copy)(failure).map(Fault::Origin);
-        copy.or_else(|| can_tell.then(|| Fault::Cache(failure.error.clone()))).map(Err)
+        let options = &self.request.options;
+        let takes_error = if failure.is_from_origin() { options.takes_load_errors } else { options.takes_cache_errors };
+        (takes_error || (options.error.can_copy)(failure)).then(|| Answer::Failure(failure.clone()))
     }
 
-    pub(super) fn serve(&self, entry: &Entry, source: Source) -> Served<V> {
-        let now = Tick::now();
-        // A value that is not stored has no lifetime, yet it is not stale.
-        if (Window::Stale..=Window::IfError).contains(&entry.window(now)) {
-            self.counters().stale_served.increment();
+    fn count_miss(&mut self) {
+        if !std::mem::replace(&mut self.has_missed, true) {
+            self.request.counters().misses.increment();
         }
-        Served::from(entry, now, source)
     }
 
-    /// Runs `wait` until the caller's `timeout` or `soft_timeout` gives it another answer.
-    async fn within_patience<'a, T>(
-        &self,
-        flight: &Flight,
-        began: Option<Instant>,
-        rescue: impl Fn() -> Option<&'a Arc<Entry>>,
-        wait: Pin<&mut impl Future<Output = T>>,
-    ) -> Result<T, Answer<V, E>> {
-        let Some(began) = began else { return Ok(wait.await) };
-        let soft = async {
-            let limit = self.policy.soft_timeout.into_iter().chain(self.policy.timeout).min();
-            sleep_until(began + duration(limit.unwrap_or_default())).await;
-            flight.old.wait().await;
-            rescue()
-        };
-        let hard = async {
-            match self.policy.timeout.filter(|_| self.hooks.rejects) {
-                Some(timeout) => sleep_until(began + duration(timeout)).await,
-                None => pending().await,
-            }
-        };
-        let old = tokio::select! {
-            biased;
-            done = wait => return Ok(done),
-            Some(old) = soft => Some(old),
-            () = hard => rescue(),
-        };
-        self.counters().timeouts.increment();
-        Err(old.map(|old| self.serve(old, Source::Rescued)).ok_or(Fault::Cache(Error::Timeout)))
+    fn stand_in(&self) -> Option<Arc<Entry>> {
+        stand_in(self.waiter.as_ref()?, self.assurance, self.joined_at)
+    }
+
+    /// After this call's own load has failed: the old value, if that may be served instead.
+    pub fn rescue(&self) -> Option<Answer> {
+        self.stand_in().map(serve_stand_in)
+    }
+
+    /// As [`rescue`](Self::rescue). Without an old value the panic goes on in this caller.
+    pub fn rescue_or_resume(&self, panic: Box<dyn Any + Send>) -> Answer {
+        self.rescue().unwrap_or_else(|| resume_unwind(panic))
+    }
+
+    /// Gives another answer once the caller's time limit has passed.
+    pub fn poll_deadline(&mut self, context: &mut Context<'_>) -> Poll<Answer> {
+        let Self { waiter, deadline, assurance, joined_at, request, .. } = self;
+        poll_deadline(deadline, request, || stand_in(waiter.as_ref()?, *assurance, *joined_at), context)
+    }
+
+    pub fn without_deadline(mut self) -> Self {
+        self.deadline = None;
+        self
+    }
+
+    /// For a flight that only this call may load. `None` if the flight ends first.
+    pub async fn wait_to_lead(&self) -> Option<Leader> {
+        self.waiter.as_ref()?.wait().await
+    }
+
+    /// If this call created a flight whose load has not begun, gives up its part in that.
+    pub fn take_unfinished_flight(&mut self) -> Option<Waiter> {
+        self.waiter.take_if(|waiter| waiter.is_creator && waiter.flight.is_before_load())
     }
 }
 
-enum Found<V, E> {
-    Answer(Answer<V, E>),
-    /// To be served, and refreshed in the background.
-    Due(Arc<Entry>),
-    /// With the copy in L1 that may have missed an invalidation, if there is one.
-    Lead(Ticket, Option<Arc<Entry>>),
+impl Drop for Call {
+    fn drop(&mut self) {
+        if let Some(warming) = &self.request.warming {
+            warming.note_result(&self.request);
+        }
+    }
+}
+
+async fn within_deadline<T>(
+    deadline: &mut Option<Deadline>,
+    request: &Request,
+    stand_in: impl Fn() -> Option<Arc<Entry>>,
+    mut future: Pin<&mut impl Future<Output = T>>,
+) -> Result<T, Answer> {
+    poll_fn(|context| match future.as_mut().poll(context) {
+        Poll::Ready(output) => Poll::Ready(Ok(output)),
+        Poll::Pending => poll_deadline(deadline, request, &stand_in, context).map(Err),
+    })
+    .await
+}
+
+fn poll_deadline(
+    deadline: &mut Option<Deadline>,
+    request: &Request,
+    stand_in: impl Fn() -> Option<Arc<Entry>>,
+    context: &mut Context<'_>,
+) -> Poll<Answer> {
+    let answer = match deadline.as_mut().map(|deadline| deadline.poll(context)) {
+        None | Some(Passed::Nothing) => None,
+        Some(Passed::Soft) => stand_in().map(serve_stand_in),
+        Some(Passed::Hard) => Some(stand_in().map_or_else(|| Answer::Failure(Error::Timeout.into()), serve_stand_in)),
+    };
+    let Some(answer) = answer else { return Poll::Pending };
+    request.counters().timeouts.increment();
+    Poll::Ready(answer)
+}
+
+/// The flight's old value, if it may be served to this caller in place of an error.
+fn stand_in(waiter: &Waiter, assurance: Assurance, joined_at: Tick) -> Option<Arc<Entry>> {
+    let flight = &waiter.flight;
+    let engine = &waiter.request.engine;
+    let old = flight.old().filter(|old| old.may_stand_in(Tick::now()))?;
+    // The value was verified when the flight began, which may be long before this caller joined.
+    let is_excused = || {
+        assurance == Assurance::Ordinary && flight.has_met_outage() && engine.trust.excuses(old.verified(), joined_at)
+    };
+    (waiter.is_creator || assurance.accepts(engine, old.verified(), joined_at) || is_excused()).then_some(old)
+}
+
+fn serve(entry: Arc<Entry>, window: Window, source: Source) -> Step {
+    match window {
+        Window::Due | Window::Stale => Step::ServeAndRefresh(entry, source),
+        _ => Step::Answer(Answer::Entry(entry, source)),
+    }
+}
+
+fn serve_stand_in(old: Arc<Entry>) -> Answer {
+    count_if_stale(&old);
+    Answer::Entry(old, Source::StandIn)
+}
+
+/// A value that was not stored has no lifetime, yet it is not stale.
+fn count_if_stale(entry: &Entry) -> Window {
+    let window = entry.window(Tick::now());
+    if (Window::Stale..=Window::IfError).contains(&window) {
+        entry.name().counters.stale_served.increment();
+    }
+    window
+}
+
+fn is_outage(failure: &Failure) -> bool {
+    matches!(failure.error, Error::Unavailable { .. })
 }
 
 fn is_same(a: &Option<Arc<Entry>>, b: &Option<Arc<Entry>>) -> bool {
-    a.as_ref().map(|entry| Arc::as_ptr(entry).addr()) == b.as_ref().map(|entry| Arc::as_ptr(entry).addr())
+    a.as_ref().map(Arc::as_ptr) == b.as_ref().map(Arc::as_ptr)
 }

@@ -1,47 +1,73 @@
-//! What a cached call is part of.
+//! What a cached call is part of, in task-locals.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use tokio::task::futures::TaskLocalFuture;
+use futures_util::future::BoxFuture;
 
-use super::Warming;
-use super::flight::Flight;
+use super::pod::Engine;
+use super::request::Request;
+use super::scope::LoadScope;
+use super::warming::Warming;
+use crate::local::Entry;
 
 tokio::task_local! {
     static CONTEXT: Context;
+    /// Set by `Cache::scope`.
+    static CACHE: Arc<Engine>;
 }
 
+/// Spares a program that never sets `CACHE` the look at it. A scope's own future comes after the write.
+static HAS_CACHE_SCOPES: AtomicBool = AtomicBool::new(false);
+
 /// One task-local for both, so that a hit makes one check.
-pub(super) struct Context {
-    /// The flight whose load is being polled.
-    flight: Option<Arc<Flight>>,
+struct Context {
+    /// The load that is being polled.
+    load: Option<Arc<LoadScope>>,
     warming: Option<Arc<Warming>>,
 }
 
-impl Context {
-    #[inline]
-    pub fn is_plain() -> bool {
-        CONTEXT.try_with(|_| ()).is_err()
-    }
+#[inline]
+pub(super) fn is_plain() -> bool {
+    CONTEXT.try_with(|_| ()).is_err()
 }
 
-impl Flight {
-    pub(super) fn current() -> Option<Arc<Self>> {
-        CONTEXT.try_with(|context| context.flight.clone()).ok()?
-    }
-
-    /// The calls that a load makes are ordinary ones, even if the load itself warms.
-    pub(super) fn around<F: Future>(self: &Arc<Self>, load: F) -> TaskLocalFuture<Context, F> {
-        CONTEXT.scope(Context { flight: Some(Arc::clone(self)), warming: None }, load)
-    }
+pub(super) fn load() -> Option<Arc<LoadScope>> {
+    CONTEXT.try_with(|context| context.load.clone()).ok()?
 }
 
-impl Warming {
-    pub(super) fn current() -> Option<Arc<Self>> {
-        CONTEXT.try_with(|context| context.warming.clone()).ok()?
-    }
+pub(super) fn warming() -> Option<Arc<Warming>> {
+    CONTEXT.try_with(|context| context.warming.clone()).ok()?
+}
 
-    pub(super) fn around<F: Future>(self: &Arc<Self>, calls: F) -> TaskLocalFuture<Context, F> {
-        CONTEXT.scope(Context { flight: Flight::current(), warming: Some(Arc::clone(self)) }, calls)
+/// Inside the load of this request's key: the entry that it is to replace.
+pub(crate) fn previous_value(request: &Request) -> Option<Arc<Entry>> {
+    load()?.previous().filter(|previous| previous.fingerprint == request.id.digest.fingerprint())
+}
+
+/// The calls that a load makes are ordinary ones, even if the load itself warms.
+pub(super) fn in_load<R>(load: &Arc<LoadScope>, run: impl FnOnce() -> R) -> R {
+    CONTEXT.sync_scope(Context { load: Some(Arc::clone(load)), warming: None }, run)
+}
+
+pub(super) fn in_warming<F: Future>(warming: &Arc<Warming>, calls: F) -> impl Future<Output = F::Output> + use<F> {
+    CONTEXT.scope(Context { load: load(), warming: Some(Arc::clone(warming)) }, calls)
+}
+
+#[inline]
+pub(crate) fn scoped_cache() -> Option<Arc<Engine>> {
+    if HAS_CACHE_SCOPES.load(Relaxed) { CACHE.try_with(Arc::clone).ok() } else { None }
+}
+
+pub(crate) fn in_cache_scope<F: Future>(engine: Arc<Engine>, future: F) -> impl Future<Output = F::Output> {
+    HAS_CACHE_SCOPES.store(true, Relaxed);
+    CACHE.scope(engine, future)
+}
+
+/// Carries a cache scope, if there is one, to wherever `future` runs.
+pub(crate) fn carry_cache_scope<'a, T: 'a>(scope: Option<Arc<Engine>>, future: BoxFuture<'a, T>) -> BoxFuture<'a, T> {
+    match scope {
+        Some(engine) => Box::pin(in_cache_scope(engine, future)),
+        None => future,
     }
 }

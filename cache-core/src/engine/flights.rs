@@ -1,138 +1,175 @@
 //! The table of flights under way.
 //!
-//! A key's shard lock orders three things: starting a flight, admitting its value to L1, and
-//! invalidating the key. It is taken before L1's lock.
+//! A key's shard lock orders three things: creating a flight, admitting its value to memory, and
+//! invalidating the key. So no value enters memory after its invalidation. The lock is taken before
+//! a flight's own, and before memory's.
 
 use std::collections::hash_map;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
-use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::flight::{Flight, Landing};
-use super::{Engine, Job};
-use crate::clock::Tick;
-use crate::digest::Digest;
-use crate::l1::Entry;
-use crate::notice::Effect;
+use super::assurance::Assurance;
+use super::flight::{Flight, Held, Outcome, When};
+use super::pod::Engine;
+use super::request::Request;
+use crate::key::Digest;
+use crate::local::Entry;
+use crate::remote::Effect;
+use crate::runtime::{Mutex, MutexGuard};
 
 const SHARDS: usize = 32;
 
-type Shard = HashMap<Digest, SmallVec<[Arc<Flight>; 1]>>;
+/// Each invalidation makes later callers start a load of their own. This bounds how many run.
+const MAX_SHARED_LOADS: usize = 4;
+
+type OfKey = SmallVec<[Arc<Flight>; 1]>;
+type Shard = HashMap<Digest, OfKey>;
 
 #[derive(Default)]
 pub(super) struct Flights([CachePadded<Mutex<Shard>>; SHARDS]);
 
-impl Flights {
-    fn shard(&self, key: &Digest) -> MutexGuard<'_, Shard> {
-        self.0[key.as_number() as usize % SHARDS].lock()
-    }
-
-    pub fn wake(&self, key: &Digest) {
-        self.shard(key).get(key).into_iter().flatten().for_each(|flight| flight.nudge.notify_one());
-    }
-}
-
-pub(super) enum Boarding {
-    Lead(Ticket),
-    Join(Arc<Flight>),
-    /// A flight landed since the caller looked in L1.
+pub(super) enum Entered {
+    Joined(Arc<Flight>),
+    Created(Arc<Flight>),
+    /// Memory has changed since the caller looked.
     LookAgain,
 }
 
-impl<V, E> Job<V, E> {
-    pub(super) fn board(
+impl Flights {
+    /// Joins a flight whose result will do for this request, or else adds the one that `create`
+    /// makes. That gives `None` if memory has changed.
+    pub fn join_or_create(
         &self,
-        outer: Option<&Arc<Flight>>,
-        is_joinable: impl Fn(&Flight) -> bool,
-        is_l1_unchanged: impl FnOnce() -> bool,
-    ) -> Boarding {
-        let key = self.place.digest;
-        let mut shard = self.engine.flights.shard(&key);
-        let is_ours = |flight: &Flight| Arc::ptr_eq(&flight.variant, &self.variant) && flight.is_current();
-        if let Some(flight) = shard.get(&key).into_iter().flatten().find(|f| is_joinable(f) && is_ours(f)) {
-            Boarding::Join(Arc::clone(flight))
-        } else if is_l1_unchanged() {
-            Boarding::Lead(self.take_off(&mut shard, outer, self.policy.sync))
-        } else {
-            Boarding::LookAgain
-        }
-    }
-
-    /// Starts a flight whatever else is under way.
-    pub(super) fn lead(&self, outer: Option<&Arc<Flight>>, shared: bool) -> Ticket {
-        self.take_off(&mut self.engine.flights.shard(&self.place.digest), outer, shared)
-    }
-
-    fn take_off(&self, shard: &mut Shard, outer: Option<&Arc<Flight>>, shared: bool) -> Ticket {
-        let flight = Arc::new(Flight::new(self, outer.cloned(), shared));
-        shard.entry(flight.digest).or_default().push(Arc::clone(&flight));
-        Ticket { engine: Arc::clone(&self.engine), flight }
-    }
-}
-
-impl Engine {
-    pub(super) fn fence_key(&self, key: &Digest, effect: Effect, spared: Option<&Arc<Flight>>) {
-        let shard = self.flights.shard(key);
-        for flight in shard.get(key).into_iter().flatten() {
-            if !spared.is_some_and(|spared| Arc::ptr_eq(spared, flight)) {
-                flight.fenced.store(true, SeqCst);
+        request: &Request,
+        assurance: Assurance,
+        create: impl FnOnce() -> Option<Flight>,
+    ) -> Entered {
+        let mut shard = self.shard(&request.id.digest);
+        let mut running = 0;
+        let mut has_queued = false;
+        if request.policy.sync {
+            for flight in shared_with(request, shard.get(&request.id.digest)) {
+                if flight.try_join(assurance) {
+                    return Entered::Joined(Arc::clone(flight));
+                }
+                running += 1;
+                has_queued |= flight.is_queued();
             }
         }
-        match effect {
-            Effect::Remove => self.l1.remove(&key.fingerprint(), |_| true),
-            Effect::MarkStale => self.l1.mark_stale(&key.fingerprint(), Tick::now()),
+        debug_assert!(!has_queued, "a queued flight has made no attempt, so it can always be joined");
+        let Some(flight) = create() else { return Entered::LookAgain };
+        if running >= MAX_SHARED_LOADS {
+            flight.enqueue();
         }
+        Entered::Created(add(&mut shard, flight))
     }
 
-    /// Ends a flight, and admits `entry` unless an invalidation came first. Only the first landing
-    /// counts, and it returns true.
-    pub(super) fn land(&self, flight: &Arc<Flight>, landing: Landing, entry: Option<Arc<Entry>>) -> bool {
-        let mut shard = self.flights.shard(&flight.digest);
-        let hash_map::Entry::Occupied(mut flights) = shard.entry(flight.digest) else { return false };
-        let Some(place) = flights.get().iter().position(|other| Arc::ptr_eq(other, flight)) else { return false };
-        flights.get_mut().swap_remove(place);
-        if flights.get().is_empty() {
-            flights.remove();
+    /// Adds a background flight, unless the key's value is on its way already.
+    pub fn create_if_idle(&self, request: &Request, create: impl FnOnce() -> Option<Flight>) -> Option<Arc<Flight>> {
+        let mut shard = self.shard(&request.id.digest);
+        let of_key = shard.get(&request.id.digest);
+        let is_on_its_way = |flight: &Arc<Flight>| {
+            is_same_variant(flight, request) && (flight.plan.is_shared || !request.policy.sync) && flight.is_joinable()
+        };
+        if of_key.into_iter().flatten().any(is_on_its_way) || shared_with(request, of_key).count() >= MAX_SHARED_LOADS {
+            return None;
         }
-        self.admit_locked(flight, entry);
-        drop(shard);
-        flight.seating.lock().stand_up();
-        flight.landing.set(landing).is_ok()
+        Some(add(&mut shard, create()?))
+    }
+
+    /// Adds a flight whatever else is under way.
+    pub fn create(&self, flight: Flight) -> Arc<Flight> {
+        let mut shard = self.shard(&flight.request.id.digest);
+        add(&mut shard, flight)
+    }
+
+    /// Takes a flight out of the table, and admits its entry unless an invalidation came first.
+    pub fn end(&self, flight: &Flight, when: When, outcome: Outcome, entry: Option<Arc<Entry>>) -> Option<Held> {
+        let request = &flight.request;
+        let mut shard = self.shard(&request.id.digest);
+        let held = flight.close(outcome, when)?;
+        if let Some(entry) = entry {
+            admit(flight, entry);
+        }
+        let hash_map::Entry::Occupied(mut of_key) = shard.entry(request.id.digest) else { return Some(held) };
+        of_key.get_mut().retain(|other| !std::ptr::eq(&**other, flight));
+        if of_key.get().is_empty() {
+            of_key.remove();
+        } else if flight.plan.is_shared {
+            start_queued(request, of_key.get());
+        }
+        Some(held)
     }
 
     /// Admits a value on the way, without ending the flight.
-    pub(super) fn admit(&self, flight: &Flight, entry: Arc<Entry>) {
-        let _shard = self.flights.shard(&flight.digest);
-        self.admit_locked(flight, Some(entry));
-    }
-
-    fn admit_locked(&self, flight: &Flight, entry: Option<Arc<Entry>>) {
-        if let Some(entry) = entry.filter(|_| !flight.fenced.load(SeqCst) && !flight.witness.is_invalidated()) {
-            self.l1.insert(entry);
+    pub fn admit(&self, flight: &Flight, entry: Arc<Entry>) {
+        let _shard = self.shard(&flight.request.id.digest);
+        // A flight that has left the table no longer hears of the key's invalidations.
+        if flight.outcome().is_none() {
+            admit(flight, entry);
         }
     }
-}
 
-/// The leadership of a flight. Dropping it hands over to a waiter.
-pub(super) struct Ticket {
-    engine: Arc<Engine>,
-    pub flight: Arc<Flight>,
-}
-
-impl Ticket {
-    pub fn land(&self, landing: Landing, entry: Option<Arc<Entry>>) -> bool {
-        self.engine.land(&self.flight, landing, entry)
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        if !self.flight.landing.initialized() {
-            self.land(Landing::Vacated, None);
+    pub fn invalidate_key(&self, engine: &Engine, key: &Digest, effect: Effect, spared: Option<&Flight>) {
+        let shard = self.shard(key);
+        let number = engine.fences.next();
+        for flight in shard.get(key).into_iter().flatten() {
+            if !spared.is_some_and(|spared| std::ptr::eq(spared, &**flight)) {
+                flight.raise_key_fence(number, effect);
+            }
+        }
+        match effect {
+            Effect::Remove => engine.memory.remove_key(key.fingerprint()),
+            Effect::MarkStale => engine.memory.mark_stale(key.fingerprint()),
         }
     }
+
+    /// The flights that calls like this request share.
+    pub fn shared_with(&self, request: &Request) -> Vec<Arc<Flight>> {
+        shared_with(request, self.shard(&request.id.digest).get(&request.id.digest)).cloned().collect()
+    }
+
+    /// Another pod's lease on the key has ended.
+    pub fn wake(&self, key: &Digest) {
+        for flight in self.shard(key).get(key).into_iter().flatten() {
+            flight.wake_worker();
+        }
+    }
+
+    fn shard(&self, key: &Digest) -> MutexGuard<'_, Shard> {
+        self.0[key.as_number() as usize % SHARDS].lock()
+    }
+}
+
+fn add(shard: &mut Shard, flight: Flight) -> Arc<Flight> {
+    let flight = Arc::new(flight);
+    shard.entry(flight.request.id.digest).or_default().push(Arc::clone(&flight));
+    flight
+}
+
+fn admit(flight: &Flight, entry: Arc<Entry>) {
+    if flight.may_admit(&entry) {
+        flight.request.engine.memory.insert(entry);
+    }
+}
+
+fn start_queued(request: &Request, of_key: &OfKey) {
+    let shared = || shared_with(request, Some(of_key));
+    if shared().count() <= MAX_SHARED_LOADS
+        && let Some(queued) = shared().find(|flight| flight.is_queued())
+    {
+        queued.dequeue();
+        queued.wake_callers();
+    }
+}
+
+fn shared_with<'a>(request: &'a Request, of_key: Option<&'a OfKey>) -> impl Iterator<Item = &'a Arc<Flight>> {
+    of_key.into_iter().flatten().filter(|flight| flight.plan.is_shared && is_same_variant(flight, request))
+}
+
+fn is_same_variant(flight: &Flight, request: &Request) -> bool {
+    Arc::ptr_eq(&flight.request.variant, &request.variant)
 }

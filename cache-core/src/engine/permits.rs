@@ -1,20 +1,19 @@
 //! The cap on a pod's loads.
 //!
-//! A load that waits for another cached call lends that call its permit. Otherwise a full house
-//! of outer loads would wait forever for their inner ones.
+//! A load that waits for another cached call lends that call its permit. Otherwise outer loads
+//! could take every permit, and wait forever for their inner ones.
 
 use std::future::pending;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
-use super::Engine;
-use super::convoy::pooled;
-use super::flight::Flight;
-use crate::Error;
+use crate::error::Error;
 
 pub(crate) struct Permits {
     /// `None` is no cap.
@@ -27,94 +26,116 @@ impl Permits {
         let semaphore = |permits: usize| Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)));
         Self { running: max_running.map(semaphore), queue: semaphore(max_queued) }
     }
+
+    pub(super) fn is_capped(&self) -> bool {
+        self.running.is_some()
+    }
 }
 
 /// The right to run one load.
-pub(super) struct Seat {
+pub(super) struct LoadPermit {
     _permit: OwnedSemaphorePermit,
     /// Stays taken while this one is, even if its own load ends first.
-    _lender: Option<Arc<Seat>>,
+    _lender: Option<Arc<LoadPermit>>,
     /// One permit, for the calls that the load waits for.
     spare: Arc<Semaphore>,
 }
 
+impl LoadPermit {
+    fn new(permit: OwnedSemaphorePermit, lender: Option<Arc<Self>>) -> Self {
+        Self { _permit: permit, _lender: lender, spare: Arc::new(Semaphore::new(1)) }
+    }
+}
+
+/// What the flights of a batch have in common, so that the batch counts as one load.
 #[derive(Default)]
-pub(super) struct Seating {
-    seat: Option<Arc<Seat>>,
-    lenders: Vec<Weak<Seat>>,
+pub(super) struct BatchClaim {
+    permit: OnePerBatch<LoadPermit>,
+    place_in_queue: OnePerBatch<OwnedSemaphorePermit>,
 }
 
-impl Seating {
-    pub fn stand_up(&mut self) {
-        self.seat = None;
-    }
-
-    /// Unless its batch has a seat, `find` gives a permit and its lender.
-    fn sit(
-        &mut self,
-        flight: &Flight,
-        find: impl FnOnce(&Self) -> Option<(OwnedSemaphorePermit, Option<Arc<Seat>>)>,
-    ) -> bool {
-        let seat = |(_permit, _lender)| Seat { _permit, _lender, spare: Arc::new(Semaphore::new(1)) };
-        if self.seat.is_none() {
-            self.seat = pooled(flight.convoy.as_ref().map(|convoy| &convoy.seat), || find(self).map(seat));
-        }
-        self.seat.is_some()
-    }
-
-    fn lenders(&self) -> impl Iterator<Item = Arc<Seat>> {
-        self.lenders.iter().filter_map(Weak::upgrade)
-    }
+/// A flight's permit, or its ways to get one.
+#[derive(Default)]
+pub(super) struct Claim {
+    state: Mutex<ClaimState>,
+    new_lender: Notify,
 }
 
-impl Engine {
-    /// Offers `flight` the permit of the load that is about to wait for it.
-    pub(super) fn lend(&self, outer: Option<&Arc<Flight>>, flight: &Flight) {
-        let lender = outer.and_then(|outer| outer.nearest_in(self));
-        if let Some(seat) = lender.and_then(|lender| lender.seating.lock().seat.as_ref().map(Arc::downgrade)) {
-            flight.seating.lock().lenders.push(seat);
-            flight.nudge.notify_one();
-        }
+#[derive(Default)]
+struct ClaimState {
+    permit: Option<Arc<LoadPermit>>,
+    lenders: Vec<Weak<LoadPermit>>,
+    /// The flight has ended, so a permit that arrives late is given back.
+    is_closed: bool,
+}
+
+impl Claim {
+    pub fn permit(&self) -> Option<Weak<LoadPermit>> {
+        self.state.lock().permit.as_ref().map(Arc::downgrade)
     }
 
-    pub(super) fn try_seat(&self, flight: &Flight) -> bool {
-        let Some(running) = &self.permits.running else { return true };
-        flight.seating.lock().sit(flight, |seating| {
-            let borrow = |seat: Arc<Seat>| Some((Arc::clone(&seat.spare).try_acquire_owned().ok()?, Some(seat)));
-            seating.lenders().find_map(borrow).or_else(|| Some((Arc::clone(running).try_acquire_owned().ok()?, None)))
-        })
+    /// Offers the permit of a load that is about to wait for this flight.
+    pub fn offer(&self, lender: Weak<LoadPermit>) {
+        self.state.lock().lenders.push(lender);
+        self.new_lender.notify_one();
     }
 
-    pub(super) async fn seat(&self, flight: &Flight, may_reject: bool) -> Result<(), Error> {
-        match self.permits.running.as_ref().filter(|_| !self.try_seat(flight)) {
-            Some(running) => Box::pin(self.queue_for(running, flight, may_reject)).await,
-            None => Ok(()),
-        }
+    pub fn release(&self) {
+        self.state.lock().permit = None;
     }
 
-    async fn queue_for(&self, running: &Arc<Semaphore>, flight: &Flight, may_reject: bool) -> Result<(), Error> {
-        let convoy = flight.convoy.as_deref();
-        let join_queue = || Arc::clone(&self.permits.queue).try_acquire_owned().ok();
-        let place_in_queue = pooled(convoy.map(|convoy| &convoy.place_in_queue), join_queue);
+    pub fn close(&self) {
+        *self.state.lock() = ClaimState { is_closed: true, ..ClaimState::default() };
+    }
+
+    pub fn try_acquire(&self, permits: &Permits, batch: Option<&BatchClaim>) -> bool {
+        let Some(running) = &permits.running else { return true };
+        let borrow = |lender: Arc<LoadPermit>| {
+            let spare = Arc::clone(&lender.spare).try_acquire_owned().ok()?;
+            Some(LoadPermit::new(spare, Some(lender)))
+        };
+        let take_own = || Some(LoadPermit::new(Arc::clone(running).try_acquire_owned().ok()?, None));
+        self.fill(batch, |lenders| lenders.iter().filter_map(Weak::upgrade).find_map(borrow).or_else(take_own))
+    }
+
+    /// With `may_reject` it fails if the queue is full.
+    pub async fn acquire(&self, permits: &Permits, batch: Option<&BatchClaim>, may_reject: bool) -> Result<(), Error> {
+        let Some(running) = permits.running.as_ref().filter(|_| !self.try_acquire(permits, batch)) else {
+            return Ok(());
+        };
+        let join_queue = || Arc::clone(&permits.queue).try_acquire_owned().ok();
+        let place_in_queue = share(batch.map(|batch| &batch.place_in_queue), join_queue);
         if place_in_queue.is_none() && may_reject {
             return Err(Error::Overloaded);
         }
-        let (mut own, mut found) = (std::pin::pin!(acquire(running)), None);
+        let mut own = pin!(acquire(running));
+        let mut found = None;
         loop {
-            let batch_is_seated = OptionFuture::from(convoy.map(|convoy| convoy.seat.filled.notified()));
-            if flight.seating.lock().sit(flight, |_| found) {
+            let batch_has_permit = OptionFuture::from(batch.map(|batch| batch.permit.taken.notified()));
+            if self.fill(batch, |_| found) {
                 return Ok(());
             }
-            let borrow = |seat: Arc<Seat>| async move { (acquire(&seat.spare).await, Some(seat)) };
-            let mut loans: FuturesUnordered<_> = flight.seating.lock().lenders().map(borrow).collect();
+            let borrow =
+                |lender: Arc<LoadPermit>| async move { LoadPermit::new(acquire(&lender.spare).await, Some(lender)) };
+            let mut loans: FuturesUnordered<_> =
+                self.state.lock().lenders.iter().filter_map(Weak::upgrade).map(borrow).collect();
             found = tokio::select! {
                 biased;
                 Some(loan) = loans.next() => Some(loan),
-                permit = &mut own => Some((permit, None)),
-                () = flight.nudge.notified() => None,
-                Some(()) = batch_is_seated => None,
+                permit = &mut own => Some(LoadPermit::new(permit, None)),
+                () = self.new_lender.notified() => None,
+                Some(()) = batch_has_permit => None,
             };
         }
+    }
+
+    /// Takes the batch's permit, or else the one that `find` gives. False if there is neither.
+    fn fill(&self, batch: Option<&BatchClaim>, find: impl FnOnce(&[Weak<LoadPermit>]) -> Option<LoadPermit>) -> bool {
+        let mut state = self.state.lock();
+        if state.permit.is_none() && !state.is_closed {
+            state.permit = share(batch.map(|batch| &batch.permit), || find(&state.lenders));
+        }
+        state.permit.is_some() || state.is_closed
     }
 }
 
@@ -123,4 +144,28 @@ async fn acquire(semaphore: &Arc<Semaphore>) -> OwnedSemaphorePermit {
         Ok(permit) => permit,
         Err(_never_closed) => pending().await,
     }
+}
+
+/// Something of which a batch takes one, and keeps it while any of its keys does.
+pub(super) struct OnePerBatch<T> {
+    held: Mutex<Weak<T>>,
+    taken: Notify,
+}
+
+impl<T> Default for OnePerBatch<T> {
+    fn default() -> Self {
+        Self { held: Mutex::default(), taken: Notify::new() }
+    }
+}
+
+/// Gives what the batch holds. Without a batch, or if it holds none, `take` gets one.
+pub(super) fn share<T>(of_batch: Option<&OnePerBatch<T>>, take: impl FnOnce() -> Option<T>) -> Option<Arc<T>> {
+    let Some(of_batch) = of_batch else { return take().map(Arc::new) };
+    let mut held = of_batch.held.lock();
+    held.upgrade().or_else(|| {
+        let taken = Arc::new(take()?);
+        *held = Arc::downgrade(&taken);
+        of_batch.taken.notify_waiters();
+        Some(taken)
+    })
 }

@@ -1,118 +1,119 @@
-//! What can be done to one key besides reading it through the origin.
+//! Flights whose value comes from their creator alone: `set`, `refresh` and unshared loads.
 
-use std::panic::resume_unwind;
-use std::pin::pin;
+use std::sync::Arc;
 
-use super::flight::Flight;
-use super::flights::Ticket;
-use super::turn::Grant;
-use super::{Answer, Job, Served, Source, Value};
-use crate::Error;
-use crate::clock::Tick;
-use crate::failure::Fault;
-use crate::l2::{Next, Read, Want};
-use crate::notice::{Effect, Notice};
-use crate::telemetry;
-use crate::window::Window;
+use super::assurance::Assurance;
+use super::call::Call;
+use super::fetch::{self, Fetch};
+use super::flight::{Flight, Grant, Outcome, Plan, Purpose};
+use super::pod::{self, Invalidation};
+use super::request::Request;
+use super::store::Leader;
+use crate::error::Error;
+use crate::remote::Effect;
+use crate::value::AnyValue;
 
-impl<V: Value, E: 'static> Job<V, E> {
-    pub async fn invalidate(&self) -> Result<(), Error> {
-        self.engine.invalidate(self.notice(Effect::Remove)).await
+/// What the key's value is replaced with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum With {
+    Value,
+    /// The result of a load, which needs a permit.
+    Load,
+}
+
+pub(crate) async fn set(request: &Arc<Request>, value: AnyValue) -> Result<(), Error> {
+    if let Some((_call, leader)) = begin(request, With::Value).await? {
+        leader.put(value).await;
     }
+    Ok(())
+}
 
-    pub async fn mark_stale(&self) -> Result<(), Error> {
-        self.engine.invalidate(self.notice(Effect::MarkStale)).await
-    }
-
-    pub async fn peek(&self) -> Result<Option<V>, Error> {
-        Ok(self.peek_served().await?.map(|served| served.value))
-    }
-
-    pub async fn peek_served(&self) -> Result<Option<Served<V>>, Error> {
-        let (engine, tags) = (&self.engine, self.tags.digests());
-        if self.bypass.is_some() {
-            return Ok(None);
+/// Invalidates the key on every pod, and returns the right to store its next value. `None` if that
+/// value cannot be stored.
+pub(super) async fn begin(request: &Arc<Request>, with: With) -> Result<Option<(Call, Leader)>, Error> {
+    if !request.take_bypass() {
+        let mut call = Call::new(Arc::clone(request), None, false).without_deadline();
+        let flight = create_flight(request, request.policy.sync);
+        let waiter = call.waiter_for(Arc::clone(&flight), true);
+        // A flight that was only just created waits for no load, so it closes no cycle.
+        call.begin_wait(waiter);
+        start(&flight, with);
+        if let Some(leader) = call.wait_to_lead().await {
+            return Ok(Some((call, leader)));
         }
-        let scrutiny = engine.catch_up_for(Flight::current().as_ref()).await;
-        let now = Tick::now();
-        let held = engine.l1.get::<V>(&self.key);
-        if let Some(entry) =
-            held.filter(|entry| entry.window(now) <= Window::Stale && engine.believes(entry.vouch, now, scrutiny))
-        {
-            return Ok(Some(Served::from(&entry, now, Source::Memory)));
+        if let Some(Outcome::Failed(failure)) = flight.outcome() {
+            return Err(failure.error.clone());
         }
-        let Some((l2, field)) = engine.l2.as_ref().zip(self.field()) else { return Ok(None) };
-        l2.ready().await;
-        engine.send_pending_for(&**l2, &self.place, tags).await?;
-        let want = Want::Value(Window::Stale);
-        let reply = l2
-            .read(&Read { place: &self.place, field: &field, tags, want, bid: None, waits: false, ignored: None })
-            .await?;
-        Ok(reply.stored.filter(|_| reply.next == Next::Serve).and_then(|stored| {
-            let (age, fresh_for) = (-stored.remaining.born, stored.remaining.fresh);
-            Some(Served { value: self.decode(&stored)?, age, fresh_for, source: Source::Redis })
-        }))
+        // The caller was not polled for so long that the flight ended, perhaps before it invalidated.
     }
+    request.invalidate(Effect::Remove).await?;
+    Ok(None)
+}
 
-    pub async fn set(&self, value: V) -> Result<(), Error> {
-        if self.is_uncacheable() {
-            return self.invalidate().await;
+/// Returns the right to put a value in this pod's memory, unless an invalidation comes first. Nobody
+/// waits for it, and it takes neither a lease nor a permit.
+pub(crate) async fn begin_unshared(request: &Arc<Request>) -> Option<Leader> {
+    let engine = &request.engine;
+    if request.take_bypass() {
+        return None;
+    }
+    if let Some(remote) = engine.remote().filter(|remote| !remote.is_ready()).cloned() {
+        engine.tasks.run(async move { remote.ready().await }).await;
+    }
+    let flight = create_flight(request, false);
+    flight.offer_load(None);
+    Call::new(Arc::clone(request), None, false).waiter_for(flight, true).wait().await
+}
+
+fn create_flight(request: &Arc<Request>, is_shared: bool) -> Arc<Flight> {
+    let plan =
+        Plan { purpose: Purpose::Replace, is_shared, assurance: Assurance::Ordinary, uses_store: true, batch: None };
+    request.engine.flights.create(Flight::new(request, plan))
+}
+
+fn start(flight: &Arc<Flight>, with: With) {
+    let engine = &flight.request.engine;
+    let notice = flight.request.notice(Effect::Remove);
+    pod::count(&notice);
+    flight.begin_attempt();
+    let has_permit = with == With::Value || fetch::try_permit(flight);
+    if engine.shared.is_none() && has_permit {
+        engine.apply(&notice, Some(flight));
+        return flight.offer_load(None);
+    }
+    let invalidation = Invalidation::begin(engine, notice, Some(flight));
+    let own = Arc::clone(flight);
+    flight.spawn(Box::pin(async move {
+        match clear_the_way(&own, invalidation, has_permit).await {
+            Ok(Some(grant)) => fetch::conclude(&own, Fetch::LoadUnderLease(grant)).await,
+            Ok(None) => own.offer_load(None),
+            Err(error) => _ = own.end(Outcome::Failed(error.into()), None),
         }
-        let ticket = self.lead(None, self.policy.sync);
-        let grant = self.clear_the_way(&ticket).await?;
-        let packed = self.pack(&value, grant.is_some());
-        self.store(ticket, grant, value, packed, self.engine.trust.vouch()).await;
-        Ok(())
-    }
+    }));
+}
 
-    pub async fn refresh(&self, origin: impl Future<Output = Result<V, E>>) -> Answer<V, E> {
-        if self.is_uncacheable() {
-            self.invalidate().await.map_err(Fault::Cache)?;
-            let value = origin.await.map_err(Fault::Origin)?;
-            return Ok(Served { value, age: 0, fresh_for: 0, source: Source::Unstored });
-        }
-        let (engine, outer) = (&self.engine, Flight::current());
-        let ticket = self.lead(outer.as_ref(), self.policy.sync);
-        engine.lend(outer.as_ref(), &ticket.flight);
-        if !engine.try_seat(&ticket.flight) {
-            // The invalidation must not depend on a place in the queue.
-            engine
-                .invalidate_sparing(&self.notice(Effect::Remove), Some(&ticket.flight))
-                .await
-                .map_err(Fault::Cache)?;
-            engine.seat(&ticket.flight, true).await.map_err(Fault::Cache)?;
-        }
-        let grant = self.clear_the_way(&ticket).await.map_err(Fault::Cache)?;
-        self.load(ticket, grant, pin!(origin)).await.unwrap_or_else(|panic| resume_unwind(panic))
+async fn clear_the_way(
+    flight: &Arc<Flight>,
+    invalidation: Invalidation,
+    has_permit: bool,
+) -> Result<Option<Grant>, Error> {
+    let request = &flight.request;
+    let engine = &request.engine;
+    let mut invalidation = invalidation;
+    if !has_permit {
+        // The invalidation must not depend on a place in the queue, so it is sent before and after.
+        invalidation.send().await?;
+        fetch::wait_for_permit(flight).await?;
+        flight.begin_attempt();
+        invalidation = Invalidation::begin(engine, request.notice(Effect::Remove), Some(flight));
     }
-
-    /// Invalidates the key and takes its lease in one step, so that no other load comes between.
-    async fn clear_the_way(&self, ticket: &Ticket) -> Result<Option<Grant>, Error> {
-        let (engine, notice, tags) = (&self.engine, self.notice(Effect::Remove), self.tags.digests());
-        engine.start_janitor();
-        telemetry::count_invalidation(&notice);
-        let Some((l2, field)) = engine.l2.as_ref().zip(self.field()) else {
-            return engine.invalidate_sparing(&notice, Some(&ticket.flight)).await.map(|()| None);
-        };
-        let underway = engine.begin_invalidation(&notice, Some(&ticket.flight));
-        l2.ready().await;
-        engine.send_pending_for(&**l2, &self.place, tags).await?;
-        let lease = self.new_lease(l2);
-        let bid = Some(self.bid(&lease));
-        let read =
-            Read { place: &self.place, field: &field, tags, want: Want::Replace, bid, waits: false, ignored: None };
-        let next = match l2.read(&read).await {
-            Ok(reply) => reply.next,
-            Err(outage) => {
-                lease.abandon(&outage);
-                return Err(outage.into());
-            }
-        };
-        underway.confirm();
-        Ok(if let Next::Load(snapshot) = next { Some(self.grant(lease, field, snapshot)) } else { None })
-    }
-
-    fn notice(&self, effect: Effect) -> Notice {
-        Notice::Key(self.place.clone(), effect)
-    }
+    let Some((shared, field)) = engine.shared.as_ref().zip(request.field()) else {
+        invalidation.send().await?;
+        return Ok(None);
+    };
+    // One step invalidates the key and takes its lease, so that no other load comes between.
+    shared.remote.ready().await;
+    let grant = fetch::take_over(flight, shared, field).await?;
+    invalidation.confirm();
+    Ok(grant)
 }

@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::thread::LocalKey;
 
-use super::MAX_KEY_BYTES;
+/// The most bytes that the components of one key may encode to.
+pub(super) const MAX_KEY_BYTES: usize = 4 << 20;
 
 pub(crate) const SHORT: usize = 32;
 

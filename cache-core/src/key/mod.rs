@@ -4,6 +4,7 @@
 //! So no value's bytes start another's, and components can simply follow each other.
 
 mod buffer;
+mod digest;
 mod foreign;
 #[cfg(feature = "normalize")]
 mod normalized;
@@ -11,13 +12,11 @@ mod standard;
 
 use std::fmt;
 
-use self::buffer::Buffer;
+use self::buffer::{Buffer, MAX_KEY_BYTES};
 pub(crate) use self::buffer::{Encoded, SHORT};
+pub(crate) use self::digest::{Digest, Fingerprint, Token};
 #[cfg(feature = "normalize")]
 pub use self::normalized::Normalized;
-
-/// The most bytes that the components of one key may encode to.
-pub(crate) const MAX_KEY_BYTES: usize = 4 << 20;
 
 /// A value that can be part of a cache key.
 ///
@@ -195,8 +194,8 @@ impl KeyWriter {
     }
 }
 
-/// For a layer, which looks one key up in several places. `None` is past the limit.
-pub fn encode_key(write: impl FnOnce(&mut KeyWriter)) -> Option<Vec<u8>> {
+/// The bytes that `write` pushes, or `None` past the limit.
+pub(crate) fn encode_key(write: impl FnOnce(&mut KeyWriter)) -> Option<Vec<u8>> {
     KeyWriter::encode(write, |key| key.map(|key| key.bytes().to_vec()))
 }
 

@@ -32,7 +32,7 @@ impl Plan {
         };
         let conversion = match self.options.expression("map_err") {
             Some(convert) => hygienic!(@convert.span() => shape.map_err(#convert)),
-            None => hygienic!({ use #private::rungs::*; (&&shape.error()).__conversion() }),
+            None => hygienic!({ use #private::probes::*; (&&shape.error()).__conversion() }),
         };
         let fallback = match self.options.expression("fallback") {
             None => hygienic!(shape.no_fallback()),
@@ -48,11 +48,18 @@ impl Plan {
         let must_make = self.options.given(&["timeout"]).filter(|_| self.options.given(&["fallback"]).is_none());
         let must_make = must_make.map(|option| hygienic!(@option.span() => shape.must_make_errors(&conversion);));
         let prepare = hygienic! {
-            let hooks = hooks.answering(&conversion, fallback.is_some());
+            let hooks = shape.answering(hooks, &conversion, fallback.is_some());
             #must_share #must_make
         };
         let job = job(prepare);
-        let finish = hygienic!(@at_output => shape.finish(job.get(loader).await, conversion, fallback));
+        let answer = match self.detaching_option() {
+            None => hygienic!(@at_output => shape.get_borrowed(job, loader).await),
+            Some(option) => {
+                let get = hygienic!(@option.span() => shape.get_owned(&job, loader));
+                hygienic!(@at_output => { let answer = #get.await; shape.restore(&job, answer) })
+            }
+        };
+        let finish = hygienic!(@at_output => shape.finish(#answer, conversion, fallback));
 
         let body = match self.options.expression("when") {
             None => hygienic! {
@@ -70,7 +77,7 @@ impl Plan {
                 let (conversion, fallback) = (#conversion, #fallback);
                 let job = if let ::core::option::Option::Some(miss) = miss { ::core::option::Option::Some(#job) } else { ::core::option::Option::None };
                 let loader = #loader;
-                let ::core::option::Option::Some(job) = job else { return (shape.join)(loader.run().await) };
+                let ::core::option::Option::Some(job) = job else { return (shape.join)(shape.run_uncached(loader).await) };
                 #finish
             },
         };
@@ -105,7 +112,7 @@ impl Plan {
 
     pub fn shape(&self) -> TokenStream {
         let (private, output) = (self.private(), &self.function.output);
-        hygienic!(let shape = { use #private::rungs::*; (&&#private::probe::<#output>()).__shape() };)
+        hygienic!(let shape = { use #private::probes::*; (&&#private::probe::<#output>()).__shape() };)
     }
 
     /// Defines `shape`, `site` and `closure`.
@@ -124,8 +131,8 @@ impl Plan {
                 fn __describe() -> (&'static ::core::primitive::str, ::std::string::String) {
                     (::core::any::type_name_of_val(&__describe), ::std::string::ToString::to_string(&#version))
                 }
-                static __SITE: #private::Site = #private::Site::new(#name, #has_type_arguments, &[#(#durations),*], __describe);
-                #private::declare!(#private::Declared(&__SITE));
+                static __SITE: #private::Site = #private::Site::new(#private::Declaration { name: #name, durations: &[#(#durations),*], describe: __describe }, #has_type_arguments);
+                #private::declare!(#private::Declared(&__SITE.declaration));
                 &__SITE
             };
             let closure = ::core::any::type_name_of_val(&|| ());
@@ -198,12 +205,14 @@ impl Plan {
 
         let encoding = match (&options.codec, options.given(&["local"])) {
             (Some(codec), _) => hygienic!(@codec.span() => shape.codec::<#codec>()),
-            (None, Some(_)) => quote!(::core::option::Option::None),
+            (None, Some(_)) => {
+                hygienic!(@at_output => shape.local_type({ use #private::probes::*; (&&&shape.value()).__weighing() }))
+            }
             (None, None) => {
-                hygienic!(@at_output => shape.encoding({ use #private::rungs::*; (&&&shape.value()).__encoding() }))
+                hygienic!(@at_output => shape.shared_type({ use #private::probes::*; (&&&shape.value()).__encoding() }))
             }
         };
-        let is_hook = |name: &Ident| ["ttl_with", "store_if", "evict_on"].iter().any(|hook| name == hook);
+        let is_hook = |name: &Ident| ["ttl_with", "store_if", "weigh", "evict_on"].iter().any(|hook| name == hook);
         let hooks: Vec<_> = options
             .expressions
             .iter()
@@ -221,13 +230,13 @@ impl Plan {
                 }
             });
         }
-        let into_job = hygienic!(@at_output => shape.job(miss, site.identity(closure), #policy, tags, hooks));
+        let into_job = hygienic!(@at_output => shape.call(miss, site.identity(closure), #policy, tags, hooks));
         Ok(move |prepare| {
             hygienic!({
-                let (sharing, cloning) = { use #private::rungs::*; (&&&shape.error()).__sharing() };
+                let (sharing, cloning) = { use #private::probes::*; (&&&shape.error()).__sharing() };
                 let hooks = shape.hooks(#encoding, sharing) #(#hooks)*;
                 #prepare
-                let tags = #private::Tags::default() #(#tags)*;
+                let tags = #krate::raw::Tags::default() #(#tags)*;
                 #into_job
             })
         })
@@ -278,8 +287,8 @@ impl Plan {
         block.set_span(Span::mixed_site().located_at(self.function.body.span()));
         let future = Self::future(&block);
         Ok(match self.detaching_option() {
-            None => hygienic!(shape.inline(move || shape.run(#future))),
-            Some(option) => hygienic!(@option.span() => shape.detachable(move || { #(#copies)* shape.run(#future) })),
+            None => hygienic!(move || shape.run(#future)),
+            Some(option) => hygienic!(@option.span() => move || { #(#copies)* shape.run(#future) }),
         })
     }
 }

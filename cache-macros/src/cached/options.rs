@@ -25,8 +25,8 @@ const LENGTHS: [&str; 12] = [
     "negative_ttl",
     "error_ttl",
 ];
-const EXPRESSIONS: [&str; 9] =
-    ["ttl_with", "store_if", "evict_on", "fallback", "map_err", "cache", "when", "name", "version"];
+const EXPRESSIONS: [&str; 10] =
+    ["ttl_with", "store_if", "weigh", "evict_on", "fallback", "map_err", "cache", "when", "name", "version"];
 const OTHERS: [&str; 6] = ["key", "skip", "tags", "handle", "codec", "crate"];
 
 #[derive(Default)]

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use cache_core::__private::Tags;
+use cache_core::raw::Tags;
 use cache_core::{Error, Policy, Tag};
 use http::request::Parts;
 use tower::Layer;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cache_core::raw::Lifetime;
 use http::{StatusCode, header};
 use http_body::Body;
 use tonic::Code;
@@ -9,17 +10,18 @@ use tonic::Code;
 use super::layer::Settings;
 use super::wire::{self, code, only_message};
 use crate::shared::control::Control;
-use crate::shared::exchange::{Call, Exchange, Failed, LayerJob};
+use crate::shared::exchange::{Call, Exchange, Failed};
 use crate::shared::fields::{self, is_end_to_end};
 use crate::shared::record::STREAM_PATIENCE;
 use crate::shared::stored::{Entry, Reuse, Stored};
 
 pub(super) async fn load<B: Body + 'static, E: 'static>(
     settings: Arc<Settings>,
-    job: LayerJob,
+    lifetime: Lifetime,
     mut exchange: Exchange<B, E>,
+    previous: Entry,
 ) -> Result<Entry, Failed> {
-    let had_answer = job.previous().flatten().is_some();
+    let had_answer = previous.is_some();
     // Others wait for this load, so its leader's deadline is not its own.
     let without_deadline = |mut call: Call<B, E>| {
         call.head.headers.remove(wire::TIMEOUT);
@@ -48,7 +50,7 @@ pub(super) async fn load<B: Body + 'static, E: 'static>(
     }
     let Some(copy) = fields::copy(trailers, |_| true) else { return Ok(None) };
     *trailers = copy;
-    Ok(Some(Arc::new(Stored { status, headers, content, reuse: Reuse::default(), lifetime: job.usual_lifetime() })))
+    Ok(Some(Arc::new(Stored { status, headers, content, reuse: Reuse::default(), lifetime })))
 }
 
 /// A server's own trouble keeps its waiters away. Any other status is an answer for one caller.

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use cache_core::__private::{Fault, Look, Served, Source, Tags, shared_load_failed};
+use cache_core::raw::{Fault, Key, Lookup, Served, Source, Tags};
 use cache_core::{Error, Policy};
 use futures_util::TryFutureExt;
 use http::request::Parts;
@@ -95,7 +95,7 @@ impl Settings {
         (is_anonymous && self.common.is_on_for(request)).then_some(policy)
     }
 
-    fn key(&self, request: &Parts, body: &[u8]) -> Option<Vec<u8>> {
+    fn key(&self, request: &Parts, body: &[u8]) -> Option<Key> {
         wire::only_message(body)?;
         self.common.key(request, |key| {
             key.push(&(request.extensions.get::<GrpcMethod<'_>>().is_some(), body));
@@ -130,17 +130,20 @@ where
     let Some((key, message)) = keyed else { return Call::new(inner, head, tonic::body::Body::new(body)).send().await };
     common.audience.remove_ignored(&mut head.headers);
 
-    let miss = match common.look(&key, 0, Option::is_some) {
-        Look::Hit(Served { value: Some(stored), .. }) => return Ok(stored.to_response()),
-        Look::Miss(miss) => Some(miss),
-        Look::Unwanted { is_due: true, .. } => Some(common.address(&key, 0)),
-        Look::Hit(_) | Look::Unwanted { .. } => None,
+    let needs_call = match common.look(&key, 0, Option::is_some) {
+        Lookup::Hit(Served { value: Some(stored), .. }) => return Ok(stored.to_response()),
+        Lookup::Hit(_) => false,
+        Lookup::Unwanted { is_due, .. } => is_due,
+        Lookup::Miss => true,
     };
-    let job = miss.and_then(|miss| Some(common.job(miss, &head, &policy, settings.tags_of(&head, &message)?)));
+    let tags = if needs_call { settings.tags_of(&head, &message) } else { None };
+    let job = tags.map(|tags| common.job(&key, 0, &head, &policy, tags));
     let call = Call::new(inner, head, tonic::body::Body::new(body));
-    let Some(job) = job.filter(|job| !job.is_uncacheable()) else { return call.send().await };
+    let Some(job) = job.filter(|job| !job.take_bypass()) else { return call.send().await };
 
-    let (answer, loan) = Loan::to(Arc::clone(&job), call, |exchange| load(Arc::clone(&settings), job, exchange)).await;
+    let lifetime = job.terms().lifetime;
+    let (answer, loan) =
+        Loan::to(&job, call, move |exchange, previous| load(settings, lifetime, exchange, previous)).await;
     let has_failed = match answer {
         Some(Ok(Served { value: Some(stored), source, .. }))
             if !matches!(source, Source::Stored | Source::Unstored) =>
@@ -152,7 +155,7 @@ where
     };
     match loan.reclaim().await {
         Returned::Answered(outcome) => outcome,
-        Returned::Unsent(_) if has_failed => refusal(&shared_load_failed()),
+        Returned::Unsent(_) if has_failed => refusal(&Error::origin_failed()),
         Returned::Unsent(call) => call.send().await,
         Returned::Lost => refusal(&Error::Panicked),
     }

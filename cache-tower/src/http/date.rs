@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use cache_core::__private::Millis;
+use cache_core::raw::Millis;
 use http::header::{HeaderMap, HeaderName};
 
 /// The first line of a date field, counted from 1970.

@@ -1,13 +1,14 @@
 //! Whether a response may be stored, and for how long: RFC 9111 sections 3 and 4.2.
 
-use cache_core::__private::{Lifetime, Millis, TEN_YEARS, Terms};
+use cache_core::raw::{Lifetime, Millis, Terms};
 use http::header::{self, HeaderMap};
 use http::{StatusCode, response};
 
 use super::date::date;
 use crate::shared::control::{Control, seconds};
 use crate::shared::fields::members;
-use crate::shared::stored::PROBE_INTERVAL;
+use crate::shared::stored::marker_lifetime;
+use crate::shared::time::TEN_YEARS;
 
 /// How long past its windows a response is kept for its validators or its `Vary`.
 const KEPT: Millis = 5 * 60 * 1000;
@@ -119,13 +120,20 @@ impl Freshness {
     }
 
     pub fn lifetime(self, varies: bool) -> Lifetime {
-        let (born, fresh, if_error) = (-self.age, self.left, self.left + self.if_error);
+        let if_error = self.left + self.if_error;
         if !self.is_servable() {
-            // To the engine it is a marker: always at hand, so that nobody queues for it.
-            return Lifetime { born, refresh: PROBE_INTERVAL, ..Lifetime::exactly(if_error.max(KEPT)) };
+            let mut lifetime = marker_lifetime(if_error.max(KEPT));
+            lifetime.age = self.age;
+            return lifetime;
         }
-        let refresh = self.refresh.map_or(fresh, |after| after.min(fresh));
-        let lifetime = Lifetime { born, refresh, fresh, stale: fresh + self.stale, if_error, kept: 0 };
-        Lifetime { kept: if self.has_validator || varies { lifetime.end() + KEPT } else { 0 }, ..lifetime }
+        let mut lifetime = Lifetime::fresh_for(self.left);
+        lifetime.age = self.age;
+        lifetime.refresh = self.refresh.map_or(self.left, |after| after.min(self.left));
+        lifetime.stale = self.left + self.stale;
+        lifetime.stale_if_error = if_error;
+        if self.has_validator || varies {
+            lifetime.kept = lifetime.end() + KEPT;
+        }
+        lifetime
     }
 }

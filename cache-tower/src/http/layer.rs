@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cache_core::__private::Tags;
+use cache_core::raw::Tags;
 use cache_core::{Error, Policy, Tag};
 use http::{Response, Uri, request, response};
 use tower::Layer;
@@ -202,7 +202,7 @@ impl<A, S> Layer<S> for CacheLayer<A> {
     fn layer(&self, inner: S) -> Self::Service {
         self.settings.common.declare();
         let mut settings = self.settings.clone();
-        settings.label = label(settings.common.identity.name());
+        settings.label = label(settings.common.entries.name());
         // By its name, since this must also hold for an axum that this crate is not built with.
         settings.is_routed = type_name::<S>().contains("axum::routing::route::Route");
         if settings.is_local {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use cache_core::__private::{Terms, millis};
+use cache_core::raw::Terms;
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Response, StatusCode, response};
 use http_body::Body;
@@ -20,6 +20,7 @@ use crate::shared::exchange::{Call, Exchange, Failed, LayerJob, Outcome, STREAMI
 use crate::shared::fields::{self, is_end_to_end, lines};
 use crate::shared::record::{Recorder, Recording, STREAM_PATIENCE};
 use crate::shared::stored::{Entry, Reuse, Stored};
+use crate::shared::time::millis;
 
 /// One request's way to fill one place.
 pub(super) struct Load {
@@ -40,12 +41,12 @@ struct Draft {
 }
 
 impl Load {
-    pub async fn shared<B, E>(self, mut exchange: Exchange<B, E>) -> Result<Entry, Failed>
+    pub async fn shared<B, E>(self, mut exchange: Exchange<B, E>, previous: Entry) -> Result<Entry, Failed>
     where
         B: Body<Error: Send> + Send + 'static,
         E: 'static,
     {
-        let previous = self.job.previous().flatten().filter(|previous| vary::matches(previous, &self.request));
+        let previous = previous.filter(|previous| vary::matches(previous, &self.request));
         let (was, began) = (previous.as_ref().map(|previous| previous.status), Instant::now());
         let response = exchange.send(|call| validation::send(call, previous)).await?;
         let status = response.status();
@@ -68,13 +69,13 @@ impl Load {
         B: Body<Error: Send> + Send + 'static,
         E: 'static,
     {
-        let (watch, began) = (self.job.watch().await, Instant::now());
+        let (watch, began) = (self.job.load_unshared().await, Instant::now());
         let mut response = call.send().await?;
         if let Some(draft) = self.draft(&mut response, began, true) {
             let recording = Recorder::tap(response.body_mut(), &self.settings.common.limits).run(draft.patience);
             let keep = async move {
                 if let Some(stored) = recording.await.and_then(|recording| draft.finish(recording)) {
-                    watch.keep(Some(stored)).await;
+                    watch.store(Some(stored)).await;
                 }
             };
             _ = timeout(STREAMING_DELAY, tokio::spawn(keep)).await;
@@ -131,7 +132,7 @@ impl Load {
             None => Some(terms.ttl).filter(|ttl| settings.has_ttl || *ttl > 0),
         };
         Rules {
-            ttl: ttl.map(|ttl| ttl + terms.jitter),
+            ttl: ttl.map(|ttl| if ttl > 0 { ttl + terms.jitter } else { 0 }),
             terms,
             overrides: settings.overrides,
             is_for_one_user: settings.common.audience.is_one_user,

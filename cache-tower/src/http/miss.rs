@@ -3,8 +3,8 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
-use cache_core::__private::{Fault, Miss, Served, Source, millis, shared_load_failed};
 use cache_core::Error;
+use cache_core::raw::{Fault, Served, Source};
 use http::{HeaderMap, StatusCode};
 use http_body::Body;
 use tokio::time::Instant;
@@ -19,6 +19,7 @@ use super::vary::{self, Search};
 use crate::shared::exchange::{Call, Failed, LayerJob, Loan, Outcome, Returned};
 use crate::shared::stored::{Entry, Stored};
 use crate::shared::target::hosts;
+use crate::shared::time::millis;
 
 pub(super) struct Visit {
     settings: Arc<Settings>,
@@ -53,7 +54,7 @@ impl Visit {
             (call, held) = match found {
                 Found::Hit(served) => (call, Some(served.map(Some))),
                 Found::Nothing => return self.forward(call).await,
-                Found::Miss(miss) => match self.consult(miss, call).await {
+                Found::Miss => match self.consult(call).await {
                     Continue(next) => next,
                     Break(outcome) => return outcome,
                 },
@@ -75,10 +76,7 @@ impl Visit {
                 } else {
                     (self.why, self.ask.younger_than) = (Why::Request, None);
                     // If Redis does not confirm, this pod has dropped its copy all the same.
-                    _ = self
-                        .job(self.settings.common.address(&self.ask.key, self.search.place()), &call)
-                        .invalidate()
-                        .await;
+                    _ = self.job(&call).invalidate().await;
                 }
             }
             found = self.settings.look(&self.ask, &mut self.search, &self.request);
@@ -89,36 +87,36 @@ impl Visit {
         self.ask.accepts(served) && vary::matches(&served.value, &self.request)
     }
 
-    fn job<B: Body, E>(&self, miss: Miss, call: &Call<B, E>) -> LayerJob {
+    fn job<B: Body, E>(&self, call: &Call<B, E>) -> LayerJob {
         let tags = self.settings.tags.as_ref().map(|tags| tags(&call.head)).unwrap_or_default();
-        self.settings.common.job(miss, &call.head, &self.settings.policy, tags)
+        self.settings.common.job(&self.ask.key, self.search.place(), &call.head, &self.settings.policy, tags)
     }
 
-    async fn consult<B, E>(&mut self, miss: Miss, call: Call<B, E>) -> Step<B, E>
+    async fn consult<B, E>(&mut self, call: Call<B, E>) -> Step<B, E>
     where
         B: Body<Error: Send> + Send + 'static,
         E: Send + 'static,
     {
-        let job = self.job(miss, &call);
+        let job = self.job(&call);
         let load = Load {
             settings: Arc::clone(&self.settings),
-            job: Arc::clone(&job),
+            job: job.clone(),
             request: Arc::clone(&self.request),
             has_mixed_case_host: hosts(&call.head).flatten().any(u8::is_ascii_uppercase),
         };
-        if job.is_uncacheable() || (self.ask.is_authorized && !self.ask.may_fill) {
+        if job.take_bypass() || (self.ask.is_authorized && !self.ask.may_fill) {
             self.why = Why::Bypass;
             return Break(self.forward(call).await);
         } else if self.ask.is_authorized {
             return Break(load.aside(call).await.map(|own| self.settings.forwarded(own, Why::Bypass, false)));
         } else if !self.ask.may_fill {
-            return match job.peek_served().await {
+            return match job.peek().await {
                 Ok(Some(held)) => Continue((call, Some(held))),
                 _ => Break(self.forward(call).await),
             };
         }
 
-        let (answer, loan) = Loan::to(job, call, |exchange| load.shared(exchange)).await;
+        let (answer, loan) = Loan::to(&job, call, |exchange, previous| load.shared(exchange, previous)).await;
         let (held, failed) = match answer {
             Some(Ok(served)) => (Some(served), None),
             Some(Err(Fault::Origin(failed))) => (None, Some(failed)),
@@ -139,7 +137,7 @@ impl Visit {
                 Continue((call, None))
             }
             (Returned::Unsent(call), Some(Failed::Gone)) => Break(self.forward(call).await),
-            (Returned::Unsent(_), Some(Failed::Unwell)) => Break(Ok(self.settings.refusal(&shared_load_failed()))),
+            (Returned::Unsent(_), Some(Failed::Unwell)) => Break(Ok(self.settings.refusal(&Error::origin_failed()))),
             (Returned::Lost, _) => Break(Ok(self.settings.refusal(&Error::Panicked))),
         }
     }
@@ -156,7 +154,12 @@ impl Visit {
             old.value.reuse.validated.is_some_and(|until| old.age < until) && vary::matches(&old.value, &self.request)
         };
         let waited = millis(self.began.elapsed());
-        let old = held.map(|old| Served { age: old.age + waited, fresh_for: -1, source: Source::Rescued, ..old });
+        let old = held.map(|mut old| {
+            old.age += waited;
+            old.fresh_for = -1;
+            old.source = Source::StandIn;
+            old
+        });
         if let Some(old) = old.filter(|old| has_failed && stands_in(old)) {
             return Ok(self.settings.replay(&old, &self.ask, &self.request));
         }

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use cache_core::__private::{Millis, Served, Source};
 use cache_core::Error;
+use cache_core::raw::{Millis, Served, Source};
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Response, StatusCode};
 use http_body::Body;
@@ -58,7 +58,7 @@ impl Settings {
         _ = response.headers_mut().try_insert(header::AGE, age(served.age));
         let how = match served.source {
             Source::Coalesced => "; fwd=miss; collapsed; ttl=",
-            Source::Rescued => "; fwd=stale; detail=stale-if-error; ttl=",
+            Source::StandIn => "; fwd=stale; detail=stale-if-error; ttl=",
             _ => "; hit; ttl=",
         };
         self.report(&mut response, &[how, itoa::Buffer::new().format::<Millis>(served.fresh_for.div_euclid(1000))]);

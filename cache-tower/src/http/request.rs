@@ -1,6 +1,6 @@
 //! What the cache may do with a request.
 
-use cache_core::__private::Millis;
+use cache_core::raw::{Key, Millis};
 use http::request::Parts;
 use http::uri::Uri;
 use http::{Method, Version, header};
@@ -20,7 +20,7 @@ pub(super) enum Plan {
 }
 
 pub(super) struct Ask {
-    pub key: Vec<u8>,
+    pub key: Key,
     pub is_head: bool,
     pub is_authorized: bool,
     pub is_conditional: bool,
@@ -75,7 +75,7 @@ impl Settings {
         })
     }
 
-    fn key(&self, request: &Parts) -> Option<Vec<u8>> {
+    fn key(&self, request: &Parts) -> Option<Key> {
         if self.is_routed && !self.common.is_named && original_uri(request).is_none() {
             self.common.unnamed_warning.call_once(|| {
                 tracing::warn!(

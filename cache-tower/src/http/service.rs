@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use cache_core::__private::{Look, Miss, Served};
+use cache_core::raw::{Lookup, Served};
 use http::{HeaderMap, Request, Response};
 use http_body::Body;
 use tower::Service;
@@ -80,7 +80,7 @@ async fn pass_through<B: Body + 'static, E: 'static>(
 /// What memory has for a request.
 pub(super) enum Found {
     Hit(Served<Arc<Stored>>),
-    Miss(Miss),
+    Miss,
     /// A marker, or only other variants.
     Nothing,
 }
@@ -92,17 +92,17 @@ impl Settings {
             |entry: &Entry| entry.as_ref().is_some_and(|stored| ask.may_have(stored) && vary::matches(stored, request));
         loop {
             match self.common.look(&ask.key, search.place(), is_wanted) {
-                Look::Hit(served) => return served.transpose().map_or(Found::Nothing, Found::Hit),
-                Look::Miss(miss) => return Found::Miss(miss),
-                Look::Unwanted { value: Some(other), .. } if !vary::matches(&other, request) => {
+                Lookup::Hit(served) => return served.transpose().map_or(Found::Nothing, Found::Hit),
+                Lookup::Miss => return Found::Miss,
+                Lookup::Unwanted { value: Some(other), .. } if !vary::matches(&other, request) => {
                     if !search.pass_over(&other, request) {
                         return Found::Nothing;
                     }
                 }
-                Look::Unwanted { is_due, .. } if !ask.may_fill || !(is_due || ask.is_authorized) => {
+                Lookup::Unwanted { is_due, .. } if !ask.may_fill || !(is_due || ask.is_authorized) => {
                     return Found::Nothing;
                 }
-                Look::Unwanted { .. } => return Found::Miss(self.common.address(&ask.key, search.place())),
+                Lookup::Unwanted { .. } => return Found::Miss,
             }
         }
     }

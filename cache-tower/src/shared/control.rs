@@ -1,6 +1,6 @@
 //! `Cache-Control`, by RFC 9111 section 5.2 and RFC 5861.
 
-use cache_core::__private::Millis;
+use cache_core::raw::Millis;
 use http::header::{self, HeaderMap, HeaderName};
 
 use super::fields::{lines, members, split};

@@ -4,10 +4,9 @@
 //! caller always gets the request back, at whatever stage it has reached.
 
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::__private::{Answer, Job, Loader};
+use cache_core::raw::{self, Fault, Served};
 use futures_util::future::BoxFuture;
 use http::{Request, Response, request};
 use http_body::Body;
@@ -24,7 +23,7 @@ pub(crate) const STREAMING_DELAY: Duration = Duration::from_millis(20);
 
 pub(crate) type Outcome<B, E> = Result<Response<ResponseBody<B>>, E>;
 pub(crate) type Sent<B, E> = BoxFuture<'static, Outcome<B, E>>;
-pub(crate) type LayerJob = Arc<Job<Entry, Failed>>;
+pub(crate) type LayerJob = raw::Call<Entry, Failed>;
 
 /// Why a load has no entry. The response itself goes back to its own caller.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -133,13 +132,14 @@ where
 {
     /// Runs the read path. It has no answer if this caller's own response is already streaming.
     pub async fn to<F: Future<Output = Result<Entry, Failed>> + Send + 'static>(
-        job: LayerJob,
+        job: &LayerJob,
         call: Call<B, E>,
-        load: impl FnOnce(Exchange<B, E>) -> F,
-    ) -> (Option<Answer<Entry, Failed>>, Self) {
+        load: impl FnOnce(Exchange<B, E>, Entry) -> F + Send + 'static,
+    ) -> (Option<Result<Served<Entry>, Fault<Failed>>>, Self) {
         let (sender, back) = oneshot::channel();
         let exchange = Exchange { stage: Some(Stage::Unsent(call)), back: Some(sender) };
-        let (mut answer, mut loan) = (job.get(Loader::detachable(|| load(exchange))), Self { back, returned: None });
+        let mut answer = pin!(job.get(|info| load(exchange, info.previous().cloned().flatten())));
+        let mut loan = Self { back, returned: None };
         tokio::select! {
             biased;
             answer = &mut answer => return (Some(answer), loan),

@@ -14,3 +14,4 @@ pub mod record;
 pub mod settings;
 pub mod stored;
 pub mod target;
+pub mod time;

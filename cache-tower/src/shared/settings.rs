@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, Once};
 
-use cache_core::__private::{Encoding, Hooks, Identity, Look, Miss, Sharing, Tags, encode_key};
+use cache_core::raw::{Entries, Key, Lookup, Tags};
 use cache_core::{Cache, KeyWriter, Policy};
 use http::HeaderName;
 use http::request::Parts;
@@ -12,7 +12,7 @@ use super::audience::Audience;
 use super::exchange::{Failed, LayerJob};
 use super::fields::lines;
 use super::record::Limits;
-use super::stored::{Entry, ResponseCodec, lifetime_of};
+use super::stored::{Entry, ResponseCodec, lifetime_of, weight_of};
 use super::target;
 
 /// Leaves room for the header fields within the engine's limit on a value.
@@ -24,7 +24,7 @@ pub(crate) type Hook<T, R> = Option<Arc<dyn Fn(&T) -> R + Send + Sync>>;
 pub(crate) struct Common {
     pub cache: Cache,
     pub audience: Audience,
-    pub identity: Identity,
+    pub entries: Entries<Entry>,
     pub is_named: bool,
     /// Given where the layer needs a name and has none.
     pub unnamed_warning: Arc<Once>,
@@ -35,12 +35,12 @@ pub(crate) struct Common {
 
 impl Common {
     pub fn new(cache: Cache, audience: Audience, name: &str) -> Self {
-        let (identity, limits) =
-            (Identity::new(name, "", false), Limits { body: 8 << 20, free: Arc::new((128 << 20).into()) });
+        let entries = cache.raw::<Entry, ResponseCodec>(name).lifetime(lifetime_of).weigh(weight_of);
+        let limits = Limits { body: 8 << 20, free: Arc::new((128 << 20).into()) };
         Self {
             cache,
             audience,
-            identity,
+            entries,
             is_named: false,
             unnamed_warning: Arc::new(Once::new()),
             when: None,
@@ -50,7 +50,7 @@ impl Common {
     }
 
     pub fn declare(&self) {
-        self.cache.__declare(&self.identity);
+        self.entries.declare();
     }
 
     pub fn is_on_for(&self, request: &Parts) -> bool {
@@ -58,9 +58,9 @@ impl Common {
     }
 
     /// `None` if the request has no key, or one past the limit.
-    pub fn key(&self, request: &Parts, write_more: impl FnOnce(&mut KeyWriter)) -> Option<Vec<u8>> {
+    pub fn key(&self, request: &Parts, write_more: impl FnOnce(&mut KeyWriter)) -> Option<Key> {
         let mut has_key = false;
-        let key = encode_key(|key| {
+        let key = Key::new(|key| {
             has_key = self.audience.write_key(request, key);
             target::write_key(request, key);
             key.group(|key| {
@@ -75,28 +75,23 @@ impl Common {
 
     /// A key has several places, one for each variant of its response.
     #[inline]
-    pub fn look(&self, key: &[u8], place: u8, is_wanted: impl FnOnce(&Entry) -> bool) -> Look<Entry> {
-        self.cache.__look(&self.identity, &at_place(key, place), is_wanted)
+    pub fn look(&self, key: &Key, place: u8, is_wanted: impl FnOnce(&Entry) -> bool) -> Lookup<Entry> {
+        self.entries.lookup(&at_place(key, place), is_wanted)
     }
 
-    pub fn address(&self, key: &[u8], place: u8) -> Miss {
-        self.cache.__address(&self.identity, &at_place(key, place))
-    }
-
-    pub fn job(&self, miss: Miss, request: &Parts, policy: &Policy, tags: Tags) -> LayerJob {
-        let hooks = Hooks {
-            lifetime: Some(lifetime_of),
-            ..Hooks::new(Some(Encoding::of::<ResponseCodec>()), Sharing::cloned())
-        };
+    pub fn job(&self, key: &Key, place: u8, request: &Parts, policy: &Policy, tags: Tags) -> LayerJob {
         let tags = target::uri_tags(request).fold(tags, |tags, tag| tags.with(&tag));
-        miss.into_job(&self.identity, policy.clone().sync(), tags, hooks.evict_on(|failed| *failed == Failed::Gone))
+        let is_gone = |failed: &Failed| *failed == Failed::Gone;
+        self.entries.call_evicting_on(&at_place(key, place), policy.clone().sync(), tags, is_gone)
     }
 }
 
 /// Every key has as many components, so one more makes no other key.
-fn at_place(key: &[u8], place: u8) -> Cow<'_, [u8]> {
-    let further = || [key, &encode_key(|writer| writer.push(&place)).unwrap_or_default()].concat();
-    if place == 0 { key.into() } else { further().into() }
+fn at_place(key: &Key, place: u8) -> Cow<'_, Key> {
+    match place {
+        0 => Cow::Borrowed(key),
+        _ => Cow::Owned(key.with(&place).expect("one byte is within the limit on a component")),
+    }
 }
 
 /// Gives a layer, which has `settings.common` and `new`, the methods for these options.
@@ -150,14 +145,15 @@ macro_rules! common_options {
             /// Layers that can answer one request differently need different names.
             pub fn name(mut self, name: &str) -> Self {
                 let common = &mut self.settings.common;
-                (common.identity, common.is_named) = (common.identity.renamed(name), true);
+                common.entries = common.entries.clone().renamed(name);
+                common.is_named = true;
                 self
             }
 
             /// Keeps these answers apart from those of releases with another version. A purge from
             /// either removes both.
             pub fn version(mut self, version: impl std::fmt::Display) -> Self {
-                self.settings.common.identity = self.settings.common.identity.versioned(&version.to_string());
+                self.settings.common.entries = self.settings.common.entries.version(version);
                 self
             }
 
@@ -196,7 +192,7 @@ macro_rules! common_options {
 
         impl std::fmt::Debug for Settings {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($layer)).field("name", &self.common.identity.name()).finish_non_exhaustive()
+                f.debug_struct(stringify!($layer)).field("name", &self.common.entries.name()).finish_non_exhaustive()
             }
         }
     };

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use cache_core::__private::{Lifetime, Millis};
+use cache_core::raw::{Lifetime, Millis};
 use cache_core::{Codec, CodecError};
 use http::header::{HeaderMap, HeaderName, HeaderValue};
 use http::{Response, StatusCode};
@@ -14,7 +14,7 @@ use super::body::ResponseBody;
 use super::record::Recording;
 
 /// How often one request finds out whether a URI that is not being shared now can be.
-pub(crate) const PROBE_INTERVAL: Millis = 1_000;
+const PROBE_INTERVAL: Millis = 1_000;
 
 /// How long a marker lasts without traffic.
 const MARKER_LIFE: Millis = 30_000;
@@ -55,7 +55,22 @@ pub(crate) struct Selection {
 }
 
 pub(crate) fn lifetime_of(entry: &Entry) -> Lifetime {
-    entry.as_ref().map_or(Lifetime { refresh: PROBE_INTERVAL, ..Lifetime::exactly(MARKER_LIFE) }, |it| it.lifetime)
+    entry.as_ref().map_or_else(|| marker_lifetime(MARKER_LIFE), |stored| stored.lifetime)
+}
+
+/// Always at hand, so that nobody waits for a load, and due often, so that one request finds out more.
+pub(crate) fn marker_lifetime(life: Millis) -> Lifetime {
+    let mut lifetime = Lifetime::fresh_for(life);
+    lifetime.refresh = PROBE_INTERVAL;
+    lifetime
+}
+
+/// About how many bytes of memory an entry holds.
+pub(crate) fn weight_of(entry: &Entry) -> usize {
+    let Some(stored) = entry else { return 0 };
+    let fields = stored.headers.iter().chain(stored.content.trailers.as_deref().into_iter().flatten());
+    let fields: usize = fields.map(|(name, value)| name.as_str().len() + value.len() + FIELD_OVERHEAD).sum();
+    stored.content.data.len() + fields
 }
 
 impl Stored {
@@ -108,14 +123,7 @@ impl Codec<Entry> for ResponseCodec {
             headers: map(wire.headers)?,
             content: Recording { data: wire.body, trailers: wire.trailers.map(map).transpose()?.map(Box::new) },
             reuse: wire.reuse,
-            lifetime: Lifetime::exactly(0),
+            lifetime: Lifetime::fresh_for(0),
         })))
-    }
-
-    fn size(entry: &Entry) -> Result<usize, CodecError> {
-        let Some(stored) = entry else { return Ok(0) };
-        let fields = stored.headers.iter().chain(stored.content.trailers.as_deref().into_iter().flatten());
-        let fields: usize = fields.map(|(name, value)| name.as_str().len() + value.len() + FIELD_OVERHEAD).sum();
-        Ok(stored.content.data.len() + fields)
     }
 }

@@ -1,0 +1,29 @@
+use crate::engine::OnOutage;
+use crate::remote::Connection;
+
+/// What a readiness probe needs to know, from [`Cache::health`](crate::Cache::health).
+#[derive(Clone, Debug)]
+pub struct Health {
+    pub(crate) connection: Connection,
+    pub(crate) on_outage: OnOutage,
+}
+
+impl Health {
+    /// Whether the pod should get traffic.
+    ///
+    /// A pod that bypasses an unreachable Redis is ready: an outage hits all pods at once, and
+    /// they can all still answer. A pod that Redis denies is not, so a bad password stops a
+    /// roll-out.
+    pub fn is_ready(&self) -> bool {
+        match self.connection {
+            Connection::NotConfigured | Connection::Connected => true,
+            Connection::Unreachable { .. } => self.on_outage == OnOutage::Bypass,
+            Connection::Connecting | Connection::Denied { .. } | Connection::ShutDown => false,
+        }
+    }
+
+    /// The state of the link to Redis.
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+}

@@ -1,0 +1,20 @@
+//! What programs call: the cache and its builder, `Named`, batches, locks and warming.
+
+mod batch;
+mod builder;
+mod cache;
+mod declared;
+mod global;
+mod health;
+mod lock;
+mod named;
+mod warm;
+
+pub use self::builder::CacheBuilder;
+pub use self::cache::Cache;
+pub(crate) use self::declared::CLOSURE;
+pub use self::declared::{Declaration, Declared};
+pub use self::health::Health;
+pub use self::lock::{Lock, LockGuard};
+pub use self::named::Named;
+pub use self::warm::{KeepWarm, WarmError, WarmReport, keep_warm, warm};

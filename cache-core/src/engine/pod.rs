@@ -1,0 +1,266 @@
+//! The state of one pod, and how invalidations reach it.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use super::flight::Flight;
+use super::flights::Flights;
+use super::locks::Locks;
+use super::permits::Permits;
+use super::watchdog::Watchdog;
+use crate::error::Error;
+use crate::invalidation::{Outbox, Trust};
+use crate::key::{Digest, Token};
+use crate::local::{Fences, Limits, Memory, Names};
+use crate::observe::{self, CacheSource, INVALIDATIONS};
+use crate::remote::{Effect, Listener, Notice, Outage, Remote};
+use crate::runtime::{Driver, Singleton, Tasks};
+use crate::time::Tick;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+
+/// How long `shutdown` waits for each of its steps.
+const SHUTDOWN_STEP: Duration = Duration::from_secs(5);
+
+/// What a miss does while Redis cannot be used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnOutage {
+    /// It loads without Redis: once per pod in place of once per fleet.
+    #[default]
+    Bypass,
+    /// It fails with [`Error::Unavailable`], so the origin gets no extra load.
+    Reject,
+}
+
+pub(crate) struct Settings {
+    pub driver: Driver,
+    pub limits: Limits,
+    pub trust: Trust,
+    pub permits: Permits,
+    pub max_background_loads: usize,
+    pub on_outage: OnOutage,
+}
+
+/// The store that the pod shares with others.
+pub(crate) struct Shared {
+    pub remote: Arc<dyn Remote>,
+    pub outbox: Arc<Outbox>,
+}
+
+pub(crate) struct Engine {
+    pub(super) id: Token,
+    pub memory: Memory,
+    pub names: Names,
+    pub shared: Option<Shared>,
+    pub on_outage: OnOutage,
+    pub tasks: Tasks,
+    pub(super) trust: Trust,
+    pub(super) fences: Fences,
+    pub(super) flights: Flights,
+    pub(super) locks: Locks,
+    pub(super) permits: Permits,
+    pub(super) background_slots: Arc<Semaphore>,
+    pub(super) watchdog: Watchdog,
+    sweeper: Singleton,
+}
+
+impl Engine {
+    pub fn new(settings: Settings, connect: impl FnOnce(Weak<dyn Listener>) -> Option<Arc<dyn Remote>>) -> Arc<Self> {
+        let tasks = Tasks::new(settings.driver.clone());
+        let share = |remote: Arc<dyn Remote>| {
+            let outbox = Arc::new(Outbox::new(Arc::clone(&remote), tasks.clone()));
+            Shared { remote, outbox }
+        };
+        let engine = Arc::new_cyclic(|engine: &Weak<Self>| Self {
+            id: Token::new(),
+            memory: Memory::new(settings.limits),
+            names: Names::default(),
+            shared: connect(engine.clone()).map(share),
+            on_outage: settings.on_outage,
+            tasks: tasks.clone(),
+            trust: settings.trust,
+            fences: Fences::default(),
+            flights: Flights::default(),
+            locks: Locks::default(),
+            permits: settings.permits,
+            background_slots: Arc::new(Semaphore::new(settings.max_background_loads.min(Semaphore::MAX_PERMITS))),
+            watchdog: Watchdog::new(settings.driver),
+            sweeper: Singleton::default(),
+        });
+        if let Some(remote) = engine.remote() {
+            remote.start();
+        }
+        observe::watch_cache(Arc::<Self>::downgrade(&engine));
+        engine
+    }
+
+    pub fn remote(&self) -> Option<&Arc<dyn Remote>> {
+        self.shared.as_ref().map(|shared| &shared.remote)
+    }
+
+    /// Whether no part of the store can be reached.
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.remote().is_some_and(|remote| remote.outage().is_some())
+    }
+
+    /// Call it from a caller's task, before that caller may add an entry.
+    pub(super) fn prepare_to_store(self: &Arc<Self>) {
+        self.tasks.driver.note_callers_runtime();
+        self.sweeper.ensure(&self.tasks, || {
+            let engine = Arc::downgrade(self);
+            async move {
+                loop {
+                    tokio::time::sleep(SWEEP_INTERVAL).await;
+                    let Some(engine) = engine.upgrade() else { return };
+                    engine.memory.sweep().await;
+                }
+            }
+        });
+    }
+
+    /// Invalidates in this pod at once, and then in the store, even if the caller leaves.
+    pub async fn invalidate(self: &Arc<Self>, notice: Notice) -> Result<(), Error> {
+        count(&notice);
+        if self.shared.is_none() {
+            self.apply(&notice, None);
+            return Ok(());
+        }
+        let sent = self.tasks.run(Invalidation::begin(self, notice, None).send());
+        Ok(sent.await.unwrap_or_else(|| Err(Outage::runtime_ended()))?)
+    }
+
+    /// As [`invalidate`](Self::invalidate), for one who cannot wait.
+    pub(super) fn invalidate_soon(&self, notice: &Notice) {
+        count(notice);
+        self.owe(notice);
+        self.apply(notice, None);
+    }
+
+    /// Applies an invalidation to this pod's entries and flights.
+    pub(super) fn apply(&self, notice: &Notice, spared: Option<&Flight>) {
+        match notice {
+            Notice::Key(key, effect) => self.flights.invalidate_key(self, &key.digest, *effect, spared),
+            Notice::Tag(tag, effect) => self.fences.raise_tag(tag, *effect),
+            Notice::Name(name) => {
+                if let Some(name) = self.names.get(name) {
+                    name.fence.raise(self.fences.next(), Effect::Remove);
+                }
+            }
+            Notice::Namespace => {
+                for name in self.names.all() {
+                    name.fence.raise(self.fences.next(), Effect::Remove);
+                }
+            }
+        }
+    }
+
+    fn owe(&self, notice: &Notice) {
+        if let Some(shared) = &self.shared {
+            shared.outbox.add(notice.clone());
+        }
+    }
+
+    pub async fn shutdown(self: &Arc<Self>) {
+        self.tasks.stop.cancel();
+        let engine = Arc::clone(self);
+        let steps = self.tasks.driver.spawn(async move {
+            _ = tokio::time::timeout(SHUTDOWN_STEP, engine.tasks.shutdown()).await;
+            if let Some(shared) = &engine.shared {
+                _ = tokio::time::timeout(SHUTDOWN_STEP, shared.outbox.send_all()).await;
+                _ = tokio::time::timeout(SHUTDOWN_STEP, shared.remote.shutdown()).await;
+            }
+        });
+        if let Some(steps) = steps {
+            _ = steps.await;
+        }
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.tasks.stop.cancel();
+    }
+}
+
+impl Listener for Engine {
+    fn notice(&self, notice: &Notice) {
+        self.apply(notice, None);
+    }
+
+    fn wake(&self, key: &Digest) {
+        self.flights.wake(key);
+        self.locks.wake(key);
+    }
+
+    fn gap(&self) {
+        self.trust.note_gap();
+    }
+
+    fn heard(&self, until: Tick) {
+        self.trust.note_heard(until);
+    }
+}
+
+impl CacheSource for Engine {
+    fn entries(&self) -> usize {
+        self.memory.len()
+    }
+
+    fn open_breakers(&self) -> usize {
+        self.remote().map_or(0, |remote| remote.open_breakers())
+    }
+}
+
+pub(super) fn count(notice: &Notice) {
+    let counter = match notice {
+        Notice::Key(..) => &INVALIDATIONS.key,
+        Notice::Tag(..) => &INVALIDATIONS.tag,
+        Notice::Name(_) => &INVALIDATIONS.name,
+        Notice::Namespace => &INVALIDATIONS.namespace,
+    };
+    counter.increment();
+}
+
+/// An invalidation on its way to the store.
+///
+/// It is applied in the pod when it begins. However it ends, it is applied again, because a read
+/// may have fetched the old value in between. Unless the store has confirmed it, it is then owed.
+pub(super) struct Invalidation {
+    engine: Arc<Engine>,
+    notice: Notice,
+    /// The flight that is to store the key's next value.
+    spared: Option<Arc<Flight>>,
+    is_confirmed: bool,
+}
+
+impl Invalidation {
+    pub fn begin(engine: &Arc<Engine>, notice: Notice, spared: Option<&Arc<Flight>>) -> Self {
+        engine.apply(&notice, spared.map(Arc::as_ref));
+        Self { engine: Arc::clone(engine), notice, spared: spared.cloned(), is_confirmed: false }
+    }
+
+    pub async fn send(self) -> Result<(), Outage> {
+        if let Some(remote) = self.engine.remote() {
+            remote.ready().await;
+            remote.invalidate(&self.notice).await?;
+        }
+        self.confirm();
+        Ok(())
+    }
+
+    pub fn confirm(mut self) {
+        self.is_confirmed = true;
+    }
+}
+
+impl Drop for Invalidation {
+    fn drop(&mut self) {
+        if !self.is_confirmed {
+            self.engine.owe(&self.notice);
+        }
+        self.engine.apply(&self.notice, self.spared.as_deref());
+    }
+}

@@ -1,0 +1,157 @@
+//! Everything that the engine knows about one call, apart from its origin.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::context;
+use super::hit::{Miss, Missed};
+use super::pod::Engine;
+use super::warming::{self, Warming};
+use crate::invalidation::{MAX_TAGS, Tags};
+use crate::key::Digest;
+use crate::local::{Entry, Identity, Key, Name, Variant};
+use crate::observe::Counters;
+use crate::remote::{Effect, KeyId, Lease, LeaseRequest, Notice, Remote, Stored, strip_checksum};
+use crate::time::{Lifetime, Policy, Tick};
+use crate::value::{AnyValue, ErrorType, Hook, ValueType};
+
+/// The options that depend on the types of value and error, without those types.
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub value: ValueType,
+    pub error: ErrorType,
+    /// Replaces the policy's windows.
+    pub lifetime: Option<Hook<Lifetime>>,
+    pub ttl_with: Option<Hook<Duration>>,
+    pub store_if: Option<Hook<bool>>,
+    pub weigh: Option<Hook<usize>>,
+    pub evict_on: Option<Hook<bool>>,
+    /// Whether the caller can be given an `Error` in place of another caller's error.
+    pub takes_load_errors: bool,
+    /// Whether the caller can be given any other `Error`. If not, it waits.
+    pub takes_cache_errors: bool,
+}
+
+impl Options {
+    pub fn new(value: ValueType, error: ErrorType) -> Self {
+        Self {
+            value,
+            error,
+            lifetime: None,
+            ttl_with: None,
+            store_if: None,
+            weigh: None,
+            evict_on: None,
+            takes_load_errors: true,
+            takes_cache_errors: true,
+        }
+    }
+}
+
+/// Why a call is answered uncached.
+#[derive(Clone, Copy)]
+enum Bypass {
+    SwitchedOff,
+    PastLimit(&'static str),
+}
+
+/// It does not change once it is made.
+pub(crate) struct Request {
+    pub(super) engine: Arc<Engine>,
+    pub(super) variant: Arc<Variant>,
+    pub(super) key: Key,
+    pub id: KeyId,
+    pub(super) tags: Tags,
+    pub policy: Policy,
+    pub(super) options: Options,
+    pub(super) warming: Option<Arc<Warming>>,
+    bypass: Option<Bypass>,
+}
+
+impl Request {
+    pub fn new(miss: Miss, identity: &Identity, policy: Policy, tags: Tags, options: Options) -> Arc<Self> {
+        let Missed { engine, key } = *miss.0;
+        let variant = engine.names.variant(identity, &options.value, policy.local);
+        let policy = variant.name.overriding(policy);
+        let warming = context::warming();
+        let policy = if warming.is_some() { warming::policy(policy) } else { policy };
+        let bypass = match &key {
+            _ if variant.name.is_off() => Some(Bypass::SwitchedOff),
+            None => Some(Bypass::PastLimit("the key is longer than 4 MiB")),
+            Some(_) if tags.digests().len() > MAX_TAGS => Some(Bypass::PastLimit("the entry has more than 64 tags")),
+            Some(_) => None,
+        };
+        let key = key.unwrap_or_default();
+        // Without the version, so that an invalidation from either release removes both.
+        let digest = Digest::of(&[b"key", identity.name.as_bytes(), key.components()]);
+        let id = KeyId { name: Arc::clone(&identity.name), digest };
+        Arc::new(Self { engine, variant, key, id, tags, policy, options, warming, bypass })
+    }
+
+    pub fn is_cacheable(&self) -> bool {
+        self.bypass.is_none()
+    }
+
+    /// Says whether the call is to be answered uncached, and if so counts it.
+    pub fn take_bypass(&self) -> bool {
+        match self.bypass {
+            Some(Bypass::SwitchedOff) => _ = self.counters().bypassed.increment(),
+            Some(Bypass::PastLimit(cause)) => self.name().note_uncacheable(cause),
+            None => {}
+        }
+        self.bypass.is_some()
+    }
+
+    pub async fn invalidate(&self, effect: Effect) -> Result<(), crate::error::Error> {
+        self.engine.invalidate(self.notice(effect)).await
+    }
+
+    pub(super) fn notice(&self, effect: Effect) -> Notice {
+        Notice::Key(self.id.clone(), effect)
+    }
+
+    pub(super) fn name(&self) -> &Name {
+        &self.variant.name
+    }
+
+    pub(super) fn counters(&self) -> &Counters {
+        &self.name().counters
+    }
+
+    /// The key's entry in memory, whatever its state.
+    pub(super) fn in_memory(&self) -> Option<Arc<Entry>> {
+        self.engine.memory.get(&self.key, self.options.value.id)
+    }
+
+    /// Where the value is under its key in the store, or `None` if it stays in the pod. A release
+    /// that gives the entry other tags gets a field of its own, since it could not check these.
+    pub(super) fn field(&self) -> Option<String> {
+        let field = self.variant.field.as_ref()?;
+        let tags = self.tags.digests().iter().fold(0, |sum, tag| sum ^ tag.as_number());
+        Some(format!("{field}:{tags:x}"))
+    }
+
+    pub(super) fn is_young_enough(&self, entry: &Entry, now: Tick) -> bool {
+        self.warming.is_none() || warming::is_young(entry, now)
+    }
+
+    pub(super) fn new_lease(&self, remote: &Arc<dyn Remote>) -> Lease {
+        Lease::new(remote, &self.engine.tasks, &self.id, self.policy.lease)
+    }
+
+    pub(super) fn ask_for(&self, lease: &Lease) -> LeaseRequest {
+        LeaseRequest { token: lease.token(), lease: self.policy.lease, load_limit: self.policy.load_limit }
+    }
+
+    /// Runs the user's codec, so it must not be called on the driver.
+    pub(super) fn decode(&self, stored: &Stored) -> Option<AnyValue> {
+        let value = strip_checksum(&stored.bytes).and_then(|bytes| self.options.value.decode(bytes).ok());
+        if value.is_none() && self.counters().undecodable.increment() == 0 {
+            tracing::warn!(
+                name = &*self.id.name,
+                "a value in Redis does not decode, so it is loaded again; if its type changed, raise `version`",
+            );
+        }
+        value
+    }
+}

@@ -1,0 +1,157 @@
+//! A running load, as the cached calls inside it see it. The keys of a batch share one.
+
+use std::iter::successors;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+
+use foldhash::HashSet;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::context;
+use super::flight::Flight;
+use super::permits::LoadPermit;
+use crate::key::{Digest, Token};
+use crate::local::Entry;
+use crate::remote::LeaseHandle;
+use crate::runtime::Mutex;
+
+pub(super) struct LoadScope {
+    engine: Token,
+    /// The load that made the call which runs this one.
+    outer: Option<Arc<LoadScope>>,
+    /// How many threads are inside a poll of the load.
+    polls: AtomicUsize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// One key is the usual case, and takes no allocation.
+    first_key: Option<Digest>,
+    other_keys: Option<HashSet<Digest>>,
+    leases: Vec<LeaseHandle>,
+    permit: Option<Weak<LoadPermit>>,
+    previous: Option<Arc<Entry>>,
+    /// The caches that have handled every notice from before the leases were granted.
+    caught_up: Vec<Token>,
+    /// The flights that calls inside this load wait for.
+    waits_for: Slab<Arc<Flight>>,
+    is_monitored: bool,
+}
+
+impl LoadScope {
+    pub fn new(engine: Token, outer: Option<Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self { engine, outer, polls: AtomicUsize::new(0), state: Mutex::default() })
+    }
+
+    /// Notes that the load is for this flight, or also for it.
+    pub fn add(&self, flight: &Flight) {
+        let key = flight.request.id.digest;
+        let lease = flight.lease();
+        let permit = flight.permit.permit();
+        let previous = flight.old();
+        let mut state = self.state.lock();
+        match state.first_key {
+            None => state.first_key = Some(key),
+            Some(_) => _ = state.other_keys.get_or_insert_default().insert(key),
+        }
+        if let Some(lease) = lease {
+            state.leases.push(lease);
+            state.caught_up.clear();
+        }
+        state.permit = permit;
+        state.previous = previous;
+    }
+
+    /// Runs a piece of the load.
+    pub fn enter<R>(self: &Arc<Self>, run: impl FnOnce() -> R) -> R {
+        self.polls.fetch_add(1, SeqCst);
+        let _leave = scopeguard::guard((), |()| _ = self.polls.fetch_sub(1, SeqCst));
+        context::in_load(self, run)
+    }
+
+    pub fn is_being_polled(&self) -> bool {
+        self.polls.load(SeqCst) > 0
+    }
+
+    pub fn previous(&self) -> Option<Arc<Entry>> {
+        self.state.lock().previous.clone()
+    }
+
+    /// Whether this load or one around it is for the key. Another cache counts too, since it may
+    /// share the lease.
+    pub fn is_loading(&self, key: &Digest) -> bool {
+        self.and_outer().any(|scope| {
+            let state = scope.state.lock();
+            state.first_key == Some(*key) || state.other_keys.as_ref().is_some_and(|keys| keys.contains(key))
+        })
+    }
+
+    pub fn nearest_leased(&self) -> Option<&Self> {
+        self.and_outer().find(|scope| scope.lease_count() > 0)
+    }
+
+    /// The permit of the nearest load in this cache.
+    pub fn permit_in(&self, engine: Token) -> Option<Weak<LoadPermit>> {
+        self.and_outer().find(|scope| scope.engine == engine)?.state.lock().permit.clone()
+    }
+
+    pub fn lease_count(&self) -> usize {
+        self.state.lock().leases.len()
+    }
+
+    pub fn leases(&self) -> Vec<LeaseHandle> {
+        self.state.lock().leases.clone()
+    }
+
+    pub fn has_caught_up(&self, engine: Token) -> bool {
+        self.state.lock().caught_up.contains(&engine)
+    }
+
+    /// `leases` is the count from before catching up. A batch may have gained a lease since.
+    pub fn note_caught_up(&self, engine: Token, leases: usize) {
+        let mut state = self.state.lock();
+        if state.leases.len() == leases && !state.caught_up.contains(&engine) {
+            state.caught_up.push(engine);
+        }
+    }
+
+    /// Notes that a call inside this load waits for `flight`, until the result is dropped.
+    pub fn wait_for(self: &Arc<Self>, flight: &Arc<Flight>) -> WaitEdge {
+        let index = self.state.lock().waits_for.insert(Arc::clone(flight));
+        WaitEdge { scope: Arc::clone(self), index }
+    }
+
+    pub fn waits_for(&self) -> SmallVec<[Arc<Flight>; 2]> {
+        self.state.lock().waits_for.iter().map(|(_, flight)| Arc::clone(flight)).collect()
+    }
+
+    /// Says whether the caller is to start a monitor: the load holds a lease, and has none yet.
+    pub fn claim_monitor(&self) -> bool {
+        let mut state = self.state.lock();
+        !state.leases.is_empty() && !std::mem::replace(&mut state.is_monitored, true)
+    }
+
+    /// Says whether the monitor is to end, because the load waits for nothing.
+    pub fn release_monitor_if_idle(&self) -> bool {
+        let mut state = self.state.lock();
+        state.is_monitored = !state.waits_for.is_empty();
+        !state.is_monitored
+    }
+
+    fn and_outer(&self) -> impl Iterator<Item = &Self> {
+        successors(Some(self), |scope| scope.outer.as_deref())
+    }
+}
+
+pub(super) struct WaitEdge {
+    scope: Arc<LoadScope>,
+    index: usize,
+}
+
+impl Drop for WaitEdge {
+    fn drop(&mut self) {
+        let _flight = self.scope.state.lock().waits_for.remove(self.index);
+    }
+}

@@ -1,0 +1,95 @@
+//! One caller's part in a flight: it takes the steps that need the user's code.
+
+use std::sync::Arc;
+
+use super::batch::Member;
+use super::fetch;
+use super::flight::{Action, Fetched, Flight, Outcome};
+use super::request::Request;
+use super::scope::LoadScope;
+use super::store::{Leader, weigh};
+use crate::local::Entry;
+use crate::time::Tick;
+
+/// Dropping it leaves the flight.
+pub(super) struct Waiter {
+    /// This caller's own, which may have other options than the flight's.
+    pub request: Arc<Request>,
+    pub flight: Arc<Flight>,
+    pub is_creator: bool,
+    /// The load that makes the call.
+    pub outer: Option<Arc<LoadScope>>,
+    pub member: Option<Arc<Member>>,
+}
+
+impl Waiter {
+    /// Waits until the flight has ended, which gives `None`, or its load falls to this caller.
+    pub async fn wait(&self) -> Option<Leader> {
+        let flight = &self.flight;
+        loop {
+            let changed = flight.changed();
+            let action = flight.next_action(self.is_creator, || self.scope_of_load());
+            if let Some(member) = &self.member {
+                member.set_expected(!matches!(action, Action::WaitForLoad));
+            }
+            match action {
+                Action::Start => fetch::start(flight),
+                Action::Decode(fetched) => self.accept(&fetched),
+                Action::DecodeOld(fetched) => {
+                    if let Some(old) = self.decode(&fetched) {
+                        self.keep_as_old(old);
+                    }
+                }
+                Action::Load(scope) => return Some(Leader::new(&self.request, flight, scope)),
+                Action::TakeOutcome => return None,
+                Action::WaitForOwnTurn | Action::WaitForLoad => {
+                    flight.watch();
+                    changed.await;
+                }
+            }
+        }
+    }
+
+    fn scope_of_load(&self) -> Arc<LoadScope> {
+        match &self.member {
+            Some(member) => Arc::clone(&member.batch.scope),
+            None => LoadScope::new(self.request.engine.id, self.outer.clone()),
+        }
+    }
+
+    /// Ends the flight with the store's value, or asks again if that is of no use.
+    fn accept(&self, fetched: &Fetched) {
+        let flight = &self.flight;
+        let _if_codec_panics = scopeguard::guard_on_unwind((), |()| _ = flight.end(Outcome::Abandoned, None));
+        match self.decode(fetched) {
+            Some(entry) if flight.request.is_young_enough(&entry, Tick::now()) => {
+                self.request.counters().redis_hits.increment();
+                flight.end(Outcome::Found(Arc::clone(&entry)), Some(entry));
+            }
+            Some(too_old) => {
+                self.keep_as_old(too_old);
+                flight.retry_without(fetched.stored.id);
+            }
+            None => flight.retry_without(fetched.stored.id),
+        }
+    }
+
+    fn keep_as_old(&self, old: Arc<Entry>) {
+        self.flight.set_old(Arc::clone(&old));
+        self.request.engine.flights.admit(&self.flight, old);
+    }
+
+    fn decode(&self, Fetched { stored, attempt }: &Fetched) -> Option<Arc<Entry>> {
+        let value = self.request.decode(stored)?;
+        let length = stored.bytes.len();
+        let weight = weigh(&self.request.options, &*value, Some(length)).unwrap_or(length);
+        let deadlines = stored.remaining.starting(attempt.verified.at);
+        Some(self.flight.entry(value, weight, *attempt, deadlines))
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.flight.leave(self.is_creator);
+    }
+}

@@ -1,0 +1,10 @@
+//! Tags, the sending of invalidations, and how far a pod can trust that it hears other pods'.
+
+mod outbox;
+mod tag;
+mod trust;
+
+pub(crate) use self::outbox::Outbox;
+pub(crate) use self::tag::{MAX_TAGS, digest_of};
+pub use self::tag::{Tag, Tags};
+pub(crate) use self::trust::Trust;

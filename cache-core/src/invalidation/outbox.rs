@@ -1,0 +1,124 @@
+//! The invalidations that this pod owes the store, because it has not confirmed them.
+//!
+//! They are retried until it does. Meanwhile the pod does not read what they cover from the store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::key::{Digest, Token};
+use crate::remote::{Effect, KeyId, Notice, Outage, Remote};
+use crate::runtime::{Singleton, Tasks};
+
+/// Past this many, one invalidation of the namespace stands for them all.
+const MAX_OWED: usize = 10_000;
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(crate) struct Outbox {
+    remote: Arc<dyn Remote>,
+    tasks: Tasks,
+    /// The token tells a notice that is owed anew from the one that is being sent.
+    owed: Mutex<BTreeMap<Notice, Token>>,
+    /// Spares the lock in the usual case. Written under it.
+    owes_any: AtomicBool,
+    /// Held while one is sent, so that many reads do not all send it.
+    sending: tokio::sync::Mutex<()>,
+    added: Notify,
+    retrier: Singleton,
+}
+
+impl Outbox {
+    pub fn new(remote: Arc<dyn Remote>, tasks: Tasks) -> Self {
+        Self {
+            remote,
+            tasks,
+            owed: Mutex::default(),
+            owes_any: AtomicBool::new(false),
+            sending: tokio::sync::Mutex::default(),
+            added: Notify::new(),
+            retrier: Singleton::default(),
+        }
+    }
+
+    pub fn add(self: &Arc<Self>, notice: Notice) {
+        let mut owed = self.owed.lock();
+        if owed.len() >= MAX_OWED || owed.contains_key(&Notice::Namespace) {
+            owed.clear();
+            owed.insert(Notice::Namespace, Token::new());
+        } else {
+            owed.insert(notice, Token::new());
+        }
+        self.owes_any.store(true, SeqCst);
+        drop(owed);
+        self.added.notify_waiters();
+        self.retrier.ensure(&self.tasks, || Arc::clone(self).retry());
+    }
+
+    pub fn covers(&self, key: &KeyId, tags: &[Digest]) -> bool {
+        self.first_covering(key, tags).is_some()
+    }
+
+    /// Must succeed before the key is read from the store.
+    pub async fn send_covering(&self, key: &KeyId, tags: &[Digest]) -> Result<(), Outage> {
+        while let Some(notice) = self.first_covering(key, tags) {
+            self.send(&notice).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether all were confirmed. It goes on after a failure, since only one shard may be down.
+    pub async fn send_all(&self) -> bool {
+        let owed = Vec::from_iter(self.owed.lock().keys().cloned());
+        let mut is_done = true;
+        for notice in owed {
+            is_done &= self.send(&notice).await.is_ok();
+            tokio::task::consume_budget().await;
+        }
+        is_done
+    }
+
+    async fn retry(self: Arc<Self>) {
+        loop {
+            let added = self.added.notified();
+            self.remote.ready().await;
+            if self.remote.outage().is_none() && self.send_all().await {
+                added.await;
+            } else {
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            }
+        }
+    }
+
+    async fn send(&self, notice: &Notice) -> Result<(), Outage> {
+        let _sending = self.sending.lock().await;
+        let Some(token) = self.owed.lock().get(notice).copied() else { return Ok(()) };
+        self.remote.invalidate(notice).await?;
+        let mut owed = self.owed.lock();
+        if owed.get(notice) == Some(&token) {
+            owed.remove(notice);
+        }
+        self.owes_any.store(!owed.is_empty(), SeqCst);
+        Ok(())
+    }
+
+    fn first_covering(&self, key: &KeyId, tags: &[Digest]) -> Option<Notice> {
+        if !self.owes_any.load(SeqCst) {
+            return None;
+        }
+        let with_effect = |effect| {
+            let of_tags = tags.iter().map(move |tag| Notice::Tag(*tag, effect));
+            of_tags.chain([Notice::Key(key.clone(), effect)])
+        };
+        let owed = self.owed.lock();
+        [Notice::Namespace, Notice::Name(Arc::clone(&key.name))]
+            .into_iter()
+            .chain(with_effect(Effect::Remove))
+            .chain(with_effect(Effect::MarkStale))
+            .find(|notice| owed.contains_key(notice))
+    }
+}

@@ -1,0 +1,170 @@
+//! A value in memory.
+
+use std::any::{Any, TypeId};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+
+use super::fences::FenceSet;
+use super::key::Key;
+use super::names::Name;
+use crate::key::Fingerprint;
+use crate::runtime::UserValue;
+use crate::time::{AtomicTick, Deadlines, Tick, Window, backoff};
+
+/// What an entry costs beyond its key, its tags and its value.
+const OVERHEAD_BYTES: usize = 400;
+
+/// Hits are counted only this far, so a hot entry is not written to.
+const MOST_USES: u8 = 3;
+
+/// The moment up to which a value is known to reflect every invalidation.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct VerifiedAt {
+    /// Counts the gaps in the pod's subscription up to that moment.
+    pub epoch: u64,
+    pub at: Tick,
+}
+
+/// A value, with all that decides whether it may be served.
+pub(crate) struct Entry {
+    pub key: Key,
+    pub fingerprint: Fingerprint,
+    pub fences: FenceSet,
+    pub deadlines: Deadlines,
+    /// These two are a [`VerifiedAt`].
+    verified_epoch: AtomicU64,
+    verified_at: AtomicTick,
+    value: UserValue,
+    weight: u32,
+    /// When the key was marked as stale.
+    marked_at: AtomicTick,
+    /// No background load starts before this.
+    retry_at: AtomicTick,
+    failures: AtomicU8,
+    /// Recent hits, for eviction.
+    uses: AtomicU8,
+}
+
+/// What an [`Entry`] is made from.
+pub(crate) struct NewEntry {
+    pub key: Key,
+    pub fingerprint: Fingerprint,
+    pub fences: FenceSet,
+    pub verified: VerifiedAt,
+    pub deadlines: Deadlines,
+    pub value: UserValue,
+    pub value_weight: usize,
+}
+
+impl Entry {
+    pub fn new(new: NewEntry) -> Self {
+        let NewEntry { key, fingerprint, fences, verified, deadlines, value, value_weight } = new;
+        let weight = value_weight.saturating_add(OVERHEAD_BYTES + key.components().len() + fences.weight());
+        Self {
+            key,
+            fingerprint,
+            fences,
+            deadlines,
+            verified_epoch: AtomicU64::new(verified.epoch),
+            verified_at: AtomicTick::new(verified.at),
+            value,
+            weight: u32::try_from(weight).unwrap_or(u32::MAX),
+            marked_at: AtomicTick::new(Tick::NEVER),
+            retry_at: AtomicTick::new(Tick::LONG_AGO),
+            failures: AtomicU8::new(0),
+            uses: AtomicU8::new(0),
+        }
+    }
+
+    #[inline]
+    pub fn value(&self) -> &dyn Any {
+        self.value.get()
+    }
+
+    pub fn value_type(&self) -> TypeId {
+        self.value().type_id()
+    }
+
+    #[inline]
+    pub fn name(&self) -> &Name {
+        self.fences.name()
+    }
+
+    #[inline]
+    pub fn verified(&self) -> VerifiedAt {
+        VerifiedAt { epoch: self.verified_epoch.load(Relaxed), at: self.verified_at.get() }
+    }
+
+    /// For a value that the store has just accepted. Call it before any reader can have the entry.
+    pub fn verify(&self, verified: VerifiedAt) {
+        self.verified_epoch.store(verified.epoch, Relaxed);
+        self.verified_at.set(verified.at);
+    }
+
+    /// What it counts against `max_bytes`.
+    pub fn weight(&self) -> u64 {
+        self.weight.into()
+    }
+
+    /// The hit path's form of `window(now) == Window::Fresh`. It may say no where that holds.
+    #[inline]
+    pub fn is_plainly_fresh(&self, now: Tick) -> bool {
+        now < self.deadlines.refresh && self.marked_at.get() == Tick::NEVER && self.fences.is_untouched()
+    }
+
+    /// The window that it is in, after invalidations and marks.
+    pub fn window(&self, now: Tick) -> Window {
+        if self.fences.is_invalidated() {
+            return Window::Expired;
+        }
+        let marked_at = self.fences.marked_at().min(self.marked_at.get());
+        self.deadlines.marked_stale(marked_at).at(now)
+    }
+
+    /// Whether it may be served in place of an error.
+    pub fn may_stand_in(&self, now: Tick) -> bool {
+        self.window(now) <= Window::IfError
+    }
+
+    pub fn mark_stale(&self, now: Tick) {
+        self.marked_at.lower_to(now);
+    }
+
+    pub fn count_as_served(&self, window: Window) {
+        let counters = &self.name().counters;
+        if window < Window::Stale { counters.hits.increment() } else { counters.stale_served.increment() }
+    }
+
+    pub fn may_refresh(&self, now: Tick) -> bool {
+        now >= self.retry_at.get()
+    }
+
+    pub fn pause_refreshes_until(&self, retry_at: Tick) {
+        self.retry_at.set(retry_at);
+    }
+
+    /// Notes that a load which was meant to replace this entry did not.
+    pub fn back_off(&self) {
+        let failures = self.failures.load(Relaxed).saturating_add(1);
+        self.failures.store(failures, Relaxed);
+        self.pause_refreshes_until(Tick::now() + backoff(failures.into()));
+    }
+
+    /// Two threads may count as one, which is good enough for eviction.
+    #[inline]
+    pub(super) fn note_use(&self) {
+        let uses = self.uses();
+        if uses < MOST_USES {
+            self.set_uses(uses + 1);
+        }
+    }
+
+    #[inline]
+    pub(super) fn uses(&self) -> u8 {
+        self.uses.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn set_uses(&self, uses: u8) {
+        self.uses.store(uses, Relaxed);
+    }
+}

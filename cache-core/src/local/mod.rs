@@ -1,0 +1,19 @@
+//! What a pod keeps in its own memory: entries, the names that they belong to, and the fences that
+//! invalidate them.
+
+mod entry;
+mod eviction;
+mod fence;
+mod fences;
+mod key;
+mod memory;
+mod names;
+
+pub(crate) use self::entry::{Entry, NewEntry, VerifiedAt};
+pub(crate) use self::eviction::Limits;
+pub(crate) use self::fence::{Fence, Sequence};
+pub(crate) use self::fences::{FenceSet, Fences};
+pub(crate) use self::key::{Key, KeyRef};
+pub(crate) use self::memory::Memory;
+pub use self::names::Identity;
+pub(crate) use self::names::{Name, Names, Variant};

@@ -1,0 +1,205 @@
+//! The named parts of a cache.
+
+use std::any::TypeId;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use foldhash::{HashMap, HashSet};
+use parking_lot::{Mutex, RwLock};
+
+use super::fence::Fence;
+use super::key::Owner;
+use crate::observe::{self, Counters, Counts, NameSource, Throttle, Timings};
+use crate::remote::FORMAT;
+use crate::time::{Durations, Overrides, Policy};
+use crate::value::{ValueType, without_paths};
+
+/// Which function's or which [`Named`](crate::Named)'s entries these are.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub(crate) name: Arc<str>,
+    version: Arc<str>,
+    pub(crate) owner: Owner,
+    /// Type arguments are in the key, so like-named value types cannot meet.
+    generic: bool,
+}
+
+impl Identity {
+    /// An empty `version` is none.
+    pub fn new(name: &str, version: &str, generic: bool) -> Self {
+        type Owners = BTreeMap<[Arc<str>; 2], Owner>;
+        static OWNERS: Mutex<Owners> = Mutex::new(BTreeMap::new());
+        let name = Arc::<str>::from(name);
+        let version = Arc::<str>::from(version);
+        let mut owners = OWNERS.lock();
+        let next = Owner::try_from(owners.len()).expect("memory runs out before four billion names");
+        let owner = *owners.entry([Arc::clone(&name), Arc::clone(&version)]).or_insert(next);
+        Self { name, version, owner, generic }
+    }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The same version under another name.
+    pub fn renamed(&self, name: &str) -> Self {
+        Self::new(name, &self.version, self.generic)
+    }
+
+    /// The same name with another version.
+    pub fn versioned(&self, version: &str) -> Self {
+        Self::new(&self.name, version, self.generic)
+    }
+}
+
+/// What all versions and value types under one name share.
+pub(crate) struct Name {
+    pub text: Arc<str>,
+    pub fence: Fence,
+    is_off: AtomicBool,
+    overridden: RwLock<Option<Arc<Durations>>>,
+    pub counters: Counters,
+    pub timings: Timings,
+    pub warnings: Throttle,
+}
+
+impl Name {
+    #[inline]
+    pub fn is_off(&self) -> bool {
+        self.is_off.load(SeqCst)
+    }
+
+    pub fn overriding(&self, policy: Policy) -> Policy {
+        self.overridden.read().iter().fold(policy, |policy, durations| durations.applied_to(policy))
+    }
+
+    pub fn note_uncacheable(&self, cause: &str) {
+        if self.counters.uncacheable.increment() == 0 {
+            tracing::warn!(name = &*self.text, "answering uncached: {cause}; further cases are only counted");
+        }
+    }
+}
+
+impl NameSource for Name {
+    fn name(&self) -> &Arc<str> {
+        &self.text
+    }
+
+    fn counts(&self) -> Counts {
+        self.counters.read()
+    }
+
+    fn attach_to_recorder(&self) {
+        self.timings.attach(&self.text);
+    }
+}
+
+/// One version and value type under a name.
+pub(crate) struct Variant {
+    pub name: Arc<Name>,
+    /// Tells this variant's value from the others under one Redis key. `None` keeps it in the pod.
+    pub field: Option<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Names(RwLock<Tables>);
+
+/// With a value type and a codec's name.
+type VariantId = (Owner, TypeId, Option<&'static str>);
+
+#[derive(Default)]
+struct Tables {
+    names: HashMap<Arc<str>, Arc<Name>>,
+    variants: HashMap<VariantId, Arc<Variant>>,
+    controls: Controls,
+}
+
+/// What an operator has set, which also holds for names that are yet to be used.
+#[derive(Default)]
+pub(crate) struct Controls {
+    pub is_all_off: bool,
+    pub off: HashSet<String>,
+    pub overrides: Overrides,
+}
+
+impl Controls {
+    fn apply_to(&self, name: &Name) {
+        name.is_off.store(self.is_all_off || self.off.contains(&*name.text), SeqCst);
+        *name.overridden.write() = self.overrides.0.get(&*name.text).cloned();
+    }
+}
+
+impl Names {
+    pub fn variant(&self, identity: &Identity, value: &ValueType, is_local: bool) -> Arc<Variant> {
+        let codec = value.codec_name().filter(|_| !is_local);
+        let id = (identity.owner, value.id, codec);
+        if let Some(variant) = self.0.read().variants.get(&id) {
+            return Arc::clone(variant);
+        }
+
+        let mut tables = self.0.write();
+        let name = tables.name(&identity.name);
+        let mut field = codec.map(|codec| {
+            format!("{FORMAT}:{}:{}:{}", without_paths(codec), without_paths(value.name), identity.version)
+        });
+        let is_namesake = |(other, variant): (&(_, TypeId, _), &Arc<Variant>)| {
+            other.0 == id.0 && other.1 != id.1 && variant.field == field
+        };
+        if field.is_some() && !identity.generic && tables.variants.iter().any(is_namesake) {
+            tracing::error!(
+                name = &*identity.name,
+                value = value.name,
+                "two types that are called alike share this name, so this one stays out of Redis; give each its own name",
+            );
+            field = None;
+        }
+        Arc::clone(tables.variants.entry(id).or_insert_with(|| Arc::new(Variant { name, field })))
+    }
+
+    /// Makes the name known, so that it has counters before its first call.
+    pub fn declare(&self, identity: &Identity) -> Arc<Name> {
+        self.get(&identity.name).unwrap_or_else(|| self.0.write().name(&identity.name))
+    }
+
+    pub fn control(&self, change: impl FnOnce(&mut Controls)) {
+        let mut tables = self.0.write();
+        change(&mut tables.controls);
+        for name in tables.names.values() {
+            tables.controls.apply_to(name);
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Name>> {
+        self.0.read().names.get(name).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Name>> {
+        self.0.read().names.values().cloned().collect()
+    }
+
+    pub fn counts(&self) -> BTreeMap<String, Counts> {
+        self.all().iter().map(|name| (name.text.to_string(), name.counters.read())).collect()
+    }
+}
+
+impl Tables {
+    fn name(&mut self, text: &Arc<str>) -> Arc<Name> {
+        let name = self.names.entry(Arc::clone(text)).or_insert_with(|| {
+            let name = Arc::new(Name {
+                text: Arc::clone(text),
+                fence: Fence::default(),
+                is_off: AtomicBool::new(false),
+                overridden: RwLock::default(),
+                counters: Counters::default(),
+                timings: Timings::of(text),
+                warnings: Throttle::default(),
+            });
+            self.controls.apply_to(&name);
+            observe::watch_name(name.clone());
+            name
+        });
+        Arc::clone(name)
+    }
+}

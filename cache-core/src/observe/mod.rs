@@ -1,0 +1,22 @@
+//! Counters, metrics and the rate of warnings.
+
+#[cfg(feature = "metrics")]
+mod metrics;
+#[cfg(not(feature = "metrics"))]
+mod silent;
+mod sources;
+mod stats;
+mod throttle;
+mod totals;
+
+#[cfg(feature = "metrics")]
+pub use self::metrics::publish_metrics;
+#[cfg(feature = "metrics")]
+pub(crate) use self::metrics::{Timings, watch_cache, watch_name};
+#[cfg(not(feature = "metrics"))]
+pub(crate) use self::silent::{Timings, watch_cache, watch_name};
+pub(crate) use self::sources::{CacheSource, NameSource};
+pub(crate) use self::stats::Counters;
+pub use self::stats::{Counts, Stats};
+pub(crate) use self::throttle::Throttle;
+pub(crate) use self::totals::{INVALIDATIONS, STORE_ERRORS};

@@ -1,0 +1,25 @@
+//! Takes the place of `metrics` when that feature is off.
+
+use std::sync::{Arc, Weak};
+
+use tokio::time::Instant;
+
+use super::sources::{CacheSource, NameSource};
+
+pub(crate) struct Timings;
+
+impl Timings {
+    pub fn of(_: &Arc<str>) -> Self {
+        Self
+    }
+
+    pub fn attach(&self, _: &Arc<str>) {}
+
+    pub fn record_load(&self, _: Instant) {}
+
+    pub fn record_wait(&self, _: Instant) {}
+}
+
+pub(crate) fn watch_cache(_: Weak<dyn CacheSource>) {}
+
+pub(crate) fn watch_name(_: Arc<dyn NameSource>) {}

@@ -1,0 +1,144 @@
+//! Counters, per name.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crossbeam_utils::CachePadded;
+use thread_local::ThreadLocal;
+
+/// A counter that threads add to without sharing a cache line.
+#[derive(Default)]
+pub(crate) struct HotCounter(ThreadLocal<CachePadded<AtomicU64>>);
+
+impl HotCounter {
+    #[inline]
+    pub fn increment(&self) {
+        let own = self.0.get().unwrap_or_else(|| self.first_use());
+        own.store(own.load(Relaxed) + 1, Relaxed);
+    }
+
+    #[cold]
+    fn first_use(&self) -> &CachePadded<AtomicU64> {
+        self.0.get_or_default()
+    }
+
+    fn get(&self) -> u64 {
+        self.0.iter().map(|count| count.load(Relaxed)).sum()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    pub const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    /// Returns the count before this one.
+    pub fn increment(&self) -> u64 {
+        self.0.fetch_add(1, Relaxed)
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $name:ident: $counter:ty,)*) => {
+        #[derive(Default)]
+        pub(crate) struct Counters {
+            $(pub $name: $counter,)*
+        }
+
+        impl Counters {
+            pub fn read(&self) -> Counts {
+                Counts { $($name: self.$name.get(),)* }
+            }
+        }
+
+        /// What happened under one name in this pod, since the cache was built.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Counts {
+            $($(#[$doc])* pub $name: u64,)*
+        }
+
+        impl Counts {
+            pub(crate) fn plus(self, other: &Self) -> Self {
+                Self { $($name: self.$name + other.$name,)* }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Calls answered with a fresh value from memory.
+    hits: HotCounter,
+    /// Calls that memory could not answer.
+    misses: Counter,
+    /// Reads of Redis that found a value to serve.
+    redis_hits: Counter,
+    /// Calls answered with a value past its lifetime.
+    stale_served: HotCounter,
+    /// Runs of the origin, in the background too. A batch counts once for each key.
+    loads_started: Counter,
+    /// Calls that waited for another's load, in this pod or another.
+    loads_coalesced: Counter,
+    /// Loads that returned an error, panicked or passed their `load_limit`.
+    loads_failed: Counter,
+    /// Redis leases that this pod got.
+    leases_acquired: Counter,
+    /// Times that this pod wanted a lease and found it taken.
+    leases_contended: Counter,
+    /// Calls that stopped waiting because a time limit passed.
+    timeouts: Counter,
+    /// Loads that did not start because the queue was full or Redis was down.
+    rejected: Counter,
+    /// Calls answered uncached because the key, the value or the number of tags was past its
+    /// limit, or because the value did not encode.
+    uncacheable: Counter,
+    /// Calls answered uncached because the name or the cache was switched off.
+    bypassed: Counter,
+    /// Entries that left memory to make room.
+    evictions: Counter,
+    /// Values in Redis that did not decode, and were treated as misses.
+    undecodable: Counter,
+    /// Loaded values that were not stored because an invalidation overtook their load.
+    refused_invalidated: Counter,
+    /// Loaded values that were not stored because their load had lost its lease: the lease ran
+    /// out, or the load's caller was not polled for that long.
+    refused_lease_lost: Counter,
+    /// Loaded values that were not stored because their load had passed its `load_limit`.
+    refused_past_limit: Counter,
+}
+
+/// A snapshot of a cache's counters, from [`Cache::stats`](crate::Cache::stats).
+#[derive(Clone, Debug, Default)]
+pub struct Stats {
+    pub(crate) names: BTreeMap<String, Counts>,
+    pub(crate) entries: usize,
+}
+
+impl Stats {
+    /// The counts of one name: all zero if it has not been used.
+    pub fn of(&self, name: &str) -> Counts {
+        self.names.get(name).copied().unwrap_or_default()
+    }
+
+    /// Every name that has been used, in order, with its counts.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Counts)> {
+        self.names.iter().map(|(name, counts)| (name.as_str(), counts))
+    }
+
+    /// The sum over all names.
+    pub fn total(&self) -> Counts {
+        self.names.values().fold(Counts::default(), Counts::plus)
+    }
+
+    /// The entries in memory, including dead ones that have not been swept out yet.
+    pub fn entries(&self) -> usize {
+        self.entries
+    }
+}

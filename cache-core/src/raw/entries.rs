@@ -1,0 +1,128 @@
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use super::call::Call;
+use super::hooks::Hooks;
+use super::key::Key;
+use super::lifetime::Lifetime;
+use super::served::Served;
+use crate::engine::{Engine, Miss, Source, hit};
+use crate::invalidation::Tags;
+use crate::local::{Entry, Identity};
+use crate::time::{Policy, Tick, Window};
+use crate::value::{Hook, Sharing, Value, ValueType};
+
+/// The entries under one name, from [`Cache::raw`](crate::Cache::raw). Clones share them.
+#[must_use]
+pub struct Entries<V> {
+    engine: Arc<Engine>,
+    identity: Identity,
+    hooks: Hooks<V, ()>,
+}
+
+/// What memory has for a key.
+#[derive(Debug)]
+#[must_use]
+pub enum Lookup<V> {
+    /// A value that may be served as it is. It has been counted as a hit.
+    Hit(Served<V>),
+    /// A value that the caller did not want. It may have missed an invalidation, so use it to decide
+    /// what to do next, and never as an answer.
+    #[non_exhaustive]
+    Unwanted {
+        /// The value.
+        value: V,
+        /// Whether a [`Call`] would now load a new one.
+        is_due: bool,
+    },
+    /// Memory alone cannot answer. Make a [`Call`].
+    Miss,
+}
+
+impl<V: Value> Entries<V> {
+    pub(crate) fn new(engine: &Arc<Engine>, name: &str, value: ValueType) -> Self {
+        let identity = Identity::new(name, "", false);
+        Self { engine: Arc::clone(engine), identity, hooks: Hooks::new(value, Sharing::opaque()) }
+    }
+
+    /// The name in keys, stats and [`Cache::invalidate_name`](crate::Cache::invalidate_name).
+    pub fn name(&self) -> &str {
+        self.identity.name()
+    }
+
+    /// The same settings under another name.
+    pub fn renamed(self, name: &str) -> Self {
+        Self { identity: self.identity.renamed(name), ..self }
+    }
+
+    /// As [`Named::version`](crate::Named::version).
+    pub fn version(self, version: impl Display) -> Self {
+        Self { identity: self.identity.versioned(&version.to_string()), ..self }
+    }
+
+    /// Takes each value's windows from the value, in place of the policy's.
+    pub fn lifetime(mut self, lifetime: impl Fn(&V) -> Lifetime + Send + Sync + 'static) -> Self {
+        self.hooks.options.lifetime = Some(Hook::new(move |value: &V| lifetime(value).windows()));
+        self
+    }
+
+    /// As [`Named::weigh`](crate::Named::weigh).
+    pub fn weigh(self, bytes: impl Fn(&V) -> usize + Send + Sync + 'static) -> Self {
+        Self { hooks: self.hooks.weigh(bytes), ..self }
+    }
+
+    /// Makes the name known to the cache, so that it has counters before its first call.
+    pub fn declare(&self) {
+        self.engine.names.declare(&self.identity);
+    }
+
+    /// Reads memory, without a lock or an allocation. `is_wanted` says whether the value would do.
+    #[inline]
+    pub fn lookup(&self, key: &Key, is_wanted: impl FnOnce(&V) -> bool) -> Lookup<V> {
+        let read = |entry: &Entry, value: &V| {
+            if is_wanted(value) {
+                let now = hit::serve(&self.engine, entry)?;
+                return Some(Lookup::Hit(Served::of(value.clone(), entry, now, Source::Memory)));
+            }
+            let now = Tick::now();
+            let window = entry.window(now);
+            let is_due = window > Window::Fresh && entry.may_refresh(now);
+            (window < Window::Expired).then(|| Lookup::Unwanted { value: value.clone(), is_due })
+        };
+        self.engine.memory.read(key.under(&self.identity), read).unwrap_or(Lookup::Miss)
+    }
+
+    /// Prepares a call for a key, whose origin fails with an `E`. Those who wait for a failed load
+    /// get a clone of its error.
+    pub fn call<E: Clone + Send + 'static>(&self, key: &Key, policy: Policy, tags: Tags) -> Call<V, E> {
+        self.call_with(key, policy, tags, self.hooks.with_error(Sharing::cloned()))
+    }
+
+    /// As [`call`](Self::call), with the errors that [`Named::evict_on`](crate::Named::evict_on) describes.
+    pub fn call_evicting_on<E: Clone + Send + 'static>(
+        &self,
+        key: &Key,
+        policy: Policy,
+        tags: Tags,
+        is_definite: impl Fn(&E) -> bool + Send + Sync + 'static,
+    ) -> Call<V, E> {
+        self.call_with(key, policy, tags, self.hooks.with_error(Sharing::cloned()).evict_on(is_definite))
+    }
+
+    fn call_with<E: 'static>(&self, key: &Key, policy: Policy, tags: Tags, hooks: Hooks<V, E>) -> Call<V, E> {
+        let miss = Miss::new(&self.engine, Some(key.under(&self.identity).to_owned()));
+        Call::new(miss, &self.identity, policy, tags, hooks)
+    }
+}
+
+impl<V> Clone for Entries<V> {
+    fn clone(&self) -> Self {
+        Self { engine: Arc::clone(&self.engine), identity: self.identity.clone(), hooks: self.hooks.clone() }
+    }
+}
+
+impl<V> fmt::Debug for Entries<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Entries").field("name", &self.identity.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,58 @@
+//! The engine's options, with the types that their closures take.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use crate::engine::Options;
+use crate::value::{Failure, Hook, Sharing, ValueType};
+
+/// Each closure goes straight to a parameter of its type, so the user need not annotate it.
+#[must_use]
+pub struct Hooks<V, E> {
+    pub(crate) options: Options,
+    pub(super) copy_error: fn(&Failure) -> Option<E>,
+    value: PhantomData<fn(V) -> V>,
+}
+
+impl<V: 'static, E: 'static> Hooks<V, E> {
+    /// `value` must be the type of `V`.
+    pub(crate) fn new(value: ValueType, sharing: Sharing<E>) -> Self {
+        Self { options: Options::new(value, sharing.erased), copy_error: sharing.copy, value: PhantomData }
+    }
+
+    /// The same options for the value, and none for the error.
+    pub(crate) fn with_error<Other>(&self, sharing: Sharing<Other>) -> Hooks<V, Other> {
+        let options = Options { error: sharing.erased, evict_on: None, ..self.options.clone() };
+        Hooks { options, copy_error: sharing.copy, value: PhantomData }
+    }
+
+    /// As [`Named::ttl_with`](crate::Named::ttl_with).
+    pub fn ttl_with(mut self, ttl: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Self {
+        self.options.ttl_with = Some(Hook::new(ttl));
+        self
+    }
+
+    /// As [`Named::store_if`](crate::Named::store_if).
+    pub fn store_if(mut self, accepts: impl Fn(&V) -> bool + Send + Sync + 'static) -> Self {
+        self.options.store_if = Some(Hook::new(accepts));
+        self
+    }
+
+    /// As [`Named::weigh`](crate::Named::weigh).
+    pub fn weigh(mut self, bytes: impl Fn(&V) -> usize + Send + Sync + 'static) -> Self {
+        self.options.weigh = Some(Hook::new(bytes));
+        self
+    }
+
+    /// As [`Named::evict_on`](crate::Named::evict_on).
+    pub fn evict_on(mut self, is_definite: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
+        self.options.evict_on = Some(Hook::new(is_definite));
+        self
+    }
+}
+
+impl<V, E> Clone for Hooks<V, E> {
+    fn clone(&self) -> Self {
+        Self { options: self.options.clone(), ..*self }
+    }
+}

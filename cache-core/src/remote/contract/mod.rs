@@ -1,0 +1,162 @@
+//! One suite for every store, so that the one in memory cannot drift from the Lua.
+
+mod claims;
+mod lockstep;
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use test_servers::{Cluster, Redis};
+
+use super::memory::MemoryStore;
+use super::redis::{Target, Tls, Urls};
+use super::{Commit, KeyId, LeaseRequest, Listener, Next, Read, Remote, Reply, TagVersions, Want};
+use crate::key::{Digest, Token};
+use crate::remote::Notice;
+use crate::time::{Lifetime, Window};
+use crate::time::{Millis, Tick};
+
+const HOUR: Millis = 3_600_000;
+const FRESH: Lifetime =
+    Lifetime { born: 0, refresh: HOUR, fresh: 2 * HOUR, stale: 4 * HOUR, if_error: 8 * HOUR, kept: 0 };
+
+enum Server {
+    Memory(MemoryStore),
+    Redis(Redis),
+    Cluster(Cluster),
+}
+
+impl Server {
+    fn memory() -> Self {
+        Self::Memory(MemoryStore::new())
+    }
+
+    fn redis() -> Self {
+        Self::Redis(Redis::start())
+    }
+
+    fn valkey() -> Self {
+        Self::Redis(Redis::of("valkey-server", ""))
+    }
+
+    fn cluster() -> Self {
+        Self::Cluster(Cluster::start())
+    }
+
+    async fn pod(&self) -> Pod {
+        let (heard, namespace, heartbeat) = (Arc::<Recorder>::default(), "contract".to_owned(), Duration::from_secs(1));
+        let inbox: Weak<dyn Listener> = Arc::<Recorder>::downgrade(&heard);
+        let open = |urls| {
+            let target = Target::new(&urls, &Tls::default()).unwrap();
+            Box::new(target.open(
+                namespace.clone(),
+                Duration::from_secs(30),
+                heartbeat,
+                inbox.clone(),
+                crate::runtime::Driver::Caller,
+            ))
+        };
+        let remote: Box<dyn Remote> = match self {
+            Self::Memory(store) => Box::new(store.link().open(namespace.clone(), heartbeat, inbox.clone())),
+            Self::Redis(redis) => open(Urls::Single(redis.url())),
+            Self::Cluster(cluster) => open(Urls::Cluster(cluster.urls())),
+        };
+        remote.ready().await;
+        Pod { remote, heard }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Heard {
+    Notice(Notice),
+    Wake(Digest),
+}
+
+#[derive(Default)]
+struct Recorder(Mutex<Vec<Heard>>);
+
+impl Listener for Recorder {
+    fn notice(&self, notice: &Notice) {
+        self.0.lock().push(Heard::Notice(notice.clone()));
+    }
+
+    fn wake(&self, key: &Digest) {
+        self.0.lock().push(Heard::Wake(*key));
+    }
+
+    fn gap(&self) {}
+
+    fn heard(&self, _: Tick) {}
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    key: KeyId,
+    field: &'static str,
+    tags: Vec<Digest>,
+}
+
+impl Entry {
+    fn new(name: &str, key: u8) -> Self {
+        let id = KeyId { name: name.into(), digest: Digest::of(&[name.as_bytes(), &[key]]) };
+        Self { key: id, field: "1:a", tags: vec![Digest::of(&[b"all"]), Digest::of(&[&[key]])] }
+    }
+
+    /// A caller's read, with a request.
+    fn read(&self, token: Token) -> Read<'_> {
+        Read {
+            key: &self.key,
+            field: self.field,
+            tags: &self.tags,
+            want: Want::Value(Window::Due),
+            request: Some(LeaseRequest { token, lease: HOUR, load_limit: HOUR }),
+            waits: true,
+            ignored: None,
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Load {
+    entry: Entry,
+    token: Token,
+    snapshot: TagVersions,
+}
+
+struct Pod {
+    remote: Box<dyn Remote>,
+    heard: Arc<Recorder>,
+}
+
+impl Pod {
+    async fn ask(&self, read: Read<'_>) -> Reply {
+        self.remote.read(&read).await.unwrap()
+    }
+
+    async fn begin(&self, entry: &Entry) -> Load {
+        let token = Token::new();
+        let Next::Load(snapshot) = self.ask(entry.read(token)).await.next else { panic!("the lease is not free") };
+        Load { entry: entry.clone(), token, snapshot }
+    }
+
+    async fn commit(&self, load: &Load, lifetime: Lifetime, bytes: &[u8]) -> bool {
+        let Load { entry: Entry { key, field, tags }, token, snapshot } = load;
+        self.remote.commit(&Commit { key, field, tags, snapshot, token: *token, lifetime, bytes }).await.unwrap()
+    }
+
+    async fn look(&self, entry: &Entry) -> Option<Vec<u8>> {
+        self.ask(Read { request: None, waits: false, ..entry.read(Token::new()) })
+            .await
+            .stored
+            .map(|stored| stored.bytes)
+    }
+
+    /// What has arrived since the last time. Shards deliver side by side, so it is sorted.
+    async fn heard(&self) -> Vec<Heard> {
+        assert!(self.remote.catch_up().await);
+        let mut heard = std::mem::take(&mut *self.heard.0.lock());
+        heard.sort();
+        heard
+    }
+}

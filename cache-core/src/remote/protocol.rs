@@ -1,0 +1,214 @@
+//! What the engine asks of the store that pods share.
+//!
+//! Every operation is atomic for its key and safe to repeat, since a lost reply does not say
+//! whether it ran. The async ones are called on the driver.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::connection::Connection;
+use super::notice::{KeyId, Notice};
+use crate::error::Error;
+use crate::key::{Digest, Token};
+use crate::observe::STORE_ERRORS;
+use crate::time::{Lifetime, Millis, Tick, Window};
+
+/// The most loads that a lease names as waiting behind each other.
+pub(crate) const MAX_WAIT_CHAIN: usize = 64;
+
+#[async_trait]
+pub(crate) trait Remote: Send + Sync + 'static {
+    /// Starts the connections' tasks on the driver, unless they are running.
+    fn start(&self);
+
+    /// Starts them too, and waits, within the deadline, for the first attempt to connect and subscribe.
+    async fn ready(&self);
+
+    /// Whether [`ready`](Self::ready) has nothing to wait for.
+    fn is_ready(&self) -> bool;
+
+    /// Returns the value if it is good enough, else takes the lease, else says who has it.
+    async fn read(&self, read: &Read<'_>) -> Result<Reply, Outage>;
+
+    /// Stores the value if the lease is still this load's, and releases it. False is a refusal.
+    async fn commit(&self, commit: &Commit<'_>) -> Result<bool, Outage>;
+
+    /// Takes a lease that guards no value. If another has it, says how long that has left, and
+    /// wakes this pod on its release.
+    async fn lock(&self, key: &KeyId, token: Token, lease: Millis) -> Result<Result<(), Millis>, Outage>;
+
+    /// Says whether the lease was still this token's. Pods that wait for it are told `wait_chain`.
+    async fn renew(&self, key: &KeyId, token: Token, lease: Millis, wait_chain: &[Token]) -> Result<bool, Outage>;
+
+    /// Says whether the lease was still this token's.
+    async fn release(&self, key: &KeyId, token: Token, outcome: &Release) -> Result<bool, Outage>;
+
+    async fn invalidate(&self, notice: &Notice) -> Result<(), Outage>;
+
+    /// Waits until every notice published so far has been handled. False if that is not certain.
+    async fn catch_up(&self) -> bool;
+
+    fn connection(&self) -> Connection;
+
+    /// The error that every call would get now, without being sent.
+    fn outage(&self) -> Option<Outage>;
+
+    fn open_breakers(&self) -> usize;
+
+    async fn shutdown(&self);
+}
+
+/// The pod's side of the subscription.
+pub(crate) trait Listener: Send + Sync {
+    /// Another pod invalidated something.
+    fn notice(&self, notice: &Notice);
+
+    /// A lease that this pod waits for has ended.
+    fn wake(&self, key: &Digest);
+
+    /// Notices may have been lost.
+    fn gap(&self);
+
+    /// Every notice since the last gap that was published before this moment has been delivered.
+    fn heard(&self, until: Tick);
+}
+
+pub(crate) struct Read<'a> {
+    pub key: &'a KeyId,
+    pub field: &'a str,
+    pub tags: &'a [Digest],
+    pub want: Want,
+    /// `None` only looks.
+    pub request: Option<LeaseRequest>,
+    /// Whether to wake this pod when another's lease ends.
+    pub waits: bool,
+    /// A stored value to be treated as absent: it did not decode, or is too old for warming.
+    pub ignored: Option<Token>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Want {
+    /// For a caller: a value no older than this window.
+    Value(Window),
+    /// For a background load: a value that is not due. Respects the fleet's back-off.
+    Refresh,
+    /// Invalidates the key and takes its lease in one step, so no other load comes between.
+    Replace,
+}
+
+/// Asks for the lease, in order to load.
+#[derive(Clone, Copy)]
+pub(crate) struct LeaseRequest {
+    pub token: Token,
+    pub lease: Millis,
+    /// How long the tags' versions must last for the load to be able to commit.
+    pub load_limit: Millis,
+}
+
+#[derive(Debug)]
+pub(crate) struct Reply {
+    /// The value, unless it is absent, invalidated or past all its windows. A background load
+    /// gets it only to serve.
+    pub stored: Option<Stored>,
+    pub next: Next,
+}
+
+#[derive(Debug)]
+pub(crate) struct Stored {
+    pub id: Token,
+    pub remaining: Lifetime,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    /// The stored value is good enough.
+    Serve,
+    /// The lease is this request's.
+    Load(TagVersions),
+    /// Another load has the lease.
+    Wait {
+        holder: Token,
+        remaining: Millis,
+        /// The last load of this key that left its waiters no value.
+        failed_load: Option<Token>,
+        /// The loads that the holder waits for, directly or not, and its own. Empty if it waits for none.
+        wait_chain: Vec<Token>,
+    },
+    /// Nobody has the lease, and there was no request.
+    Unleased,
+    /// Background loads of this key pause for this long.
+    BackOff(Millis),
+    /// Nobody has the lease, and the store cannot grant it.
+    Refused(String),
+}
+
+/// The state of each of an entry's tags when its lease was taken.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TagVersions(pub Vec<String>);
+
+pub(crate) struct Commit<'a> {
+    pub key: &'a KeyId,
+    pub field: &'a str,
+    pub tags: &'a [Digest],
+    pub snapshot: &'a TagVersions,
+    pub token: Token,
+    pub lifetime: Lifetime,
+    pub bytes: &'a [u8],
+}
+
+/// Why a lease is released without a commit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Release {
+    /// The work was cancelled or is done. One waiter takes over.
+    Done,
+    /// The load failed or gave nothing to store. Waiters load side by side, and background loads
+    /// of this field back off.
+    NoValue { field: String },
+}
+
+/// A call to the store that gave no answer.
+#[derive(Clone, Debug)]
+pub(crate) struct Outage {
+    pub kind: OutageKind,
+    pub reason: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OutageKind {
+    /// The breaker is open, so nothing was sent.
+    NotSent,
+    /// It may or may not have run.
+    NoReply,
+    /// The server is there, and said no.
+    Refused,
+}
+
+impl OutageKind {
+    pub fn because(self, reason: impl Into<Arc<str>>) -> Outage {
+        Outage { kind: self, reason: reason.into() }
+    }
+}
+
+impl Outage {
+    /// The task that was to ask the store was dropped with its runtime.
+    pub fn runtime_ended() -> Self {
+        OutageKind::NoReply.because("the runtime has ended")
+    }
+
+    pub fn count(&self) {
+        let counter = match self.kind {
+            OutageKind::NotSent => &STORE_ERRORS.not_sent,
+            OutageKind::NoReply => &STORE_ERRORS.no_reply,
+            OutageKind::Refused => &STORE_ERRORS.refused,
+        };
+        counter.increment();
+    }
+}
+
+impl From<Outage> for Error {
+    fn from(outage: Outage) -> Self {
+        Self::unavailable(outage.reason)
+    }
+}

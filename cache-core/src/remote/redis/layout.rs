@@ -1,0 +1,107 @@
+//! The names of keys and channels. They are part of the stored format.
+
+use std::sync::LazyLock;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::key::{Digest, Token};
+use crate::remote::KeyId;
+
+pub(super) const SLOTS: u16 = 16_384;
+
+/// A brace would choose the Cluster slot.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'{').add(b'}').add(b'%').add(b' ');
+
+#[derive(Clone)]
+pub(super) struct Layout {
+    pub namespace: String,
+    /// Channels ignore the database number, so their names carry it.
+    pub database: i64,
+    pub pod: Token,
+    pub is_cluster: bool,
+}
+
+pub(super) struct EntryKeys {
+    pub slot: u16,
+    stem: String,
+}
+
+impl EntryKeys {
+    pub fn value(&self) -> String {
+        [&self.stem, "value"].concat()
+    }
+
+    pub fn lock(&self) -> String {
+        [&self.stem, "lock"].concat()
+    }
+
+    pub fn outcome(&self) -> String {
+        [&self.stem, "outcome"].concat()
+    }
+}
+
+impl Layout {
+    pub fn entry(&self, key: &KeyId) -> EntryKeys {
+        let (name, digest) = (utf8_percent_encode(&key.name, ESCAPED), key.digest.to_string());
+        EntryKeys { slot: slot_of(&digest), stem: format!("{}:{name}:{{{digest}}}:", self.namespace) }
+    }
+
+    pub fn tag(&self, tag: &Digest) -> (u16, String) {
+        let digest = tag.to_string();
+        (slot_of(&digest), format!("{}:{{{digest}}}:tag", self.namespace))
+    }
+
+    /// A Cluster has one per slot, so that every script can check it and no shard needs another.
+    pub fn versions(&self, slot: u16) -> String {
+        self.in_slot(slot, "versions")
+    }
+
+    pub fn probe(&self, slot: u16) -> String {
+        self.in_slot(slot, "probe")
+    }
+
+    fn in_slot(&self, slot: u16, what: &str) -> String {
+        if self.is_cluster {
+            format!("{}:{{{}}}:{what}", self.namespace, SLOT_TAGS[usize::from(slot)])
+        } else {
+            format!("{}:{what}", self.namespace)
+        }
+    }
+
+    /// A Cluster repeats each message on every node. The node's name makes a pod hear it once.
+    pub fn notices(&self, node: &str) -> String {
+        format!("{}:{}:{node}:notices", self.namespace, self.database)
+    }
+
+    pub fn wakes(&self, node: &str) -> String {
+        format!("{}:{}:{node}:pod:{}", self.namespace, self.database, self.pod)
+    }
+
+    pub fn probe_channel(&self) -> String {
+        format!("{}:probe", self.namespace)
+    }
+}
+
+fn slot_of(hash_tag: &str) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(hash_tag.as_bytes()) % SLOTS
+}
+
+/// For each slot, the least number whose decimal form hashes to it.
+static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    const ENOUGH: u32 = 110_000;
+    let mut tags = vec![0; SLOTS.into()];
+    for number in (0..ENOUGH).rev() {
+        tags[usize::from(slot_of(&number.to_string()))] = number;
+    }
+    tags
+});
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_slot_has_a_tag() {
+        assert!((0..SLOTS).all(|slot| slot_of(&SLOT_TAGS[usize::from(slot)].to_string()) == slot));
+    }
+}

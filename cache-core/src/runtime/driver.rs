@@ -1,0 +1,89 @@
+//! The runtime on which a cache talks to its store, renews leases and keeps deadlines.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tracing::instrument::WithSubscriber;
+use tracing::subscriber::NoSubscriber;
+
+use super::disposal::{self, Garbage};
+
+#[derive(Clone)]
+pub(crate) enum Driver {
+    /// The runtime of whoever calls. It follows a paused clock, and costs no thread.
+    Caller,
+    /// A thread that goes on whatever callers and their runtimes do. It ends with the last clone.
+    Thread(Arc<DriverThread>),
+}
+
+pub(crate) struct DriverThread {
+    runtime: Handle,
+    callers_runtime: CallersRuntime,
+    _stop_on_drop: oneshot::Sender<()>,
+}
+
+/// The runtime that a value's `Drop` finds itself in, since it may spawn a task.
+type CallersRuntime = Arc<Mutex<Option<Handle>>>;
+
+impl Driver {
+    pub fn thread() -> io::Result<Self> {
+        let callers_runtime = CallersRuntime::default();
+        let (garbage, to_drop) = mpsc::channel();
+        let context = Arc::clone(&callers_runtime);
+        thread::Builder::new().name("cache-drop".into()).spawn(move || drop_values(&to_drop, &context))?;
+
+        // The runtime is made on its own thread, because dropping one inside another panics.
+        let (started, has_started) = mpsc::channel();
+        let (stop, is_stopped) = oneshot::channel();
+        thread::Builder::new().name("cache-driver".into()).spawn(move || {
+            disposal::forward_to(garbage);
+            match Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => {
+                    _ = started.send(Ok(runtime.handle().clone()));
+                    _ = runtime.block_on(is_stopped);
+                }
+                Err(error) => _ = started.send(Err(error)),
+            }
+        })?;
+        let runtime = has_started.recv().map_err(io::Error::other)??;
+        Ok(Self::Thread(Arc::new(DriverThread { runtime, callers_runtime, _stop_on_drop: stop })))
+    }
+
+    /// `None` outside any runtime, as in a late `Drop`.
+    pub fn runtime(&self) -> Option<Handle> {
+        match self {
+            Self::Caller => Handle::try_current().ok(),
+            Self::Thread(thread) => Some(thread.runtime.clone()),
+        }
+    }
+
+    /// Without a runtime, the task is dropped.
+    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> Option<JoinHandle<T>> {
+        let runtime = self.runtime()?;
+        // The caller's subscriber may be one that only its own thread has.
+        let has_subscriber = tracing::dispatcher::get_default(|dispatch| !dispatch.is::<NoSubscriber>());
+        Some(if has_subscriber { runtime.spawn(task.with_current_subscriber()) } else { runtime.spawn(task) })
+    }
+
+    /// Call it from a caller's task, before the cache takes a value of that caller's.
+    pub fn note_callers_runtime(&self) {
+        if let Self::Thread(thread) = self {
+            *thread.callers_runtime.lock() = Handle::try_current().ok();
+        }
+    }
+}
+
+fn drop_values(values: &mpsc::Receiver<Garbage>, callers_runtime: &CallersRuntime) {
+    for value in values {
+        let runtime = callers_runtime.lock().clone();
+        let _inside = runtime.as_ref().map(Handle::enter);
+        // The panic hook has reported it, and the other values must still be freed.
+        _ = catch_unwind(AssertUnwindSafe(|| drop(value)));
+    }
+}

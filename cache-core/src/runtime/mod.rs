@@ -1,0 +1,15 @@
+//! Where the cache's own work runs, and what keeps users' code out of it.
+
+mod disposal;
+mod driver;
+mod sync;
+mod tasks;
+mod worker;
+
+pub(crate) use self::disposal::UserValue;
+pub(crate) use self::driver::Driver;
+#[cfg(test)]
+pub(crate) use self::sync::scheduler;
+pub(crate) use self::sync::{Mutex, MutexGuard, preemption_point};
+pub(crate) use self::tasks::{Singleton, Tasks};
+pub(crate) use self::worker::{Liveness, Worker};

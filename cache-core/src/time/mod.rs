@@ -1,0 +1,16 @@
+//! The clock, and how long entries live on it.
+
+mod clock;
+mod overrides;
+mod policy;
+mod window;
+
+pub use self::clock::Millis;
+pub(crate) use self::clock::{AtomicTick, TEN_YEARS, Tick, duration, millis};
+pub(crate) use self::overrides::Durations;
+pub use self::overrides::Overrides;
+pub use self::policy::Policy;
+pub(crate) use self::policy::SHORTEST_LEASE;
+pub(crate) use self::window::{Deadlines, Lifetime, Window, backoff};
+#[cfg(feature = "redis")]
+pub(crate) use self::window::{FIRST_BACKOFF, LONGEST_BACKOFF};

@@ -1,0 +1,180 @@
+//! A value's type, as a table of functions. It is all that the engine knows of the type, so the
+//! engine is compiled once however many types a program caches.
+
+use std::any::{Any, TypeId, type_name};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::codec::{Codec, CodecError, MessagePack, Wrapped};
+use super::{type_info, weight};
+use crate::runtime::UserValue;
+
+/// What a cache can hold.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be cached",
+    label = "a cached value must be `Clone + Send + Sync + 'static`",
+    note = "add `#[derive(Clone)]` to the type, or return it in an `Arc`",
+    note = "to cache an HTTP or gRPC `Response`, use `CacheLayer` or `GrpcCacheLayer` of cache-tower"
+)]
+pub trait Value: Any + Clone + Send + Sync {}
+
+#[diagnostic::do_not_recommend]
+impl<V: Any + Clone + Send + Sync> Value for V {}
+
+pub(crate) type AnyValue = Box<dyn Any + Send + Sync>;
+
+/// A user's closure over a value or an error.
+pub(crate) struct Hook<R> {
+    /// What it captured is the user's to drop, like a value.
+    closure: Arc<UserValue>,
+    call: fn(&dyn Any, &dyn Any) -> R,
+}
+
+impl<R> Hook<R> {
+    pub fn new<T: Any, F: Fn(&T) -> R + Send + Sync + 'static>(closure: F) -> Self {
+        let closure = Arc::new(UserValue::new(Box::new(closure)));
+        Self { closure, call: |closure, argument| typed::<F>(closure)(typed(argument)) }
+    }
+
+    pub fn call(&self, argument: &dyn Any) -> R {
+        (self.call)(self.closure.get(), argument)
+    }
+}
+
+impl<R> Clone for Hook<R> {
+    fn clone(&self) -> Self {
+        Self { closure: Arc::clone(&self.closure), call: self.call }
+    }
+}
+
+pub(crate) fn typed<T: Any>(value: &dyn Any) -> &T {
+    match value.downcast_ref() {
+        Some(value) => value,
+        None => wrong_type(),
+    }
+}
+
+#[cold]
+pub(crate) fn wrong_type() -> ! {
+    unreachable!("entries and flights are found by their value's type")
+}
+
+type Weigh = fn(&dyn Any) -> Result<usize, CodecError>;
+
+/// What the engine can do with the values of one type.
+#[derive(Clone, Copy)]
+pub struct ValueType {
+    pub(crate) id: TypeId,
+    pub(crate) name: &'static str,
+    /// `None` keeps values in the pod.
+    codec: Option<ErasedCodec>,
+    weigh: Weigh,
+    /// Whether `weigh` measures the encoding, so that bytes which are at hand can stand in for it.
+    weighs_encoding: bool,
+    variant: fn(&dyn Any) -> u64,
+}
+
+#[derive(Clone, Copy)]
+struct ErasedCodec {
+    name: &'static str,
+    encode: fn(&dyn Any) -> Result<Vec<u8>, CodecError>,
+    decode: fn(&[u8]) -> Result<AnyValue, CodecError>,
+}
+
+/// The values that the cache treats differently.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// The `Err` of a `Result` that the attribute could not see, behind a type parameter.
+    Err,
+    None,
+    Other,
+}
+
+impl ValueType {
+    /// For a type without serde.
+    pub(crate) fn opaque<V: Any>() -> Self {
+        Self::new::<V>(None, weight::of_opaque)
+    }
+
+    /// For a type with serde, whose values stay in the pod.
+    pub(crate) fn local<V: Any + Serialize>() -> Self {
+        Self::new::<V>(None, |value| Ok(weight::of(typed::<V>(value)).unwrap_or(size_of::<V>())))
+    }
+
+    pub(crate) fn serde<V: Any + Send + Sync + Serialize + DeserializeOwned>() -> Self {
+        Self::new::<V>(Some(ErasedCodec::of::<V, MessagePack>()), |value| weight::of(typed::<V>(value)))
+    }
+
+    /// For a wrapper such as axum's `Json<T>`, which has no serde of its own.
+    pub(crate) fn wrapper<V, T>() -> Self
+    where
+        V: Any + Send + Sync + Deref<Target = T> + From<T>,
+        T: Serialize + DeserializeOwned,
+    {
+        Self::new::<V>(Some(ErasedCodec::of::<V, Wrapped>()), |value| weight::of::<T>(typed::<V>(value)))
+    }
+
+    /// For a pointer such as `Arc<T>` to something with serde, whose values stay in the pod.
+    pub(crate) fn local_pointer<V: Any + Deref<Target: Serialize>>() -> Self {
+        Self::new::<V>(None, |value| Ok(weight::of(&&**typed::<V>(value)).unwrap_or(size_of::<V>())))
+    }
+
+    pub(crate) fn with_codec<V: Any + Send + Sync, C: Codec<V>>() -> Self {
+        let value_type = Self::new::<V>(Some(ErasedCodec::of::<V, C>()), |value| C::size(typed(value)));
+        Self { weighs_encoding: true, ..value_type }
+    }
+
+    fn new<V: Any>(codec: Option<ErasedCodec>, weigh: Weigh) -> Self {
+        let variant = |value: &dyn Any| type_info::variant_of(typed::<V>(value));
+        Self { id: TypeId::of::<V>(), name: type_name::<V>(), codec, weigh, weighs_encoding: false, variant }
+    }
+
+    pub(crate) fn codec_name(&self) -> Option<&'static str> {
+        self.codec.map(|codec| codec.name)
+    }
+
+    pub(crate) fn kind_of(&self, value: &dyn Any) -> Kind {
+        let variant = || (self.variant)(value);
+        if type_info::is_variant(self.name, variant, &Err::<(), ()>(())) {
+            Kind::Err
+        } else if type_info::is_variant(self.name, variant, &None::<()>) {
+            Kind::None
+        } else {
+            Kind::Other
+        }
+    }
+
+    /// About how many bytes of memory the value holds.
+    pub(crate) fn weigh(&self, value: &dyn Any, encoded_length: Option<usize>) -> Result<usize, CodecError> {
+        match encoded_length {
+            Some(length) if self.weighs_encoding => Ok(length),
+            _ => (self.weigh)(value),
+        }
+    }
+
+    pub(crate) fn encode(&self, value: &dyn Any) -> Result<Vec<u8>, CodecError> {
+        let codec = self.codec.ok_or("the type has no codec")?;
+        (codec.encode)(value)
+    }
+
+    pub(crate) fn decode(&self, bytes: &[u8]) -> Result<AnyValue, CodecError> {
+        let codec = self.codec.ok_or("the type has no codec")?;
+        (codec.decode)(bytes)
+    }
+}
+
+impl ErasedCodec {
+    fn of<V: Any + Send + Sync, C: Codec<V>>() -> Self {
+        Self {
+            name: type_name::<C>(),
+            encode: |value| C::encode(typed(value)),
+            decode: |bytes| match C::decode(bytes) {
+                Ok(value) => Ok(Box::new(value)),
+                Err(error) => Err(error),
+            },
+        }
+    }
+}
