@@ -21,6 +21,7 @@ mod support;
 mod attribute;
 mod batches;
 mod deployments;
+mod engine;
 mod flights;
 mod format;
 mod grpc;
