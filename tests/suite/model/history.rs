@@ -2,7 +2,9 @@
 
 use fastrand::Rng;
 
-use super::pod::{LOAD_LIMIT, MAX_DISCONNECTED, MAX_LOADS, Name};
+use super::names::{Name, Tag};
+use super::pod::{MAX_DISCONNECTED, MAX_LOADS};
+use super::waits::Waits;
 
 /// The order of events, and their time in milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,8 +36,7 @@ pub enum Scope {
     Key(Name, u8),
     Set(Name, u8),
     Refresh(Name, u8),
-    KeyTag(u8),
-    GroupTag(u8),
+    Tag(Tag),
     Name(Name),
     Namespace,
 }
@@ -48,17 +49,21 @@ impl Scope {
             1 => Self::Set(name, key),
             2 => Self::Refresh(name, key),
             3 => Self::Name(name),
-            4..7 => Self::KeyTag(key),
-            7..9 => Self::GroupTag(key % 2),
+            4..7 => Self::Tag(Tag::Key(key)),
+            7..9 => Self::Tag(Tag::Group(key % 2)),
             _ => Self::Namespace,
         }
+    }
+
+    /// One that needs no load and no row lock, so that it can be repeated at any rate.
+    pub fn random_for_storm(random: &mut Rng, name: Name, key: u8) -> Self {
+        if name != Name::Outer && random.bool() { Self::Key(name, key) } else { Self::Tag(Tag::Key(key)) }
     }
 
     fn covers(self, name: Name, key: u8) -> bool {
         match self {
             Self::Key(n, k) | Self::Set(n, k) | Self::Refresh(n, k) => (n, k) == (name, key),
-            Self::KeyTag(tagged) => tagged == key,
-            Self::GroupTag(group) => group == key % 2,
+            Self::Tag(tag) => Tag::of(key).contains(&tag),
             Self::Name(named) => named == name,
             Self::Namespace => true,
         }
@@ -108,6 +113,7 @@ pub struct History {
     pub pods: Vec<Life>,
     pub reads: Vec<Read>,
     pub invalidations: Vec<Invalidation>,
+    pub waits: Waits,
 }
 
 impl History {
@@ -127,6 +133,7 @@ impl History {
                 }
             }
         }
+        self.waits.check(&self.pods);
     }
 
     fn why_it_must_know(&self, read: &Read, invalidation: &Invalidation) -> Option<&'static str> {
@@ -141,7 +148,7 @@ impl History {
             Some("the notice has arrived")
         } else if since >= 3_000 && life.faults_between(read.began, read.ended).all(Fault::spares_commands) {
             Some("3 s have passed and the pod reaches the store")
-        } else if since >= MAX_DISCONNECTED + LOAD_LIMIT
+        } else if since >= MAX_DISCONNECTED + read.name.load_limit()
             && life.faults_between(read.began, read.ended).all(|fault| fault != Fault::HeldReplies)
         {
             Some("`max_disconnected` has passed")

@@ -1,88 +1,202 @@
 //! Several pods on an in-memory L2 and a paused clock, driven by a seed through calls, writes,
-//! invalidations and faults. [`history`] then checks the promises on what happened.
+//! invalidations and some mix of [`Troubles`]. Then [`history`] checks what the calls were given,
+//! and [`waits`] how long they took.
 //!
 //! `MODEL_SEEDS=17..18` replays a seed, and a wider range searches further.
 
 mod history;
+mod names;
 mod pod;
+mod runtimes;
+mod service;
+mod waits;
+mod world;
 
 use std::ops::Range;
 
 use cache_core::testing::MemoryStore;
 use fastrand::Rng;
-use futures_util::future::join_all;
-use tokio::time::sleep;
 
 use self::history::{Fault, History, Scope};
-use self::pod::{KEYS, Name, Pod, World};
-use crate::support::{ms, secs, soon};
+use self::names::{KEYS, Name};
+use self::pod::{Manner, Pod};
+use self::runtimes::Runtimes;
+use self::service::Request;
+use self::world::World;
+use crate::support::{ms, secs};
 
 const STEPS: usize = 400;
 
-fn play(seed: u64) -> History {
-    fastrand::seed(seed);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
-        let (world, store, mut random) = (World::new(seed), MemoryStore::new(), Rng::with_seed(seed));
-        let mut pods: Vec<_> = (0..3).map(|_| Pod::start(&world, &store)).collect();
-        // Some seeds crowd their steps into races, and others leave time for windows to pass.
-        let longest_pause = [10, 100, 1_000][random.usize(..3)];
-        for _ in 0..STEPS {
-            let (place, name, key) = (random.usize(..pods.len()), random.choice(Name::ALL).unwrap(), random.u8(..KEYS));
-            let pod = &mut pods[place];
-            match random.u8(..100) {
-                0..70 => pod.call(name, key, (random.u8(..10) == 0).then(|| ms(random.u64(..50)))),
-                70..85 => pod.write(key, Scope::random(&mut random, name, key)),
-                85..88 => pod.mark_stale(name, key, random.bool()),
-                88..93 => pod.suffer(random.choice(Fault::ALL)),
-                93..96 => pod.suffer(None),
-                96..98 => pod.link.set_latency(ms(random.u64(..40))),
-                98 => store.flush(),
-                _ => *pod = Pod::start(&world, &store),
-            }
-            if random.bool() {
-                sleep(ms(random.u64(..longest_pause))).await;
-            }
-        }
-        recover(&world, &mut pods).await;
-        world.history()
-    })
+/// What a run has besides calls and writes. Each trouble earns a call more time, so a run with few
+/// of them has the tightest bound. They are the seed's low bits: 32 seeds in a row have every mix.
+#[derive(Clone, Copy, Debug)]
+struct Troubles {
+    /// Links that fail, pods that crash, callers that leave and loads that pass their limit.
+    faults: bool,
+    parked_callers: bool,
+    idle_runtime: bool,
+    cycles: bool,
+    storms: bool,
 }
 
-/// Once the faults end, no call is stuck and every key is back to one load.
-async fn recover(world: &World, pods: &mut [Pod]) {
-    world.calm_down();
-    pods.iter_mut().for_each(|pod| pod.suffer(None));
-    soon(join_all(pods.iter_mut().map(Pod::finish))).await;
-    sleep(secs(60)).await;
-    for (name, expected) in [(Name::Stale, 1), (Name::Awaited, 1), (Name::Local, pods.len())] {
-        for key in 0..KEYS {
-            let before = world.loads();
-            pods.iter_mut().for_each(|pod| (0..3).for_each(|_| pod.call(name, key, None)));
-            soon(join_all(pods.iter_mut().map(Pod::finish))).await;
-            assert_eq!(world.loads() - before, expected, "loads of {name:?} {key} after the faults");
+impl Troubles {
+    fn of(seed: u64) -> Self {
+        let bit = |place: u32| (seed >> place) & 1 == 1;
+        Self { faults: bit(0), parked_callers: bit(1), idle_runtime: bit(2), cycles: bit(3), storms: bit(4) }
+    }
+}
+
+struct Run {
+    troubles: Troubles,
+    random: Rng,
+    world: World,
+    store: MemoryStore,
+    pods: Vec<Pod>,
+    /// Last, so that it outlives the tasks of the pods.
+    runtimes: Runtimes,
+}
+
+impl Run {
+    fn new(seed: u64) -> Self {
+        fastrand::seed(seed);
+        let troubles = Troubles::of(seed);
+        let runtimes = Runtimes::new();
+        let world = World::new(seed, runtimes.busy().clone(), troubles.faults);
+        let store = MemoryStore::new();
+        let pods = (0..3).map(|_| Pod::start(&world, &store)).collect();
+        Self { troubles, random: Rng::with_seed(seed), world, store, pods, runtimes }
+    }
+
+    fn step(&mut self) {
+        let Troubles { faults, idle_runtime, storms, .. } = self.troubles;
+        let place = self.random.usize(..self.pods.len());
+        let name = self.random.choice(Name::ALL).unwrap();
+        let name = if name == Name::Cyclic && !self.troubles.cycles { Name::Stale } else { name };
+        let key = self.random.u8(..KEYS);
+        let pod = &mut self.pods[place];
+        match self.random.u8(..200) {
+            0..30 => pod.write(key, Scope::random(&mut self.random, name, key)),
+            30..36 => pod.mark_stale(name, key, self.random.bool()),
+            36..40 => pod.set_latency(ms(self.random.u64(..if faults { 40 } else { 4 }))),
+            40..50 if faults => pod.suffer(self.random.choice(Fault::ALL)),
+            50..56 if faults => pod.suffer(None),
+            56..58 if faults => {
+                self.store.flush();
+                self.world.note_instant_setback();
+            }
+            58..60 if faults => *pod = Pod::start(&self.world, &self.store),
+            60..64 if idle_runtime => self.drive_idle_runtime(),
+            64 if storms => pod.storm(key, Scope::random_for_storm(&mut self.random, name, key)),
+            _ => self.call(place, name, key),
+        }
+    }
+
+    fn call(&mut self, place: usize, name: Name, key: u8) {
+        let random = &mut self.random;
+        // An outer load asks for one key, so it has no batch.
+        let is_batch = name != Name::Outer && random.u8(..5) == 0;
+        let request =
+            if is_batch { Request::Batch(name, vec![key, (key + 1) % KEYS]) } else { Request::One(name, key) };
+        let manner = match random.u8(..100) {
+            0..10 if self.troubles.faults => Manner::Leaves { after: ms(random.u64(..50)) },
+            10..14 if self.troubles.parked_callers => {
+                let after = ms([0, random.u64(..10), random.u64(..100)][random.usize(..3)]);
+                Manner::Parks { after, pause: random.bool().then(|| ms(random.u64(..5_000))) }
+            }
+            14..18 if self.troubles.idle_runtime => Manner::OnIdleRuntime(self.runtimes.idle().clone()),
+            _ => Manner::Polled,
+        };
+        self.pods[place].call(request, manner);
+    }
+
+    fn drive_idle_runtime(&mut self) {
+        self.runtimes.drive_idle();
+        self.world.note_idle_tasks(self.runtimes.idle().metrics().num_alive_tasks());
+    }
+
+    /// Ends the faults, and gives the calls that are polled far longer than they may take, while
+    /// those that are parked stay so. Only then is everyone polled again.
+    fn wind_down(&mut self) {
+        self.world.calm_down();
+        for pod in &mut self.pods {
+            pod.suffer(None);
+        }
+        self.runtimes.pass(secs(200));
+        self.world.resume_parked_callers();
+        self.finish_calls();
+    }
+
+    fn finish_calls(&mut self) {
+        for _ in 0..3_000 {
+            self.drive_idle_runtime();
+            if self.pods.iter_mut().all(Pod::is_done) {
+                return;
+            }
+            self.runtimes.pass(ms(20));
+        }
+        panic!("a call is stuck, though every caller is polled");
+    }
+
+    /// Once the troubles end, every key is back to one load.
+    fn check_recovery(&mut self) {
+        // What is left on the idle runtime, such as a refresh, ends first. Then every value expires.
+        for _ in 0..100 {
+            self.runtimes.pass(ms(100));
+            self.drive_idle_runtime();
+        }
+        self.runtimes.pass(secs(60));
+        for (name, expected) in [(Name::Stale, 1), (Name::Awaited, 1), (Name::Local, self.pods.len())] {
+            for key in 0..KEYS {
+                let before = self.world.loads();
+                for pod in &mut self.pods {
+                    for _ in 0..3 {
+                        pod.call(Request::One(name, key), Manner::Polled);
+                    }
+                }
+                self.finish_calls();
+                assert_eq!(self.world.loads() - before, expected, "loads of {name:?} {key} after the troubles");
+            }
         }
     }
 }
 
+fn play(seed: u64) -> History {
+    let mut run = Run::new(seed);
+    // Some seeds crowd their steps into races, and others leave time for windows to pass.
+    let longest_pause = [10, 100, 1_000][run.random.usize(..3)];
+    for _ in 0..STEPS {
+        run.step();
+        if run.random.bool() {
+            run.runtimes.pass(ms(run.random.u64(..longest_pause)));
+        }
+    }
+    run.wind_down();
+    run.check_recovery();
+    run.world.history()
+}
+
 fn seeds() -> Range<u64> {
-    let range = std::env::var("MODEL_SEEDS").unwrap_or_else(|_| "0..100".to_owned());
+    let range = std::env::var("MODEL_SEEDS").unwrap_or_else(|_| "0..128".to_owned());
     let (first, end) = range.split_once("..").expect("MODEL_SEEDS is a range such as 17..18");
     first.parse().unwrap()..end.parse().unwrap()
 }
 
 #[test]
 fn no_seed_breaks_a_promise() {
-    for seed in seeds() {
-        let outcome = std::panic::catch_unwind(|| play(seed).check());
-        assert!(outcome.is_ok(), "replay it with MODEL_SEEDS={seed}..{}", seed + 1);
+    let breaks_one = |seed: &u64| std::panic::catch_unwind(|| play(*seed).check()).is_err();
+    let broken = Vec::from_iter(seeds().filter(breaks_one));
+    if let Some(first) = broken.first() {
+        let troubles = Troubles::of(*first);
+        panic!("{broken:?} break a promise. Replay the first with MODEL_SEEDS={first}..{}: {troubles:?}", first + 1);
     }
 }
 
+/// This fails if the cache uses tokio's `watch`, or a `select!` that is not `biased`. Both draw their
+/// order from a generator that no seed reaches.
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..30 {
+    for seed in 0..32 {
         assert!(play(seed) == play(seed), "seed {seed} took another course");
     }
-    assert!(play(0) != play(1));
+    assert!(play(0) != play(32));
 }
