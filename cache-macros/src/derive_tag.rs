@@ -1,10 +1,13 @@
+//! `#[derive(Tag)]`.
+
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::parse::ParseStream;
 use syn::{Data, DeriveInput, Error, LitStr, Member, Path, Result, Token, parse_quote};
 
-use crate::template::{Template, suggestion};
+use crate::suggestion::suggestion;
+use crate::template::Template;
 
 pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let Data::Struct(data) = &input.data else {
@@ -27,7 +30,8 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
             Error::new(template.literal.span(), format!("there is no field `{root}`{hint}"))
         })
     })?;
-    if let Some((name, member)) = fields.iter().find(|(name, _)| template.holes().all(|hole| hole.root != *name)) {
+    let is_in_tag = |name: &str| template.placeholders().any(|placeholder| placeholder.root == name);
+    if let Some((name, member)) = fields.iter().find(|(name, _)| !is_in_tag(name)) {
         return Err(Error::new_spanned(
             member.to_token_stream(),
             format!("`{name}` is not in the tag; add `{{{name}}}` to its text"),
@@ -38,7 +42,8 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     for parameter in input.generics.type_params().map(|parameter| &parameter.ident) {
         generics.make_where_clause().predicates.push(parse_quote!(#parameter: ::core::fmt::Display));
     }
-    let (name, (impl_generics, type_generics, where_clause)) = (&input.ident, generics.split_for_impl());
+    let name = &input.ident;
+    let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
     Ok(quote! {
         #[automatically_derived]
         impl #impl_generics #krate::Tag for #name #type_generics #where_clause {
@@ -49,6 +54,7 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     })
 }
 
+/// Reads `"template"` or `"template", crate = path`.
 fn parse_arguments(input: ParseStream) -> Result<(LitStr, Path)> {
     let literal = input.parse()?;
     if input.parse::<Option<Token![,]>>()?.is_none() || input.is_empty() {

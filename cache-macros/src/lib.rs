@@ -1,10 +1,20 @@
 //! The macros of `cache-core`, which re-exports and documents their use. Depend on that crate.
 #![warn(missing_docs)]
 
+// The macros.
 mod cached;
 mod derive_key;
 mod derive_tag;
+
+// Their shared parts, which depend on no macro's options.
+mod capture;
+mod function;
+mod hygiene;
+mod suggestion;
+mod syntax;
+mod tags;
 mod template;
+mod tokens;
 
 use proc_macro::TokenStream;
 use syn::{DeriveInput, Error, parse_macro_input};
@@ -28,6 +38,7 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// |---|---|
 /// | `sync`, `local`, `ttl`, `jitter`, `random_jitter`, `refresh`, `stale`, `stale_if_error`, `negative_ttl`, `error_ttl`, `timeout`, `soft_timeout`, `lease`, `load_limit` | as the methods of `Policy` |
 /// | `ttl_with`, `store_if`, `evict_on`, `fallback`, `version` | as the methods of `Named` |
+/// | `weigh = closure` | the bytes of memory that a value holds; see below |
 /// | `skip(a, b)` | parameters that the answer does not depend on |
 /// | `key = "{a}:{b.field}"` | keys on these values; every other parameter must be skipped |
 /// | `name = "…"` | the name in keys and stats, in place of the function's path |
@@ -38,6 +49,28 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// | `map_err = closure` | turns a `cache_core::Error` into the function's error |
 /// | `codec = Type` | a `Codec` for the value, in place of serde |
 /// | `crate = path` | a renamed `cache-core` |
+///
+/// # Weighing a value
+///
+/// Each value in memory counts against the cache's `max_bytes`. By default it is weighed through serde
+/// or its codec, and a `local` value with neither counts only as its `size_of`. If that is far from
+/// the truth, give `weigh` a closure that takes a reference to the value and returns the bytes of
+/// memory that it holds. For a function that returns a `Result`, the value is the `Ok` type.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use cache_core::cached;
+///
+/// struct Image {
+///     pixels: Vec<u8>,
+/// }
+///
+/// #[cached(local, ttl = "10m", weigh = |image| image.pixels.capacity())]
+/// async fn thumbnail(id: u64) -> std::io::Result<Arc<Image>> {
+///     Ok(Arc::new(Image { pixels: vec![0; 256 * 256 * 4] }))
+/// }
+/// ```
 #[proc_macro_attribute]
 pub fn cached(options: TokenStream, item: TokenStream) -> TokenStream {
     cached::expand(options.into(), &item.into()).into()

@@ -11,17 +11,18 @@ pub struct Template {
 
 pub enum Piece {
     Text(String),
-    Hole(Hole),
+    Placeholder(Placeholder),
 }
 
 /// `{root.field.0:format}`
-pub struct Hole {
+pub struct Placeholder {
     pub root: String,
     pub fields: Vec<Member>,
     pub format: Option<String>,
 }
 
-impl Hole {
+impl Placeholder {
+    /// The expression `root.field.0`, given the one for `root`.
     pub fn access(&self, root: &TokenStream) -> TokenStream {
         let fields = &self.fields;
         quote!(#root #(.#fields)*)
@@ -30,7 +31,9 @@ impl Hole {
 
 impl Template {
     pub fn parse(literal: LitStr) -> Result<Self> {
-        let (source, mut pieces, mut text) = (literal.value(), Vec::new(), String::new());
+        let source = literal.value();
+        let mut pieces = Vec::new();
+        let mut text = String::new();
         let unmatched = |brace| {
             Error::new(literal.span(), format!("unmatched `{brace}`; write `{brace}{brace}` for the character"))
         };
@@ -38,32 +41,38 @@ impl Template {
         while let Some(at) = rest.find(['{', '}']) {
             let (brace, after) = rest[at..].split_at(1);
             text.push_str(&rest[..at]);
+            // A doubled brace stands for the character.
             if let Some(after) = after.strip_prefix(brace) {
                 text.push_str(brace);
                 rest = after;
                 continue;
             }
-            let (hole, after) = after.split_once('}').filter(|_| brace == "{").ok_or_else(|| unmatched(brace))?;
-            pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::Hole(parse_hole(hole, &literal)?)]);
+            let (placeholder, after) =
+                after.split_once('}').filter(|_| brace == "{").ok_or_else(|| unmatched(brace))?;
+            pieces.push(Piece::Text(std::mem::take(&mut text)));
+            pieces.push(Piece::Placeholder(parse_placeholder(placeholder, &literal)?));
             rest = after;
         }
         pieces.push(Piece::Text(text + rest));
         Ok(Self { literal, pieces })
     }
 
-    pub fn holes(&self) -> impl Iterator<Item = &Hole> {
-        self.pieces.iter().filter_map(|piece| if let Piece::Hole(hole) = piece { Some(hole) } else { None })
+    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+        self.pieces
+            .iter()
+            .filter_map(|piece| if let Piece::Placeholder(placeholder) = piece { Some(placeholder) } else { None })
     }
 
-    /// The arguments of a `format!` that fills the template.
+    /// The arguments of a `format!` that fills the template. `resolve` gives the expression for a placeholder's root.
     pub fn format_arguments(&self, resolve: impl Fn(&str) -> Result<TokenStream>) -> Result<TokenStream> {
-        let (mut format, mut arguments) = (String::new(), Vec::new());
+        let mut format = String::new();
+        let mut arguments = Vec::new();
         for piece in &self.pieces {
             match piece {
                 Piece::Text(text) => format += &text.replace('{', "{{").replace('}', "}}"),
-                Piece::Hole(hole) => {
-                    format += &format!("{{:{}}}", hole.format.as_deref().unwrap_or_default());
-                    arguments.push(hole.access(&resolve(&hole.root)?));
+                Piece::Placeholder(placeholder) => {
+                    format += &format!("{{:{}}}", placeholder.format.as_deref().unwrap_or_default());
+                    arguments.push(placeholder.access(&resolve(&placeholder.root)?));
                 }
             }
         }
@@ -72,34 +81,34 @@ impl Template {
     }
 }
 
-fn parse_hole(hole: &str, literal: &LitStr) -> Result<Hole> {
-    let (path, format) = hole.split_once(':').map_or((hole, None), |(path, format)| (path, Some(format.to_owned())));
+/// Parses the text between a pair of braces.
+fn parse_placeholder(text: &str, literal: &LitStr) -> Result<Placeholder> {
     let invalid = || {
-        Error::new(
-            literal.span(),
-            format!("`{{{hole}}}` must name a value or its field, as in `{{id}}` or `{{user.id}}`"),
-        )
+        let message = format!("`{{{text}}}` must name a value or its field, as in `{{id}}` or `{{user.id}}`");
+        Error::new(literal.span(), message)
     };
+    let mut halves = text.splitn(2, ':');
+    let path = halves.next().unwrap_or_default();
+    let format = halves.next().map(str::to_owned);
+
     let mut names = path.split('.').map(|name| name.trim().trim_start_matches("r#"));
-    let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let root = names.next().filter(is_name).ok_or_else(invalid)?.to_owned();
-    let member = |name: &str| {
-        let parse = |text: &str| LitStr::new(text, literal.span()).parse::<Member>();
-        Some(name)
-            .filter(is_name)
-            .and_then(|name| parse(name).or_else(|_| parse(&format!("r#{name}"))).ok())
-            .ok_or_else(invalid)
-    };
-    Ok(Hole { root, fields: names.map(member).collect::<Result<_>>()?, format })
+    let root = names.next().filter(|name| is_name(name)).ok_or_else(invalid)?;
+    let mut fields = Vec::new();
+    for name in names {
+        fields.push(parse_field(name, literal).ok_or_else(invalid)?);
+    }
+    Ok(Placeholder { root: root.to_owned(), fields, format })
 }
 
-/// Ends a message about an unknown name with the known one that is closest, or with all of them.
-pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known: Vec<_> = known.into_iter().collect();
-    let distance = |name: &&&str| strsim::damerau_levenshtein(&unknown.to_lowercase(), name);
-    match known.iter().min_by_key(distance).filter(|name| distance(name) <= 1 + name.len() / 5) {
-        Some(closest) => format!("; did you mean `{closest}`?"),
-        None if known.is_empty() => String::new(),
-        None => format!("; expected one of `{}`", known.join("`, `")),
+/// A field's name or index. A keyword such as `type` becomes `r#type`.
+fn parse_field(name: &str, literal: &LitStr) -> Option<Member> {
+    if !is_name(name) {
+        return None;
     }
+    let parse = |text: &str| LitStr::new(text, literal.span()).parse().ok();
+    parse(name).or_else(|| parse(&format!("r#{name}")))
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || c == '_')
 }

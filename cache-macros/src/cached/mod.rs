@@ -1,12 +1,18 @@
-//! `#[cached]`: [`options`] and [`function`] parse, [`plan`] validates, [`expand`] and [`handle`] emit.
+//! `#[cached]`, in three steps.
+//!
+//! 1. [`parse`] reads the attribute's arguments into [`options::Options`].
+//! 2. [`validate`] checks them against each other and against the function, and gives a [`plan::Plan`].
+//! 3. [`expand`] writes the new function, and [`handle`] the one that the `handle` option adds.
+//!
+//! A new option needs a field in `Options` and a row in the table in `parse`.
 
 mod duration;
 mod expand;
-mod function;
 mod handle;
-pub mod options;
+mod options;
+mod parse;
 mod plan;
-pub mod tokens;
+mod validate;
 
 use proc_macro2::TokenStream;
 use quote::quote;
@@ -21,7 +27,10 @@ pub fn expand(options: TokenStream, item: &TokenStream) -> TokenStream {
 }
 
 fn try_expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let plan = plan::Plan::new(syn::parse2(options)?, syn::parse2(item)?)?;
-    let (function, handle) = (plan.function()?, plan.handle()?);
+    let options = syn::parse2(options)?;
+    let function = syn::parse2(item)?;
+    let plan = validate::validate(options, function)?;
+    let function = expand::function(&plan);
+    let handle = handle::function(&plan);
     Ok(quote!(#function #handle))
 }

@@ -1,154 +1,125 @@
-//! What is written inside `#[cached(…)]`.
+//! The options of `#[cached(…)]`, after parsing.
 
+use proc_macro2::Span;
 use syn::ext::IdentExt;
-use syn::parse::{Parse, ParseStream};
-use syn::punctuated::Punctuated;
-use syn::{Error, Expr, Ident, LitBool, LitStr, Path, Result, Token, Type, bracketed, parenthesized, token};
+use syn::{Expr, Ident, Path, Type};
 
-use super::duration::Length;
-use crate::template::{Template, suggestion};
+use super::duration::DurationValue;
+use crate::tags::Tag;
+use crate::template::Template;
 
-const FLAGS: [&str; 2] = ["sync", "local"];
+/// An option that the user wrote.
+pub struct Given<T> {
+    /// The user's own token, which errors about the option point at.
+    pub name: Ident,
+    /// How many options were written before it.
+    pub position: usize,
+    pub value: T,
+}
 
-/// Each is a method of `Policy`, or for `ttl` its constructor's argument.
-const LENGTHS: [&str; 12] = [
-    "ttl",
-    "jitter",
-    "random_jitter",
-    "stale",
-    "refresh",
-    "stale_if_error",
-    "timeout",
-    "soft_timeout",
-    "lease",
-    "load_limit",
-    "negative_ttl",
-    "error_ttl",
-];
-const EXPRESSIONS: [&str; 10] =
-    ["ttl_with", "store_if", "weigh", "evict_on", "fallback", "map_err", "cache", "when", "name", "version"];
-const OTHERS: [&str; 6] = ["key", "skip", "tags", "handle", "codec", "crate"];
+/// An option that is on or off. `sync = false` is the same as leaving it out.
+pub type Flag = Given<()>;
 
 #[derive(Default)]
 pub struct Options {
-    pub flags: Vec<Ident>,
-    pub lengths: Vec<(Ident, Length)>,
-    pub expressions: Vec<(Ident, Expr)>,
-    pub key: Option<Template>,
-    pub skip: Vec<Ident>,
-    pub tags: Vec<TagOption>,
-    pub handle: Option<Ident>,
-    pub codec: Option<Type>,
-    pub krate: Option<Path>,
-}
+    pub sync: Option<Flag>,
+    pub local: Option<Flag>,
 
-pub enum TagOption {
-    Template(Template),
-    Typed(Box<Expr>),
+    pub ttl: Option<Given<DurationValue>>,
+    pub jitter: Option<Given<DurationValue>>,
+    pub random_jitter: Option<Given<DurationValue>>,
+    pub stale: Option<Given<DurationValue>>,
+    pub refresh: Option<Given<DurationValue>>,
+    pub stale_if_error: Option<Given<DurationValue>>,
+    pub timeout: Option<Given<DurationValue>>,
+    pub soft_timeout: Option<Given<DurationValue>>,
+    pub lease: Option<Given<DurationValue>>,
+    pub load_limit: Option<Given<DurationValue>>,
+    pub negative_ttl: Option<Given<DurationValue>>,
+    pub error_ttl: Option<Given<DurationValue>>,
+
+    pub ttl_with: Option<Given<Expr>>,
+    pub store_if: Option<Given<Expr>>,
+    pub weigh: Option<Given<Expr>>,
+    pub evict_on: Option<Given<Expr>>,
+
+    pub fallback: Option<Given<Expr>>,
+    pub map_err: Option<Given<Expr>>,
+    pub cache: Option<Given<Expr>>,
+    pub when: Option<Given<Expr>>,
+    pub name: Option<Given<Expr>>,
+    pub version: Option<Given<Expr>>,
+    pub key: Option<Given<Template>>,
+    pub handle: Option<Given<Ident>>,
+    pub codec: Option<Given<Type>>,
+    pub krate: Option<Given<Path>>,
+
+    // These two may be written several times, and errors point at their items.
+    pub skip: Vec<Ident>,
+    pub tags: Vec<Tag>,
 }
 
 impl Options {
-    /// The token of the first of these options that is given.
-    pub fn given(&self, names: &[&str]) -> Option<&Ident> {
-        let lengths = self.lengths.iter().map(|(name, _)| name);
-        let mut all = self.flags.iter().chain(lengths).chain(self.expressions.iter().map(|(name, _)| name));
-        all.find(|given| names.iter().any(|name| given == name))
+    /// The flags that are methods of `Policy`, under the same names.
+    pub fn policy_flags(&self) -> Vec<&Flag> {
+        in_written_order([&self.sync, &self.local])
     }
 
-    pub fn length(&self, name: &str) -> Option<&Length> {
-        self.lengths.iter().find(|(given, _)| given == name).map(|(_, length)| length)
+    /// Every duration but `ttl`. Each is a method of `Policy`, under the same name.
+    pub fn policy_durations(&self) -> Vec<&Given<DurationValue>> {
+        in_written_order([
+            &self.jitter,
+            &self.random_jitter,
+            &self.stale,
+            &self.refresh,
+            &self.stale_if_error,
+            &self.timeout,
+            &self.soft_timeout,
+            &self.lease,
+            &self.load_limit,
+            &self.negative_ttl,
+            &self.error_ttl,
+        ])
     }
 
-    pub fn expression(&self, name: &str) -> Option<&Expr> {
-        self.expressions.iter().find(|(given, _)| given == name).map(|(_, expression)| expression)
+    /// Every duration, `ttl` included.
+    pub fn durations(&self) -> impl Iterator<Item = &Given<DurationValue>> {
+        self.ttl.iter().chain(self.policy_durations())
     }
 
-    fn parse_one(&mut self, name: Ident, input: ParseStream) -> Result<()> {
-        let text = name.to_string();
-        let known = || FLAGS.iter().chain(&LENGTHS).chain(&EXPRESSIONS).chain(&OTHERS).copied();
-        if !known().any(|option| option == text) {
-            return Err(Error::new(name.span(), format!("unknown option `{name}`{}", suggestion(&text, known()))));
+    /// The closures that are methods of `Hooks`, under the same names.
+    pub fn hooks(&self) -> Vec<&Given<Expr>> {
+        in_written_order([&self.ttl_with, &self.store_if, &self.weigh, &self.evict_on])
+    }
+
+    /// The first option that lets a load outlive its caller. Such a load must own its arguments.
+    pub fn background_option(&self) -> Option<&Ident> {
+        let given = in_written_order([&self.stale, &self.refresh, &self.timeout, &self.soft_timeout]);
+        given.first().map(|option| &option.name)
+    }
+
+    /// An option that gives one load's error to several callers.
+    pub fn error_sharing_option(&self) -> Option<&Ident> {
+        match &self.sync {
+            Some(sync) => Some(&sync.name),
+            None => self.error_ttl.as_ref().map(|error_ttl| &error_ttl.name),
         }
-        let has_equals = input.parse::<Option<Token![=]>>()?.is_some();
-        match text.as_str() {
-            flag if FLAGS.contains(&flag) => {
-                if !has_equals || input.parse::<LitBool>()?.value {
-                    self.flags.push(name);
-                }
-            }
-            "skip" => self.skip.extend(list(input, |item| {
-                if item.peek(LitStr) {
-                    item.parse::<LitStr>()?.parse_with(Ident::parse_any)
-                } else {
-                    Ident::parse_any(item)
-                }
-            })?),
-            "tags" => self.tags.extend(list(input, TagOption::parse)?),
-            _ if !has_equals => {
-                return Err(Error::new(name.span(), format!("this option takes a value: `{name} = …`")));
-            }
-            length if LENGTHS.contains(&length) => self.lengths.push((name, input.parse()?)),
-            "key" => {
-                let literal = input.parse().map_err(|error| {
-                    Error::new(error.span(), "`key` is a template, as in `key = \"{tenant}:{id}\"`")
-                })?;
-                self.key = Some(Template::parse(literal)?);
-            }
-            "handle" => {
-                self.handle =
-                    Some(if input.peek(LitStr) { input.parse::<LitStr>()?.parse()? } else { input.parse()? })
-            }
-            "codec" => self.codec = Some(input.parse()?),
-            "crate" => self.krate = Some(path(input)?),
-            _ => self.expressions.push((name, input.parse()?)),
-        }
-        Ok(())
+    }
+
+    pub fn skips(&self, name: &Ident) -> bool {
+        self.skip.iter().any(|skipped| skipped.unraw() == name.unraw())
     }
 }
 
-impl Parse for Options {
-    fn parse(input: ParseStream) -> Result<Self> {
-        let (mut options, mut seen) = (Self::default(), Vec::new());
-        while !input.is_empty() {
-            let name = Ident::parse_any(input)
-                .map_err(|error| Error::new(error.span(), "expected an option, such as `ttl = \"45s\"`"))?;
-            if seen.contains(&name) && name != "skip" && name != "tags" {
-                return Err(Error::new(name.span(), format!("`{name}` is given twice")));
-            }
-            seen.push(name.clone());
-            options.parse_one(name, input)?;
-            if !input.is_empty() {
-                input.parse::<Token![,]>()?;
-            }
-        }
-        Ok(options)
+impl<T> Given<T> {
+    pub fn name_span(&self) -> Span {
+        self.name.span()
     }
 }
 
-impl Parse for TagOption {
-    fn parse(input: ParseStream) -> Result<Self> {
-        let ahead = input.fork();
-        if ahead.parse::<LitStr>().is_ok() && (ahead.is_empty() || ahead.peek(Token![,])) {
-            return Template::parse(input.parse()?).map(Self::Template);
-        }
-        input.parse().map(Self::Typed)
-    }
-}
-
-/// `(a, b)`, `[a, b]` or one item.
-fn list<T>(input: ParseStream, item: fn(ParseStream) -> Result<T>) -> Result<Vec<T>> {
-    let items;
-    if input.peek(token::Paren) {
-        parenthesized!(items in input);
-    } else if input.peek(token::Bracket) {
-        bracketed!(items in input);
-    } else {
-        return Ok(vec![item(input)?]);
-    }
-    Ok(Punctuated::<T, Token![,]>::parse_terminated_with(&items, item)?.into_iter().collect())
-}
-
-/// Bare, or in quotes as serde writes it.
-pub fn path(input: ParseStream) -> Result<Path> {
-    if input.peek(LitStr) { input.parse::<LitStr>()?.parse() } else { input.parse() }
+/// The order matters, because one option's expression may move a value that an earlier one borrows.
+fn in_written_order<T, const N: usize>(options: [&Option<Given<T>>; N]) -> Vec<&Given<T>> {
+    let mut given: Vec<_> = options.into_iter().flatten().collect();
+    given.sort_by_key(|option| option.position);
+    given
 }

@@ -1,18 +1,32 @@
 //! Searches and rewrites of raw tokens, which also work on a half-typed body and inside macros.
 
 use proc_macro2::{Delimiter, Group, Ident, Spacing, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::ext::IdentExt;
 
-pub fn find(tokens: TokenStream, is_wanted: &impl Fn(&[TokenTree]) -> bool) -> Option<TokenTree> {
+/// Whether `is_match` accepts the tokens from some position on, at any depth of nesting.
+pub fn contains(tokens: TokenStream, is_match: &impl Fn(&[TokenTree]) -> bool) -> bool {
     let tokens: Vec<_> = tokens.into_iter().collect();
-    (0..tokens.len()).find_map(|at| match &tokens[at] {
-        token if is_wanted(&tokens[at..]) => Some(token.clone()),
-        TokenTree::Group(group) => find(group.stream(), is_wanted),
-        _ => None,
+    (0..tokens.len()).any(|at| match &tokens[at] {
+        _ if is_match(&tokens[at..]) => true,
+        TokenTree::Group(group) => contains(group.stream(), is_match),
+        _ => false,
     })
 }
 
-pub fn mentions(tokens: TokenStream, name: &Ident) -> bool {
-    find(tokens, &|rest| is_ident(&rest[0], &name.to_string())).is_some()
+/// Whether one of the tokens is this name or keyword.
+pub fn has_word(tokens: &impl ToTokens, word: &str) -> bool {
+    contains(tokens.to_token_stream(), &|rest| is_ident(&rest[0], word))
+}
+
+pub fn mentions(tokens: &impl ToTokens, name: &Ident) -> bool {
+    has_word(tokens, &name.to_string())
+}
+
+/// Like [`mentions`], but for source text, so it also finds a name inside a format string.
+pub fn mentions_in_text(text: &str, name: &Ident) -> bool {
+    let name = name.unraw().to_string();
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name)
 }
 
 pub fn is_ident(token: &TokenTree, name: &str) -> bool {
@@ -25,7 +39,8 @@ pub fn is_punct(token: &TokenTree, c: char) -> bool {
 
 /// Whether the body calls `name(…)`, `Self::name(…)` or `self.name(…)`.
 pub fn calls(body: TokenStream, name: &Ident) -> bool {
-    let (tokens, text): (Vec<_>, _) = (body.into_iter().collect(), name.to_string());
+    let tokens: Vec<_> = body.into_iter().collect();
+    let text = name.to_string();
     tokens.iter().enumerate().any(|(at, token)| match (token, &tokens[..at]) {
         (TokenTree::Group(group), _) => calls(group.stream(), name),
         _ if !is_ident(token, &text) || !matches!(tokens.get(at + 1), Some(TokenTree::Group(_))) => false,
@@ -38,12 +53,13 @@ pub fn calls(body: TokenStream, name: &Ident) -> bool {
 /// Replaces the value `self`, but not the path `self::`, a tracing field `self = …`, or the `self`
 /// of a nested function.
 pub fn replace_self(body: TokenStream, replacement: &Ident) -> TokenStream {
-    let (mut tokens, mut in_nested_function) = (body.into_iter().peekable(), false);
+    let mut tokens = body.into_iter().peekable();
+    let mut in_nested_function = false;
     let mut replaced = TokenStream::new();
     while let Some(token) = tokens.next() {
         let is_name_only = matches!(tokens.peek(), Some(TokenTree::Punct(next))
             if next.as_char() == ':' || (next.as_char() == '=' && next.spacing() == Spacing::Alone));
-        replaced.extend([match token {
+        let token = match token {
             _ if in_nested_function => {
                 let is_body = matches!(&token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace);
                 in_nested_function = !is_body && !is_punct(&token, ';');
@@ -62,7 +78,8 @@ pub fn replace_self(body: TokenStream, replacement: &Ident) -> TokenStream {
                 copy.into()
             }
             token => token,
-        }]);
+        };
+        replaced.extend([token]);
     }
     replaced
 }

@@ -1,0 +1,142 @@
+//! Lets a function's body outlive its caller, by giving it copies of the arguments that it borrows.
+//!
+//! For `db: &Db`, the expansion runs `let copy_0 = own(db);` before it makes the body's future. The
+//! future owns the copy and begins with `let db = copy_0.get();`, so the body still sees a `&Db`.
+
+use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::{ToTokens, format_ident, quote};
+use syn::spanned::Spanned;
+use syn::{Error, GenericArgument, Ident, PathArguments, Result, Type};
+
+use crate::function::Function;
+use crate::hygiene::hygienic;
+use crate::tokens::{contains, has_word, is_ident, is_punct, mentions_in_text, replace_self};
+
+/// How the body gets one argument.
+#[derive(Clone, Copy)]
+enum Capture {
+    /// The argument borrows nothing, so the body takes it as it is.
+    Move,
+    /// The argument is a `&T`.
+    Copy,
+    /// The argument is an `Option<&T>`.
+    CopyIfSome,
+}
+
+/// How the body gets each of the function's arguments, in order.
+pub struct Captures(Vec<Capture>);
+
+/// A body that owns all that it uses.
+pub struct OwnedBody {
+    /// The statements that make the copies. They run while the caller's borrows are still valid.
+    pub copies: TokenStream,
+    /// The body's statements, after those that borrow from the copies.
+    pub statements: TokenStream,
+}
+
+impl Captures {
+    /// Fails if the body uses an argument that cannot be copied.
+    ///
+    /// `reason` begins that error's message, as in "`stale` lets a load outlive its caller".
+    pub fn new(function: &Function, reason: &str) -> Result<Self> {
+        let body = function.body.stream().to_string();
+        let mut captures = Vec::new();
+        for parameter in &function.parameters {
+            let needs_check = parameter.plain_name().is_some_and(|name| mentions_in_text(&body, name));
+            let capture = if needs_check { Capture::of(&parameter.ty, reason)? } else { Capture::Move };
+            captures.push(capture);
+        }
+        Ok(Self(captures))
+    }
+
+    /// `private` is the path of `cache_core::__private`.
+    pub fn expand(&self, function: &Function, private: &TokenStream) -> OwnedBody {
+        let mut body = function.body.stream();
+        let mut copies = TokenStream::new();
+        let mut borrows = TokenStream::new();
+        for (index, (parameter, capture)) in function.parameters.iter().zip(&self.0).enumerate() {
+            let Some(name) = parameter.plain_name() else { continue };
+            let copy = format_ident!("copy_{index}", span = Span::mixed_site());
+            let at = parameter.ty.span();
+            let own;
+            let borrow;
+            match capture {
+                Capture::Move => continue,
+                Capture::Copy => {
+                    own = hygienic!(@at => #private::own(#name));
+                    borrow = hygienic!(@at => #copy.get());
+                }
+                Capture::CopyIfSome => {
+                    own = hygienic!(@at => #name.map(#private::own));
+                    borrow = hygienic!(@at => #copy.as_ref().map(#private::Owned::get));
+                }
+            }
+
+            // `let` cannot bind `self`, so the body gets another name for it.
+            let mut name_in_body = name.clone();
+            if name == "self" {
+                name_in_body = Ident::new("this", Span::mixed_site());
+                body = replace_self(body, &name_in_body);
+            }
+
+            let cfgs = &parameter.cfgs;
+            let mutability = parameter.mutability();
+            // The body changes its own binding, so without this the parameter's `mut` would count as unused.
+            let use_mut = mutability.map(|_| quote!(let _ = &mut #name;));
+            copies.extend(hygienic!(#(#cfgs)* let #copy = { #use_mut #own };));
+            borrows.extend(hygienic!(#(#cfgs)* let #mutability #name_in_body = #borrow;));
+            borrows.extend(hygienic!(#(#cfgs)* let _ = #name_in_body;));
+        }
+        OwnedBody { copies, statements: quote!(#borrows #body) }
+    }
+}
+
+impl Capture {
+    fn of(declared: &Type, reason: &str) -> Result<Self> {
+        let optional_reference = option_argument(declared).filter(|inner| matches!(inner, Type::Reference(_)));
+        let ty = optional_reference.unwrap_or(ungrouped(declared));
+        if !borrows(ty) {
+            return Ok(Self::Move);
+        }
+        let fix = match ty {
+            Type::Reference(reference) if reference.mutability.is_some() => "share it as an `Arc<Mutex<…>>`",
+            Type::Reference(reference) if is_trait_object(&reference.elem) => "take it as `&Arc<dyn …>`",
+            Type::Reference(reference) if !borrows(&reference.elem) => {
+                return Ok(if optional_reference.is_some() { Self::CopyIfSome } else { Self::Copy });
+            }
+            // In `impl Fn(&str) + 'static` only the bound has a reference, and the value borrows nothing.
+            Type::ImplTrait(_) if has_word(ty, "static") => return Ok(Self::Move),
+            _ => "take an owned type, a plain `&T`, or an `Arc`",
+        };
+        Err(Error::new_spanned(declared, format!("{reason}, so it cannot borrow this; {fix}")))
+    }
+}
+
+/// Whether a type has a reference or lifetime that is not `'static`.
+fn borrows(ty: &Type) -> bool {
+    let is_borrow = |rest: &[TokenTree]| match rest {
+        [tick, name, ..] if is_punct(tick, '\'') => !is_ident(name, "static"),
+        [and, next, ..] if is_punct(and, '&') => !next.to_string().starts_with('\''),
+        _ => false,
+    };
+    contains(ty.to_token_stream(), &is_borrow)
+}
+
+/// `dyn Trait`, or `(dyn Trait + Sync)`, which needs its parentheses behind a `&`.
+fn is_trait_object(ty: &Type) -> bool {
+    matches!(ungrouped(ty), Type::TraitObject(_) | Type::Paren(_))
+}
+
+/// Removes the invisible group around a type that comes from `macro_rules!`.
+fn ungrouped(ty: &Type) -> &Type {
+    if let Type::Group(group) = ty { ungrouped(&group.elem) } else { ty }
+}
+
+/// The `T` of an `Option<T>`.
+fn option_argument(ty: &Type) -> Option<&Type> {
+    let Type::Path(path) = ungrouped(ty) else { return None };
+    let segment = path.path.segments.last().filter(|segment| segment.ident == "Option")?;
+    let PathArguments::AngleBracketed(arguments) = &segment.arguments else { return None };
+    let GenericArgument::Type(inner) = arguments.args.first()? else { return None };
+    Some(ungrouped(inner))
+}

@@ -1,0 +1,231 @@
+//! The annotated function, as it is written or as `#[async_trait]` has rewritten it.
+
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream};
+use syn::visit_mut::{self, VisitMut};
+use syn::{
+    AssocType, Attribute, Block, Error, Expr, FnArg, Ident, Pat, PatIdent, Receiver, ReceiverKind, Result, ReturnType,
+    Signature, Stmt, Type, Visibility, braced, parse_quote,
+};
+
+use crate::suggestion::suggestion;
+use crate::tokens::contains;
+
+pub struct Function {
+    pub attributes: Vec<Attribute>,
+    pub visibility: Visibility,
+    pub signature: Signature,
+    /// The type that awaiting the function gives.
+    pub output: Type,
+    /// Unparsed, so that the compiler reports a syntax error, and an editor completes, as usual.
+    pub body: Group,
+    /// Present if `#[async_trait]` has rewritten the function. These are the statements that it adds to
+    /// bind the parameters' patterns. They must run before anything reads a parameter.
+    pub async_trait_bindings: Option<Vec<Stmt>>,
+    pub parameters: Vec<Parameter>,
+}
+
+pub struct Parameter {
+    pub ty: Type,
+    /// `None` for `self`.
+    pub pattern: Option<Pat>,
+    /// The names that it gives the body.
+    pub bindings: Vec<Ident>,
+    /// Its `#[cfg]` attributes, which every statement that uses it must repeat.
+    pub cfgs: Vec<Attribute>,
+}
+
+impl Parse for Function {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let mut attributes = input.call(Attribute::parse_outer)?;
+        let visibility = input.parse()?;
+        let signature: Signature =
+            input.parse().map_err(|error| Error::new(error.span(), "`#[cached]` goes on an async function"))?;
+        if input.peek(syn::Token![;]) {
+            return Err(Error::new_spanned(
+                &signature.ident,
+                "`#[cached]` needs a body; put it on the method in the `impl`",
+            ));
+        }
+        let content;
+        let braces = braced!(content in input);
+        for mut inner in content.call(Attribute::parse_inner)? {
+            inner.style = syn::AttrStyle::Outer;
+            attributes.push(inner);
+        }
+        let mut body = Group::new(Delimiter::Brace, content.parse()?);
+        body.set_span(braces.span.join());
+
+        let output = match &signature.output {
+            ReturnType::Default => parse_quote!(()),
+            ReturnType::Type(_, ty) => (**ty).clone(),
+        };
+        let parameters = signature.inputs.iter().map(Parameter::new).collect();
+        let function = Self { attributes, visibility, signature, output, body, async_trait_bindings: None, parameters };
+        if function.signature.asyncness.is_some() { Ok(function) } else { function.undo_async_trait() }
+    }
+}
+
+impl Function {
+    /// Recovers the output and body from `fn(…) -> Pin<Box<dyn Future<Output = T>>> { Box::pin(async move { … }) }`.
+    fn undo_async_trait(mut self) -> Result<Self> {
+        let Some((output, block)) = future_output(&self.output).zip(boxed_block(self.body.stream())) else {
+            let message = "`#[cached]` goes on an `async fn`; add `async`. The option `sync` does not mean a blocking function: \
+                it makes callers wait for the load in progress";
+            return Err(Error::new_spanned(self.signature.fn_token, message));
+        };
+        let mut binding_statements = Vec::new();
+        let mut body = TokenStream::new();
+        for statement in block.stmts {
+            if self.restore_pattern(&statement) {
+                binding_statements.push(statement);
+            } else {
+                statement.to_tokens(&mut body);
+            }
+        }
+        self.output = output;
+        self.body = Group::new(Delimiter::Brace, body);
+        self.async_trait_bindings = Some(binding_statements);
+        Ok(self)
+    }
+
+    /// If the statement binds a parameter's pattern, gives that parameter its pattern back and returns true.
+    fn restore_pattern(&mut self, statement: &Stmt) -> bool {
+        for parameter in &mut self.parameters {
+            if let Some(pattern) = parameter.pattern_in(statement) {
+                parameter.bindings = bindings(&pattern).into_iter().filter(|name| !is_positional(name)).collect();
+                parameter.pattern = Some(pattern);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Finds the name that a parameter binds, or fails with an error at `used_at`.
+    pub fn binding(&self, wanted: &str, used_at: Span) -> Result<&Ident> {
+        if let Some((name, _)) = self.bindings().find(|(name, _)| name.unraw() == wanted) {
+            return Ok(name);
+        }
+        let known: Vec<_> = self.bindings().map(|(name, _)| name.unraw().to_string()).collect();
+        let hint = suggestion(wanted, known.iter().map(String::as_str));
+        Err(Error::new(used_at, format!("there is no parameter `{wanted}`{hint}")))
+    }
+
+    /// An expression for the argument that a template names. It resolves as the parameter does, even
+    /// inside `macro_rules!`, but errors about it point at `used_at`.
+    pub fn argument(&self, wanted: &str, used_at: Span) -> Result<TokenStream> {
+        let mut name = self.binding(wanted, used_at)?.clone();
+        name.set_span(name.span().located_at(used_at));
+        Ok(name.into_token_stream())
+    }
+
+    /// Every name that the parameters bind, each with its parameter.
+    pub fn bindings(&self) -> impl Iterator<Item = (&Ident, &Parameter)> {
+        self.parameters.iter().flat_map(|parameter| parameter.bindings.iter().map(move |binding| (binding, parameter)))
+    }
+}
+
+impl Parameter {
+    fn new(argument: &FnArg) -> Self {
+        match argument {
+            FnArg::Typed(typed) => Self {
+                ty: (*typed.ty).clone(),
+                pattern: Some((*typed.pat).clone()),
+                bindings: bindings(&typed.pat),
+                cfgs: cfgs(&typed.attrs),
+            },
+            FnArg::Receiver(receiver) => Self {
+                ty: receiver_type(receiver),
+                pattern: None,
+                bindings: vec![receiver.self_token.into()],
+                cfgs: cfgs(&receiver.attrs),
+            },
+        }
+    }
+
+    /// `#[async_trait]` renames a parameter that is a pattern to `__arg0`, and binds it in the body.
+    fn pattern_in(&self, statement: &Stmt) -> Option<Pat> {
+        let [name] = self.bindings.as_slice() else { return None };
+        let Stmt::Local(local) = statement else { return None };
+        let value = local.init.as_ref()?.expr.to_token_stream().to_string();
+        let forms = [quote!(#name), quote!({ let #name = #name; #name })];
+        let without_spaces = |text: &str| text.split_whitespace().collect::<String>();
+        let reads_parameter = forms.iter().any(|form| without_spaces(&form.to_string()) == without_spaces(&value));
+        (is_positional(name) && reads_parameter).then(|| local.pat.clone())
+    }
+
+    pub fn is_receiver(&self) -> bool {
+        self.pattern.is_none()
+    }
+
+    /// The one name that stands for the whole parameter, and so has its type. A pattern has none.
+    pub fn plain_name(&self) -> Option<&Ident> {
+        match &self.pattern {
+            None | Some(Pat::Ident(PatIdent { by_ref: None, subpat: None, .. })) => self.bindings.first(),
+            Some(_) => None,
+        }
+    }
+
+    pub fn mutability(&self) -> Option<syn::Token![mut]> {
+        if let Some(Pat::Ident(pattern)) = &self.pattern { pattern.mutability } else { None }
+    }
+}
+
+fn cfgs(attributes: &[Attribute]) -> Vec<Attribute> {
+    attributes.iter().filter(|attribute| attribute.path().is_ident("cfg")).cloned().collect()
+}
+
+/// Whether `#[async_trait]` made this name up.
+fn is_positional(name: &Ident) -> bool {
+    name.to_string().strip_prefix("__arg").is_some_and(|index| index.parse::<usize>().is_ok())
+}
+
+fn receiver_type(receiver: &Receiver) -> Type {
+    let this = Ident::new("Self", receiver.self_token.span);
+    match &receiver.kind {
+        ReceiverKind::Reference(and, lifetime, mutability) => parse_quote!(#and #lifetime #mutability #this),
+        ReceiverKind::Typed(_, ty) => (**ty).clone(),
+        _ => parse_quote!(#this),
+    }
+}
+
+fn bindings(pattern: &Pat) -> Vec<Ident> {
+    struct Collector(Vec<Ident>);
+    impl VisitMut for Collector {
+        fn visit_pat_ident_mut(&mut self, pattern: &mut PatIdent) {
+            self.0.push(pattern.ident.clone());
+            visit_mut::visit_pat_ident_mut(self, pattern);
+        }
+    }
+    let mut collector = Collector(Vec::new());
+    collector.visit_pat_mut(&mut pattern.clone());
+    collector.0
+}
+
+/// The `T` of the first `Output = T` in a type.
+fn future_output(ty: &Type) -> Option<Type> {
+    struct Finder(Option<Type>);
+    impl VisitMut for Finder {
+        fn visit_assoc_type_mut(&mut self, associated: &mut AssocType) {
+            if self.0.is_none() && associated.ident == "Output" {
+                self.0 = Some(associated.ty.clone());
+            }
+        }
+    }
+    let mut finder = Finder(None);
+    finder.visit_type_mut(&mut ty.clone());
+    finder.0
+}
+
+/// The block of a body that is only `Box::pin(async move { … })`.
+fn boxed_block(body: TokenStream) -> Option<Block> {
+    let Expr::Call(call) = syn::parse2(body).ok()? else { return None };
+    let is_pin =
+        contains(call.func.to_token_stream(), &|rest| matches!(rest, [TokenTree::Ident(last)] if last == "pin"));
+    match call.args.into_iter().next()? {
+        Expr::Async(future) if is_pin => Some(future.block),
+        _ => None,
+    }
+}
