@@ -112,7 +112,7 @@ pub(super) fn with_spare(work: impl FnOnce(&mut Vec<u8>)) {
 fn recycle(home: &'static LocalKey<Cell<Vec<u8>>>, mut long: Vec<u8>) {
     if long.len() <= MAX_KEY_BYTES {
         long.clear();
-        // Fails only while the thread ends, when there is no next use.
+        // This fails only while the thread is ending, when the buffer will not be needed again.
         _ = home.try_with(|home| home.set(long));
     }
 }

@@ -1,4 +1,4 @@
-//! What stands for a key, a tag or a load outside the pod.
+//! The identifiers of keys, tags and loads that are sent to other pods.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -32,8 +32,8 @@ impl Digest {
     }
 }
 
-/// The start of a digest, which is all that memory keeps of it. It only picks what to invalidate,
-/// so if two were alike, one entry too many would go.
+/// The start of a digest, which is all that memory keeps of it. It is used only to find what to
+/// invalidate, so a collision just removes one entry too many.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Fingerprint(pub u64);
 
@@ -69,7 +69,7 @@ pub(crate) struct Token(u128);
 
 impl Token {
     pub fn new() -> Self {
-        // From the operating system: pods in identical containers seed other generators alike.
+        // Use the operating system's randomness, because other generators get the same seed in identical containers.
         static SEED: LazyLock<u128> = LazyLock::new(|| {
             // The top byte stays zero, so that a pod's tokens only grow.
             let mut bytes = [0; 16];

@@ -45,20 +45,22 @@ impl Server {
     }
 
     async fn pod(&self) -> Pod {
-        let (heard, namespace, heartbeat) = (Arc::<Recorder>::default(), "contract".to_owned(), Duration::from_secs(1));
-        let inbox: Weak<dyn Listener> = Arc::<Recorder>::downgrade(&heard);
+        let heard = Arc::<Recorder>::default();
+        let namespace = "contract".to_owned();
+        let heartbeat = Duration::from_secs(1);
+        let listener: Weak<dyn Listener> = Arc::<Recorder>::downgrade(&heard);
         let open = |urls| {
             let target = Target::new(&urls, &Tls::default()).unwrap();
             Box::new(target.open(
                 namespace.clone(),
                 Duration::from_secs(30),
                 heartbeat,
-                inbox.clone(),
+                listener.clone(),
                 crate::runtime::Driver::Caller,
             ))
         };
         let remote: Box<dyn Remote> = match self {
-            Self::Memory(store) => Box::new(store.link().open(namespace.clone(), heartbeat, inbox.clone())),
+            Self::Memory(store) => Box::new(store.link().open(namespace.clone(), heartbeat, listener.clone())),
             Self::Redis(redis) => open(Urls::Single(redis.url())),
             Self::Cluster(cluster) => open(Urls::Cluster(cluster.urls())),
         };

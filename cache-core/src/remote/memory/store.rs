@@ -1,15 +1,15 @@
-//! What the Lua scripts do, on a map.
+//! The operations of the Lua scripts, on maps in memory. The contract tests keep the two alike.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::key::{Digest, Token};
-use crate::remote::{Commit, KeyId, Next, Read, Release, Reply, Stored, TagVersions, Want};
-use crate::remote::{Effect, Notice};
-use crate::time::{Deadlines, Window, backoff};
-use crate::time::{Millis, Tick};
+use crate::remote::{
+    Commit, Effect, KeyId, LeaseRequest, Next, Notice, Read, Release, Reply, Stored, TagVersions, Want,
+};
+use crate::time::{Deadlines, Millis, Tick, Window, backoff};
 
-/// One namespace. Messages pile up in `outbox` until the caller delivers them.
+/// The data of one namespace.
 #[derive(Default)]
 pub(super) struct Store {
     values: BTreeMap<KeyId, BTreeMap<String, Value>>,
@@ -17,7 +17,8 @@ pub(super) struct Store {
     failed_load: BTreeMap<KeyId, Token>,
     names: BTreeMap<Arc<str>, Token>,
     tags: BTreeMap<Digest, TagState>,
-    pub outbox: Vec<Message>,
+    /// Messages that have been published and not yet taken.
+    outbox: Vec<Message>,
 }
 
 #[derive(Clone)]
@@ -29,6 +30,7 @@ pub(super) enum Message {
 #[derive(Clone, Copy, PartialEq)]
 struct TagState {
     version: Token,
+    /// How often the tag has been marked stale.
     marks: u64,
     marked_at: Tick,
 }
@@ -43,7 +45,7 @@ struct Versions {
 struct Value {
     id: Token,
     deadlines: Deadlines,
-    cited: Versions,
+    versions: Versions,
     bytes: Vec<u8>,
     failures: u32,
     retry_at: Tick,
@@ -53,21 +55,25 @@ struct Lease {
     token: Token,
     until: Tick,
     field: String,
-    cited: Versions,
+    versions: Versions,
     waiters: BTreeSet<Token>,
     wait_chain: Vec<Token>,
 }
 
 impl Store {
     pub fn read(&mut self, pod: Token, read: &Read<'_>) -> Reply {
-        let (now, key) = (Tick::now(), read.key);
+        let now = Tick::now();
+        let key = read.key;
         if read.want == Want::Replace {
             self.invalidate(pod, &Notice::Key(key.clone(), Effect::Remove));
         }
+
+        // Serve the stored value if it is valid and recent enough.
         let current = self.versions(key, read.tags);
-        let value = self.values.get(key).and_then(|fields| fields.get(read.field));
-        let live = value.filter(|value| Some(value.id) != read.ignored).and_then(|value| {
-            Some((value, value.deadlines_under(&current).filter(|deadlines| now < deadlines.end())?))
+        let value = self.value(key, read.field).filter(|value| Some(value.id) != read.ignored);
+        let live = value.and_then(|value| {
+            let deadlines = value.deadlines_under(&current)?;
+            (now < deadlines.end()).then_some((value, deadlines))
         });
         let mut stored = live.map(|(value, deadlines)| Stored {
             id: value.id,
@@ -85,17 +91,20 @@ impl Store {
             }
         }
 
+        // Wait for another load's lease, or take it. A lease that is older than an invalidation does not count.
         let is_valid = |lease: &&mut Lease| {
             now < lease.until
-                && lease.cited.name == current.name
-                && (lease.field != read.field || lease.cited == current)
+                && lease.versions.name == current.name
+                && (lease.field != read.field || lease.versions == current)
         };
         let holder = self.leases.get_mut(key).filter(is_valid);
         let is_own =
             holder.as_ref().is_some_and(|lease| read.request.is_some_and(|request| request.token == lease.token));
         let next = match (holder, read.request) {
             (Some(lease), _) if !is_own => {
-                lease.waiters.extend(read.waits.then_some(pod));
+                if read.waits {
+                    lease.waiters.insert(pod);
+                }
                 Next::Wait {
                     holder: lease.token,
                     remaining: lease.until - now,
@@ -105,25 +114,7 @@ impl Store {
             }
             (_, None) => Next::Unleased,
             (_, Some(request)) => {
-                self.end_lease(key);
-                self.names.entry(Arc::clone(&key.name)).or_insert(request.token);
-                for tag in read.tags {
-                    self.tags.entry(*tag).or_insert(TagState {
-                        version: request.token,
-                        marks: 0,
-                        marked_at: Tick::NEVER,
-                    });
-                }
-                let (field, cited) = (read.field.to_owned(), self.versions(key, read.tags));
-                let lease = Lease {
-                    token: request.token,
-                    until: now + request.lease,
-                    field,
-                    cited,
-                    waiters: BTreeSet::new(),
-                    wait_chain: Vec::new(),
-                };
-                self.leases.insert(key.clone(), lease);
+                self.grant_lease(read, request, now);
                 Next::Load(TagVersions::default())
             }
         };
@@ -131,20 +122,18 @@ impl Store {
     }
 
     pub fn commit(&mut self, commit: &Commit<'_>) -> bool {
-        let (key, current) = (commit.key, self.versions(commit.key, commit.tags));
+        let key = commit.key;
+        let current = self.versions(key, commit.tags);
         let Some(lease) = self.lease_of(key, commit.token) else {
-            return self
-                .values
-                .get(key)
-                .and_then(|fields| fields.get(commit.field))
-                .is_some_and(|value| value.id == commit.token);
+            // This may be a retry of a commit that succeeded and whose reply was lost.
+            return self.value(key, commit.field).is_some_and(|value| value.id == commit.token);
         };
-        let is_accepted = lease.cited == current;
+        let is_accepted = lease.versions == current;
         if is_accepted {
             let value = Value {
                 id: commit.token,
                 deadlines: commit.lifetime.starting(Tick::now()),
-                cited: current,
+                versions: current,
                 bytes: commit.bytes.to_vec(),
                 failures: 0,
                 retry_at: Tick::LONG_AGO,
@@ -165,7 +154,7 @@ impl Store {
             token,
             until: now + length,
             field: String::new(),
-            cited: Versions::default(),
+            versions: Versions::default(),
             waiters: BTreeSet::new(),
             wait_chain: Vec::new(),
         };
@@ -206,7 +195,10 @@ impl Store {
             }
             Notice::Tag(tag, Effect::Remove) => _ = self.tags.remove(tag),
             Notice::Tag(tag, Effect::MarkStale) => {
-                self.tags.entry(*tag).and_modify(|state| (state.marks, state.marked_at) = (state.marks + 1, now));
+                if let Some(state) = self.tags.get_mut(tag) {
+                    state.marks += 1;
+                    state.marked_at = now;
+                }
             }
             Notice::Name(name) => _ = self.names.remove(name),
             Notice::Namespace => self.names.clear(),
@@ -215,6 +207,32 @@ impl Store {
             self.end_lease(key);
         }
         self.outbox.push(Message::Notice { sender, notice: notice.clone() });
+    }
+
+    pub fn take_messages(&mut self) -> Vec<Message> {
+        std::mem::take(&mut self.outbox)
+    }
+
+    /// A name or tag that has no version gets the lease's token as its version.
+    fn grant_lease(&mut self, read: &Read<'_>, request: LeaseRequest, now: Tick) {
+        self.end_lease(read.key);
+        self.names.entry(Arc::clone(&read.key.name)).or_insert(request.token);
+        for tag in read.tags {
+            self.tags.entry(*tag).or_insert(TagState { version: request.token, marks: 0, marked_at: Tick::NEVER });
+        }
+        let lease = Lease {
+            token: request.token,
+            until: now + request.lease,
+            field: read.field.to_owned(),
+            versions: self.versions(read.key, read.tags),
+            waiters: BTreeSet::new(),
+            wait_chain: Vec::new(),
+        };
+        self.leases.insert(read.key.clone(), lease);
+    }
+
+    fn value(&self, key: &KeyId, field: &str) -> Option<&Value> {
+        self.values.get(key)?.get(field)
     }
 
     fn versions(&self, key: &KeyId, tags: &[Digest]) -> Versions {
@@ -235,15 +253,19 @@ impl Store {
 }
 
 impl Value {
-    /// With marks applied, or `None` if it has been invalidated.
+    /// The deadlines, shortened if a tag has been marked stale. `None` if the value has been invalidated.
     fn deadlines_under(&self, current: &Versions) -> Option<Deadlines> {
         let mut deadlines = self.deadlines;
-        for (cited, current) in self.cited.tags.iter().zip(&current.tags) {
-            let (cited, current) = cited.zip(*current).filter(|(cited, current)| cited.version == current.version)?;
-            if current.marks > cited.marks {
+        for (stored, current) in self.versions.tags.iter().zip(&current.tags) {
+            let stored = (*stored)?;
+            let current = (*current)?;
+            if stored.version != current.version {
+                return None;
+            }
+            if current.marks > stored.marks {
                 deadlines = deadlines.marked_stale(current.marked_at);
             }
         }
-        (self.cited.name == current.name).then_some(deadlines)
+        (self.versions.name == current.name).then_some(deadlines)
     }
 }

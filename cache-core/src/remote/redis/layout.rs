@@ -9,7 +9,7 @@ use crate::remote::KeyId;
 
 pub(super) const SLOTS: u16 = 16_384;
 
-/// A brace would choose the Cluster slot.
+/// What is escaped in a name. Braces must be, because Redis would take them for the key's hash tag.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'{').add(b'}').add(b'%').add(b' ');
 
 #[derive(Clone)]
@@ -23,35 +23,39 @@ pub(super) struct Layout {
 
 pub(super) struct EntryKeys {
     pub slot: u16,
-    stem: String,
+    prefix: String,
 }
 
 impl EntryKeys {
     pub fn value(&self) -> String {
-        [&self.stem, "value"].concat()
+        [&self.prefix, "value"].concat()
     }
 
     pub fn lock(&self) -> String {
-        [&self.stem, "lock"].concat()
+        [&self.prefix, "lock"].concat()
     }
 
+    /// Holds the token of the last load that ended without a value.
     pub fn outcome(&self) -> String {
-        [&self.stem, "outcome"].concat()
+        [&self.prefix, "outcome"].concat()
     }
 }
 
 impl Layout {
     pub fn entry(&self, key: &KeyId) -> EntryKeys {
-        let (name, digest) = (utf8_percent_encode(&key.name, ESCAPED), key.digest.to_string());
-        EntryKeys { slot: slot_of(&digest), stem: format!("{}:{name}:{{{digest}}}:", self.namespace) }
+        let name = utf8_percent_encode(&key.name, ESCAPED);
+        let digest = key.digest.to_string();
+        EntryKeys { slot: slot_of(&digest), prefix: format!("{}:{name}:{{{digest}}}:", self.namespace) }
     }
 
+    /// The slot and the key of a tag's version.
     pub fn tag(&self, tag: &Digest) -> (u16, String) {
         let digest = tag.to_string();
         (slot_of(&digest), format!("{}:{{{digest}}}:tag", self.namespace))
     }
 
-    /// A Cluster has one per slot, so that every script can check it and no shard needs another.
+    /// The hash of each name's version. A Cluster has one in every slot, because a script can read only
+    /// keys in its own slot.
     pub fn versions(&self, slot: u16) -> String {
         self.in_slot(slot, "versions")
     }
@@ -68,11 +72,13 @@ impl Layout {
         }
     }
 
-    /// A Cluster repeats each message on every node. The node's name makes a pod hear it once.
+    /// The channel for invalidations. A Cluster repeats each message on every node, and a pod subscribes
+    /// to all of them. With the node's id in the name, the pod receives each message once.
     pub fn notices(&self, node: &str) -> String {
         format!("{}:{}:{node}:notices", self.namespace, self.database)
     }
 
+    /// The channel on which this pod is told that a lease it waits for has ended.
     pub fn wakes(&self, node: &str) -> String {
         format!("{}:{}:{node}:pod:{}", self.namespace, self.database, self.pod)
     }
@@ -86,7 +92,7 @@ fn slot_of(hash_tag: &str) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(hash_tag.as_bytes()) % SLOTS
 }
 
-/// For each slot, the least number whose decimal form hashes to it.
+/// For each slot, the smallest number whose decimal form hashes to it.
 static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
     const ENOUGH: u32 = 110_000;
     let mut tags = vec![0; SLOTS.into()];

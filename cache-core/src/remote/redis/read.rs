@@ -1,121 +1,104 @@
-//! Reading and committing an entry. In a Cluster its tags are in other slots, so they take calls
-//! of their own.
+//! The two Redis steps of a miss: [`read`] the value or take its lease, then [`commit`] what was loaded.
+//!
+//! Each is one Lua script, so it is atomic. In a Cluster an entry's tags are in other slots, which
+//! the script cannot reach. There the tags are read first, and the script gets that snapshot.
 
 use futures_util::future::try_join_all;
 
-use super::Shared;
-use super::route::unexpected_reply;
+use super::layout::Layout;
+use super::router::{Router, unexpected_reply};
 use super::script::{COMMIT, READ, SNAPSHOT_TAG, or_empty};
 use crate::key::{Digest, Token};
-use crate::remote::{Commit, MAX_WAIT_CHAIN, Next, Outage, OutageKind, Read, Reply, Stored, TagVersions, Want};
-use crate::remote::{Effect, Notice};
-use crate::time::{Lifetime, Window};
-use crate::time::{Millis, TEN_YEARS};
+use crate::remote::{
+    Commit, Effect, MAX_WAIT_CHAIN, Next, Notice, Outage, OutageKind, Read, Reply, Stored, TagVersions, Want,
+};
+use crate::time::{LONGEST_BACKOFF, Lifetime, Millis, TEN_YEARS, Window};
 use crate::value::MAX_VALUE_BYTES;
 
-/// Each doubt means that another invalidation or load came in between.
-const MOST_DOUBTS: usize = 8;
+/// A read is repeated only when an invalidation or a load ran between its snapshot and its script.
+const MAX_ATTEMPTS: usize = 8;
 
-/// A value's id and its remaining windows.
-type Head = (String, Millis, Millis, Millis, Millis, Millis, Millis);
-type RawReply = (String, Vec<String>, Option<Head>, Option<Vec<u8>>);
+/// The largest value, with its checksum.
+const MAX_STORED_BYTES: usize = MAX_VALUE_BYTES + size_of::<u32>();
 
-impl Shared {
-    pub async fn read(&self, read: &Read<'_>) -> Result<Reply, Outage> {
-        let entry = self.layout.entry(read.key);
-        let mut keys = vec![entry.value(), entry.lock(), entry.outcome(), self.layout.versions(entry.slot)];
-        keys.extend(self.tag_keys(read.tags));
-        let (lease, keep) = read.request.map_or((0, 0), |request| (request.lease, request.load_limit + request.lease));
-        let (want, notice) = match read.want {
-            Want::Value(Window::Fresh) => ("refresh", None),
-            Want::Value(Window::Due) => ("fresh", None),
-            Want::Value(_) => ("stale", None),
-            Want::Refresh => ("background", None),
-            Want::Replace => ("replace", Some(Notice::Key(read.key.clone(), Effect::Remove).to_text(self.layout.pod))),
-        };
+/// What `read.lua` returns: the next step, its details, and the stored value's header and bytes.
+type RawReply = (String, Vec<String>, Option<RawHeader>, Option<Vec<u8>>);
 
-        let mut doubted = vec![String::new(); 2];
-        for _ in 0..MOST_DOUBTS {
-            let snapshot = self.snapshot(read.tags, read.request.is_some(), keep).await?;
-            let reply = self.run(&READ, entry.slot, &keys, |command, node| {
-                command.arg(&*read.key.name).arg(read.field).arg(want);
-                command.arg(or_empty(read.request.map(|request| request.token))).arg(lease).arg(keep);
-                command.arg(or_empty(read.waits.then(|| self.layout.wakes(&node.id))));
-                command.arg(or_empty(read.ignored)).arg(MAX_VALUE_BYTES + size_of::<u32>());
-                command
-                    .arg(or_empty(notice.as_ref().map(|_| self.layout.notices(&node.id))))
-                    .arg(or_empty(notice.as_ref()));
-                command.arg(&doubted).arg(&snapshot);
-            });
-            let reply: RawReply = reply.await?;
-            if reply.0 != "doubt" {
-                let reply = parse(reply, read).ok_or_else(unexpected_reply)?;
-                if let Next::Refused(reason) = &reply.next {
-                    self.refusal(reason.as_str().into()).count();
-                }
-                return Ok(reply);
-            }
-            doubted = reply.1;
+/// A value's id, and the time left in each window of its [`Lifetime`].
+type RawHeader = (String, Millis, Millis, Millis, Millis, Millis, Millis);
+
+/// Returns the value if it is good enough, else takes the lease, else says who has it.
+pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outage> {
+    let layout = router.layout();
+    let entry = layout.entry(read.key);
+    let mut keys = vec![entry.value(), entry.lock(), entry.outcome(), layout.versions(entry.slot)];
+    keys.extend(tag_keys(layout, read.tags));
+
+    let token = read.request.map(|request| request.token);
+    let lease = read.request.map_or(0, |request| request.lease);
+    // The commit checks the versions of the name and the tags, so they must outlast the load.
+    let keep_versions = read.request.map_or(0, |request| request.load_limit + request.lease);
+    // The script takes the name of the deadline that must not have passed.
+    let want = match read.want {
+        Want::Value(Window::Fresh) => "refresh",
+        Want::Value(Window::Due) => "fresh",
+        Want::Value(_) => "stale",
+        Want::Refresh => "background",
+        Want::Replace => "replace",
+    };
+    // Replacing a value invalidates it, and the other pods must hear of that.
+    let notice =
+        (read.want == Want::Replace).then(|| Notice::Key(read.key.clone(), Effect::Remove).to_text(layout.pod));
+
+    // The ids of the value and the lease that did not match the previous snapshot of the tags.
+    let mut mismatched = vec![String::new(); 2];
+    for _ in 0..MAX_ATTEMPTS {
+        let snapshot = snapshot_tags(router, read.tags, token.is_some(), keep_versions).await?;
+        let call = router.run(&READ, entry.slot, &keys, |command, node| {
+            let wake_channel = read.waits.then(|| layout.wakes(&node.id));
+            let notice_channel = notice.is_some().then(|| layout.notices(&node.id));
+            command.arg(&*read.key.name).arg(read.field).arg(want);
+            command.arg(or_empty(token)).arg(lease).arg(keep_versions);
+            command.arg(or_empty(wake_channel)).arg(or_empty(read.ignored)).arg(MAX_STORED_BYTES);
+            command.arg(or_empty(notice_channel)).arg(or_empty(notice.as_ref()));
+            command.arg(&mismatched).arg(&snapshot);
+        });
+        let (next, details, header, bytes): RawReply = call.await?;
+
+        // A value or lease that does not match the snapshot may just be newer than it. The script
+        // treats it as invalidated only if it does not match a later snapshot either.
+        if next == "recheck" {
+            mismatched = details;
+            continue;
         }
-        Err(OutageKind::Refused.because("the entry's tags keep changing"))
-    }
 
-    pub async fn commit(&self, commit: &Commit<'_>) -> Result<bool, Outage> {
-        let lifetime = commit.lifetime;
-        let current = self.snapshot(commit.tags, false, lifetime.end() + self.deadline.as_millis() as Millis).await?;
-        if current.iter().zip(&commit.snapshot.0).any(|((state, _), cited)| state.is_empty() || state != cited) {
-            return Ok(false);
+        let reply = parse_reply((next, details, header, bytes), read).ok_or_else(unexpected_reply)?;
+        if let Next::Refused(reason) = &reply.next {
+            router.report_refusal(reason.as_str().into()).count();
         }
-        let entry = self.layout.entry(commit.key);
-        let mut keys = vec![entry.value(), entry.lock(), self.layout.versions(entry.slot)];
-        keys.extend(self.tag_keys(commit.tags));
-        self.run(&COMMIT, entry.slot, &keys, |command, _| {
-            command.arg(&*commit.key.name).arg(commit.field).arg(commit.token.to_string()).arg(commit.bytes);
-            command.arg(&[
-                lifetime.born,
-                lifetime.refresh,
-                lifetime.fresh,
-                lifetime.stale,
-                lifetime.if_error,
-                lifetime.kept,
-            ]);
-        })
-        .await
+        return Ok(reply);
     }
-
-    fn tag_keys(&self, tags: &[Digest]) -> impl Iterator<Item = String> {
-        tags.iter().filter(|_| !self.layout.is_cluster).map(|tag| self.layout.tag(tag).1)
-    }
-
-    /// Each tag's state and the age of its last mark. Empty outside a Cluster.
-    async fn snapshot(&self, tags: &[Digest], creates: bool, keep: Millis) -> Result<Vec<(String, Millis)>, Outage> {
-        if !self.layout.is_cluster {
-            return Ok(Vec::new());
-        }
-        try_join_all(tags.iter().map(|tag| async move {
-            let ((slot, key), version) = (self.layout.tag(tag), creates.then(Token::new));
-            self.run(&SNAPSHOT_TAG, slot, &[key], |command, _| _ = command.arg(or_empty(version)).arg(keep)).await
-        }))
-        .await
-    }
+    Err(OutageKind::Refused.because("the entry's tags keep changing"))
 }
 
-fn parse((next, details, head, bytes): RawReply, read: &Read<'_>) -> Option<Reply> {
-    let stored = match head {
+/// `None` if the reply is malformed, or does not answer this read. Acting on such a reply could make
+/// the caller repeat the read forever.
+fn parse_reply((next, details, header, bytes): RawReply, read: &Read<'_>) -> Option<Reply> {
+    let stored = match header {
         None => None,
         Some((id, born, refresh, fresh, stale, if_error, kept)) => {
-            let remaining =
-                Lifetime { born, refresh, fresh, stale, if_error, kept }.map(|ms| ms.clamp(-TEN_YEARS, 3 * TEN_YEARS));
+            let remaining = Lifetime { born, refresh, fresh, stale, if_error, kept };
+            // The times are bounded so that no sum of them overflows.
+            let remaining = remaining.map(|ms| ms.clamp(-TEN_YEARS, 3 * TEN_YEARS));
             Some(Stored { id: id.parse().ok()?, remaining, bytes: bytes? })
         }
     };
     let next = match (next.as_str(), details.as_slice()) {
-        // Anything else would have the caller ask again without end.
         ("serve", []) if Some(stored.as_ref()?.id) != read.ignored => Next::Serve,
-        ("vacant", []) if read.request.is_none() => Next::Unleased,
+        ("unleased", []) if read.request.is_none() => Next::Unleased,
         ("load", _) if read.request.is_some() => Next::Load(TagVersions(details)),
         ("refused", [reason]) => Next::Refused(reason.clone()),
-        ("back-off", [pause]) => Next::BackOff(pause.parse().unwrap_or(Millis::MAX).min(crate::time::LONGEST_BACKOFF)),
+        ("back-off", [pause]) => Next::BackOff(pause.parse().unwrap_or(Millis::MAX).min(LONGEST_BACKOFF)),
         ("wait", [holder, remaining, failed_load, wait_chain]) => Next::Wait {
             holder: holder.parse().ok()?,
             remaining: remaining.parse::<Millis>().ok()?.min(TEN_YEARS),
@@ -125,4 +108,59 @@ fn parse((next, details, head, bytes): RawReply, read: &Read<'_>) -> Option<Repl
         _ => return None,
     };
     Some(Reply { stored, next })
+}
+
+/// Stores the loaded value and ends the lease. Returns false if the lease was lost, or the entry was
+/// invalidated during the load.
+pub(super) async fn commit(router: &Router, commit: &Commit<'_>) -> Result<bool, Outage> {
+    let layout = router.layout();
+    let lifetime = commit.lifetime;
+
+    // In a Cluster the script cannot check the tags, so they are checked here. A value is valid only
+    // while its tags exist, so the same call makes them outlast it.
+    let keep_tags = lifetime.end() + router.deadline().as_millis() as Millis;
+    let current = snapshot_tags(router, commit.tags, false, keep_tags).await?;
+    let mut tags = current.iter().zip(&commit.snapshot.0);
+    if tags.any(|((state, _), state_at_lease)| state.is_empty() || state != state_at_lease) {
+        return Ok(false);
+    }
+
+    let entry = layout.entry(commit.key);
+    let mut keys = vec![entry.value(), entry.lock(), layout.versions(entry.slot)];
+    keys.extend(tag_keys(layout, commit.tags));
+    let windows = [lifetime.born, lifetime.refresh, lifetime.fresh, lifetime.stale, lifetime.if_error, lifetime.kept];
+    let call = router.run(&COMMIT, entry.slot, &keys, |command, _| {
+        command.arg(&*commit.key.name).arg(commit.field).arg(commit.token.to_string()).arg(commit.bytes);
+        command.arg(&windows);
+    });
+    call.await
+}
+
+/// The keys of the tags that a script can read for itself, which is none in a Cluster.
+fn tag_keys(layout: &Layout, tags: &[Digest]) -> impl Iterator<Item = String> {
+    let reachable = if layout.is_cluster { &[] } else { tags };
+    reachable.iter().map(|tag| layout.tag(tag).1)
+}
+
+/// In a Cluster, reads each tag's state and how long ago it was marked stale, and keeps the tag for at
+/// least `keep`. Elsewhere it returns nothing, since the scripts read the tags themselves.
+async fn snapshot_tags(
+    router: &Router,
+    tags: &[Digest],
+    create_missing: bool,
+    keep: Millis,
+) -> Result<Vec<(String, Millis)>, Outage> {
+    if !router.layout().is_cluster {
+        return Ok(Vec::new());
+    }
+    let calls = tags.iter().map(|tag| async move {
+        let (slot, key) = router.layout().tag(tag);
+        let keys = [key];
+        let new_version = create_missing.then(Token::new);
+        let call = router.run(&SNAPSHOT_TAG, slot, &keys, |command, _| {
+            command.arg(or_empty(new_version)).arg(keep);
+        });
+        call.await
+    });
+    try_join_all(calls).await
 }

@@ -33,11 +33,16 @@ scripts! {
 }
 
 impl Script {
-    /// `by_source` is for a server that does not have the script, and leaves it there.
-    pub fn command(&self, by_source: bool, keys: &[String]) -> Cmd {
-        let (verb, script) = if by_source { ("EVAL", self.source) } else { ("EVALSHA", self.hash.as_str()) };
+    /// Builds the call. With `with_source` it sends the whole script, which the server then caches.
+    /// Otherwise it sends only the hash.
+    pub fn command(&self, with_source: bool, keys: &[String]) -> Cmd {
         let mut command = Cmd::with_capacity(24, 768);
-        command.arg(verb).arg(script).arg(keys.len()).arg(keys);
+        if with_source {
+            command.arg("EVAL").arg(self.source);
+        } else {
+            command.arg("EVALSHA").arg(self.hash.as_str());
+        }
+        command.arg(keys.len()).arg(keys);
         command
     }
 }

@@ -8,7 +8,7 @@ use redis::{Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, Protocol
 
 use crate::error::Error;
 
-/// As the user gave it. The URLs may hold passwords.
+/// The URLs as the user gave them. They may hold passwords, so they must not be logged.
 #[derive(Clone)]
 pub(crate) enum Urls {
     Single(String),
@@ -53,7 +53,7 @@ impl Deployment {
         }
     }
 
-    /// Has the credentials and database number for the servers that hold data.
+    /// A client with the credentials and database number for the servers that hold data.
     pub fn template(&self) -> &Client {
         match self {
             Self::Single(client) | Self::Sentinel { primary: client, .. } => client,
@@ -90,8 +90,8 @@ fn client(setting: &'static str, url: &str, tls: &Tls) -> Result<Client, Error> 
             "`#insecure` is not supported; trust the server with `redis_root_certificates`",
         ));
     }
-    if is_secure { secure(info, tls) } else { Client::open(info) }
-        .map_err(|error| Error::config(setting, error.to_string()))
+    let client = if is_secure { secure(info, tls) } else { Client::open(info) };
+    client.map_err(|error| Error::config(setting, error.to_string()))
 }
 
 #[cfg(feature = "tls-no-provider")]
@@ -114,12 +114,18 @@ fn secure(info: ConnectionInfo, _: &Tls) -> redis::RedisResult<Client> {
     Client::open(info)
 }
 
-/// rustls panics without a provider. This comes as late as it can, so the program's own choice wins.
+/// Installs a crypto provider, without which rustls panics. This is called just before connecting, so
+/// that a provider which the program installs at startup takes precedence.
 pub(super) fn prepare_tls(client: &Client) {
     if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
         #[cfg(feature = "tls")]
         let _already_installed = rustls::crypto::aws_lc_rs::default_provider().install_default();
     }
+}
+
+/// The host and port.
+pub(super) fn address_of(client: &Client) -> String {
+    client.get_connection_info().addr().to_string()
 }
 
 pub(super) fn host_of(client: &Client) -> &str {
@@ -135,7 +141,8 @@ pub(super) fn redirected(template: &Client, new_host: &str, new_port: u16) -> re
     let mut address = info.addr().clone();
     match &mut address {
         ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
-            (*host, *port) = (new_host.to_owned(), new_port)
+            *host = new_host.to_owned();
+            *port = new_port;
         }
         _ => address = ConnectionAddr::Tcp(new_host.to_owned(), new_port),
     }

@@ -1,46 +1,205 @@
-//! Which primaries there are, and the tasks that keep a connection to each.
+//! Which primary serves which slots, and the health of them all.
+//!
+//! The supervisor writes it, and the router reads it for every call.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::{Client, FromRedisValue};
-use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
+use futures_util::future::join_all;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 
-use tracing::instrument::WithSubscriber;
-
-use super::Shared;
-use super::layout::SLOTS;
+use super::connect::lenient_timeout;
+use super::error::ServerError;
 use super::node::{Link, Node};
-use super::settings::{Deployment, host_of, redirected};
-use super::trouble::{Trouble, attempt, connect};
+use super::settings::address_of;
+use crate::remote::{Connection, Outage, OutageKind};
+use crate::time::Tick;
 
-const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
-const LEAST_INTERVAL: Duration = Duration::from_millis(50);
-const QUERY_TIMEOUT: Duration = Duration::from_millis(500);
+const SHUT_DOWN: &str = "the cache is shut down";
 
-/// The name of the one primary outside a Cluster.
-const SOLE_NODE: &str = "0";
+pub(super) struct Topology {
+    state: watch::Sender<State>,
+    refresh_requested: Notify,
+    /// Whether the first attempt to connect has ended, in success or failure.
+    is_ready: AtomicBool,
+    shutdown: CancellationToken,
+}
 
-#[derive(Clone)]
-pub(super) enum Topology {
+enum State {
     Unknown,
-    Failed(Trouble),
-    Known(Arc<Map>),
+    Failed(ServerError),
+    Known(Arc<Shards>),
 }
 
-pub(super) struct Map(Vec<Shard>);
+impl Topology {
+    pub fn new(shutdown: CancellationToken) -> Self {
+        Self {
+            state: watch::Sender::new(State::Unknown),
+            refresh_requested: Notify::new(),
+            is_ready: AtomicBool::new(false),
+            shutdown,
+        }
+    }
 
-struct Shard {
-    node: Arc<Node>,
-    slots: Vec<RangeInclusive<u16>>,
-    ip_address: String,
+    pub fn shards(&self) -> Option<Arc<Shards>> {
+        match &*self.state.borrow() {
+            State::Known(shards) => Some(Arc::clone(shards)),
+            State::Unknown | State::Failed(_) => None,
+        }
+    }
+
+    /// Returns the shards, waiting for the first discovery if it has not ended.
+    pub async fn wait_for_shards(&self) -> Result<Arc<Shards>, Outage> {
+        if let Some(shards) = self.shards() {
+            return Ok(shards);
+        }
+        if self.shutdown.is_cancelled() {
+            return Err(OutageKind::NotSent.because(SHUT_DOWN));
+        }
+        match self.state.subscribe().wait_for(|state| !matches!(state, State::Unknown)).await.as_deref() {
+            Ok(State::Known(shards)) => Ok(Arc::clone(shards)),
+            Ok(State::Failed(error)) => Err(OutageKind::NotSent.because(Arc::clone(&error.reason))),
+            _ => Err(OutageKind::NotSent.because(SHUT_DOWN)),
+        }
+    }
+
+    pub fn set_shards(&self, shards: Shards) {
+        self.state.send_replace(State::Known(Arc::new(shards)));
+    }
+
+    pub fn set_failed(&self, error: ServerError) {
+        self.state.send_replace(State::Failed(error));
+    }
+
+    /// Records that the first discovery is taking too long, so that further calls fail at once.
+    pub fn time_out(&self) -> ServerError {
+        let error = ServerError { reason: "no sentinel or Cluster node answered in time".into(), is_denial: false };
+        self.state.send_if_modified(|state| {
+            let is_unknown = matches!(state, State::Unknown);
+            if is_unknown {
+                *state = State::Failed(error.clone());
+            }
+            is_unknown
+        });
+        error
+    }
+
+    /// Forgets the shards when the supervisor ends, at shutdown or with its runtime.
+    pub fn reset(&self) {
+        self.state.send_replace(State::Unknown);
+        self.is_ready.store(false, SeqCst);
+    }
+
+    /// Asks the supervisor to run its next discovery early.
+    pub fn request_refresh(&self) {
+        self.refresh_requested.notify_one();
+    }
+
+    pub async fn refresh_requested(&self) {
+        self.refresh_requested.notified().await;
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_ready.load(SeqCst)
+    }
+
+    /// Waits, within the deadline, for the first attempt to connect and subscribe to every node.
+    pub async fn wait_until_ready(&self, deadline: Duration) {
+        let first_attempts = async {
+            let Ok(shards) = self.wait_for_shards().await else { return };
+            for node in shards.nodes() {
+                if node.connection().await.is_ok() {
+                    node.subscription.wait_for_first_attempt().await;
+                }
+            }
+        };
+        if lenient_timeout(deadline, first_attempts).await.is_none() {
+            // The caller has now waited a whole deadline. Open the breakers of the nodes that are
+            // still connecting, so that its command does not wait for a second one.
+            self.time_out();
+            if let Some(shards) = self.shards() {
+                for node in shards.nodes() {
+                    node.replace_link(None, Link::Down(ServerError::timeout(&node.client)));
+                }
+            }
+        }
+        self.is_ready.store(true, SeqCst);
+    }
+
+    /// Waits until every notice published so far has been handled. False if that is not certain.
+    pub async fn catch_up(&self, deadline: Duration) -> bool {
+        let Some(shards) = self.shards() else { return false };
+        if !shards.nodes().all(|node| node.is_up()) {
+            return false;
+        }
+        let pings = join_all(shards.nodes().map(|node| node.subscription.catch_up()));
+        let answers = lenient_timeout(deadline, pings).await;
+        answers.is_some_and(|answers| !answers.contains(&false))
+    }
+
+    /// The moment up to which the notices of every node have been handled.
+    pub fn heard_until(&self) -> Tick {
+        let Some(shards) = self.shards() else { return Tick::LONG_AGO };
+        shards.nodes().map(|node| node.subscription.heard_until()).min().unwrap_or(Tick::LONG_AGO)
+    }
+
+    /// The state of the least healthy node.
+    pub fn connection(&self) -> Connection {
+        let shards = match &*self.state.borrow() {
+            _ if self.shutdown.is_cancelled() => return Connection::ShutDown,
+            State::Unknown => return Connection::Connecting,
+            State::Failed(error) => return error.clone().into(),
+            State::Known(shards) => Arc::clone(shards),
+        };
+        let severity = |state: &Connection| match state {
+            Connection::Denied { .. } => 3,
+            Connection::Unreachable { .. } => 2,
+            Connection::Connecting => 1,
+            _ => 0,
+        };
+        shards.nodes().map(|node| node.health()).max_by_key(severity).unwrap_or(Connection::Connecting)
+    }
+
+    /// The error that every call would get now. `None` if any node may answer.
+    pub fn outage(&self) -> Option<Outage> {
+        let reason = match &*self.state.borrow() {
+            State::Unknown if self.shutdown.is_cancelled() => SHUT_DOWN.into(),
+            State::Unknown => return None,
+            State::Failed(error) => Arc::clone(&error.reason),
+            State::Known(shards) => {
+                let mut reason = None;
+                for node in shards.nodes() {
+                    reason = Some(node.down_reason()?);
+                }
+                reason?
+            }
+        };
+        Some(OutageKind::NotSent.because(reason))
+    }
+
+    pub fn open_breakers(&self) -> usize {
+        match &*self.state.borrow() {
+            State::Known(shards) => shards.nodes().filter(|node| node.is_down()).count(),
+            State::Failed(_) => 1,
+            State::Unknown => 0,
+        }
+    }
 }
 
-impl Map {
+/// Every primary with its slots. Outside a Cluster there is one, which has them all.
+pub(super) struct Shards(pub Vec<Shard>);
+
+pub(super) struct Shard {
+    pub node: Arc<Node>,
+    pub slots: Vec<RangeInclusive<u16>>,
+    /// The IP address and port. It is empty outside a Cluster.
+    pub ip_address: String,
+}
+
+impl Shards {
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.0.iter().map(|shard| &shard.node)
     }
@@ -49,213 +208,17 @@ impl Map {
         self.0.iter().find(|shard| shard.slots.iter().any(|range| range.contains(&slot))).map(|shard| &shard.node)
     }
 
-    /// A redirect gives a node's hostname, its IP or only its port, as the server is set up.
+    /// Finds the target of a redirect. Depending on the server's settings, the address has the node's
+    /// hostname, its IP address or only its port.
     pub fn node_at(&self, address: &str) -> Option<&Arc<Node>> {
-        let exact =
-            self.0.iter().find(|shard| shard.ip_address == address || address_of(&shard.node.client) == address);
-        exact.map(|shard| &shard.node).or_else(|| {
-            let port = &address[address.rfind(':')?..];
-            let mut found = self.nodes().filter(|node| address_of(&node.client).ends_with(port));
-            found.next().filter(|_| found.next().is_none())
-        })
-    }
-}
-
-fn address_of(client: &Client) -> String {
-    client.get_connection_info().addr().to_string()
-}
-
-struct Primary {
-    id: String,
-    client: Client,
-    slots: Vec<RangeInclusive<u16>>,
-    /// With its port. Empty outside a Cluster.
-    ip_address: String,
-}
-
-impl Primary {
-    fn sole(client: Client) -> Self {
-        Self { id: SOLE_NODE.to_owned(), client, slots: vec![0..=SLOTS - 1], ip_address: String::new() }
-    }
-}
-
-/// Owns every task and connection, so that dropping it ends them all.
-pub(super) async fn supervise(shared: Arc<Shared>) {
-    let shared = scopeguard::guard(shared, |shared| shared.forget_topology());
-    let (mut running, mut scout, mut reported) = (Vec::new(), Scout::default(), None);
-    loop {
-        match scout.discover(&shared).await {
-            Ok(primaries) => {
-                reported = None;
-                install(&shared, primaries, &mut running);
-            }
-            Err(trouble) if running.is_empty() => {
-                trouble.report(&mut reported, "the cache goes on without it");
-                shared.topology.send_replace(Topology::Failed(trouble));
-            }
-            Err(trouble) => trouble.report(&mut reported, "a failover would go unnoticed"),
+        let is_exact = |shard: &&Shard| shard.ip_address == address || address_of(&shard.node.client) == address;
+        if let Some(shard) = self.0.iter().find(is_exact) {
+            return Some(&shard.node);
         }
-        if matches!(shared.deployment, Deployment::Single(_)) {
-            return std::future::pending().await;
-        }
-        sleep(LEAST_INTERVAL).await;
-        _ = timeout(REFRESH_INTERVAL - LEAST_INTERVAL, shared.rediscover.notified()).await;
-    }
-}
-
-fn install(shared: &Arc<Shared>, primaries: Vec<Primary>, running: &mut Vec<(Arc<Node>, AbortOnDropHandle<()>)>) {
-    let mut retired = std::mem::take(running);
-    let mut map = Vec::new();
-    for Primary { id, client, slots, ip_address } in primaries {
-        let slot = slots.first().map_or(SLOTS, |range| *range.start());
-        let known =
-            retired.iter().position(|(node, _)| node.id == id && address_of(&node.client) == address_of(&client));
-        let (node, task) = known.map(|place| retired.swap_remove(place)).unwrap_or_else(|| {
-            let node = Arc::new(Node::new(id, client));
-            node.slot.store(slot, Relaxed);
-            let (shared, own) = (Arc::clone(shared), Arc::clone(&node));
-            let task = tokio::spawn(
-                async move {
-                    tokio::join!(own.keep_connected(&shared.layout, shared.deadline), own.keep_subscribed(&shared));
-                }
-                .with_current_subscriber(),
-            );
-            (node, AbortOnDropHandle::new(task))
-        });
-        node.slot.store(slot, Relaxed);
-        map.push(Shard { node: Arc::clone(&node), slots, ip_address });
-        running.push((node, task));
-    }
-    for (node, _) in &retired {
-        node.link.send_replace(Link::Down(Trouble::new(&node.client, "it is no longer a primary")));
-        shared.with_inbox(|inbox| inbox.gap());
-    }
-    shared.topology.send_replace(Topology::Known(Arc::new(Map(map))));
-}
-
-/// Asks sentinels or Cluster nodes, and stays with one while it answers.
-#[derive(Default)]
-struct Scout {
-    connection: Option<(Client, MultiplexedConnection)>,
-    next: usize,
-}
-
-impl Scout {
-    async fn discover(&mut self, shared: &Shared) -> Result<Vec<Primary>, Trouble> {
-        let map = shared.map();
-        // A source that is cut off with a dead primary would go on naming it.
-        let is_troubled =
-            map.iter().flat_map(|map| map.nodes()).any(|node| matches!(*node.link.borrow(), Link::Down(_)));
-        if is_troubled {
-            self.connection = None;
-        }
-        match &shared.deployment {
-            Deployment::Single(client) => Ok(vec![Primary::sole(client.clone())]),
-            Deployment::Sentinel { sentinels, service, primary } => {
-                let mut query = redis::cmd("SENTINEL");
-                query.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-                self.ask(sentinels, &query, |sentinel, address: Option<(String, u16)>| {
-                    let unknown =
-                        || Trouble::new(sentinel, format_args!("this sentinel knows no primary called `{service}`"));
-                    let (host, port) = address.ok_or_else(unknown)?;
-                    let client =
-                        redirected(primary, &host, port).map_err(|error| Trouble::from_error(sentinel, &error))?;
-                    Ok(vec![Primary::sole(client)])
-                })
-                .await
-            }
-            Deployment::Cluster { seeds } => {
-                let known =
-                    map.iter().flat_map(|map| map.nodes()).filter(|node| matches!(*node.link.borrow(), Link::Up(..)));
-                let mut sources: Vec<_> = known.map(|node| node.client.clone()).collect();
-                if sources.is_empty() {
-                    sources.extend(
-                        seeds.iter().chain(map.iter().flat_map(|map| map.nodes()).map(|node| &node.client)).cloned(),
-                    );
-                }
-                self.ask(&sources, redis::cmd("CLUSTER").arg("NODES"), |source, text: String| {
-                    let primaries: Vec<_> = text.lines().filter_map(|line| parse_primary(line, source)).collect();
-                    let serves = primaries.iter().any(|primary| !primary.slots.is_empty());
-                    serves.then_some(primaries).ok_or_else(|| Trouble::new(source, "the Cluster has no slots assigned"))
-                })
-                .await
-            }
-        }
-    }
-
-    /// Tries the next source 50 ms after the last, so that a silent one does not hold up the rest.
-    async fn ask<T: FromRedisValue>(
-        &mut self,
-        sources: &[Client],
-        query: &redis::Cmd,
-        read: impl Fn(&Client, T) -> Result<Vec<Primary>, Trouble>,
-    ) -> Result<Vec<Primary>, Trouble> {
-        let ask_one = async |source: &Client, connection: &mut MultiplexedConnection| {
-            read(source, attempt(source, QUERY_TIMEOUT, query.query_async(connection)).await?)
-        };
-        if let Some((source, connection)) = &mut self.connection
-            && let Ok(primaries) = ask_one(source, connection).await
-        {
-            return Ok(primaries);
-        }
-        self.connection = None;
-        self.next = self.next.wrapping_add(1);
-        let mut attempts = Vec::new();
-        for (rank, source) in (0..).zip(sources.iter().cycle().skip(self.next % sources.len()).take(sources.len())) {
-            let read = &read;
-            attempts.push(Box::pin(async move {
-                sleep(LEAST_INTERVAL * rank).await;
-                let mut connection = connect(source).await?;
-                let answer = attempt(source, QUERY_TIMEOUT, query.query_async(&mut connection)).await?;
-                Ok::<_, Trouble>((read(source, answer)?, source.clone(), connection))
-            }));
-        }
-        let ((primaries, source, connection), _) = futures_util::future::select_ok(attempts).await?;
-        self.connection = Some((source, connection));
-        Ok(primaries)
-    }
-}
-
-/// Reads a line of `CLUSTER NODES`: `id ip:port@bus[,hostname] flags … slots`. A primary with no
-/// slots counts, since keys reach it, and notices leave it, before its first slot is assigned.
-fn parse_primary(line: &str, source: &Client) -> Option<Primary> {
-    let words: Vec<_> = line.split(' ').collect();
-    let [id, endpoint, flags, _, _, _, _, _, slots @ ..] = words.as_slice() else { return None };
-    let slots: Vec<_> = slots.iter().filter_map(|range| parse_slots(range)).collect();
-    let has = |flag| flags.split(',').any(|other| other == flag);
-    if !has("master") || has("noaddr") || has("handshake") || (slots.is_empty() && (has("fail") || has("fail?"))) {
-        return None;
-    }
-    let (address, rest) = endpoint.split_once('@')?;
-    let (ip, port) = address.rsplit_once(':')?;
-    let host =
-        [rest.split(',').nth(1).unwrap_or_default(), ip, host_of(source)].into_iter().find(|host| !host.is_empty())?;
-    let client = redirected(source, host, port.parse().ok()?).ok()?;
-    Some(Primary { id: (*id).to_owned(), client, slots, ip_address: address.to_owned() })
-}
-
-fn parse_slots(text: &str) -> Option<RangeInclusive<u16>> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let range = first.parse().ok()?..=last.parse().ok()?;
-    (!range.is_empty() && *range.end() < SLOTS).then_some(range)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_redirect_finds_its_node_by_ip_or_hostname_when_all_share_a_port() {
-        let seed = Client::open("redis://seed").unwrap();
-        let shard = |line| {
-            let Primary { id, client, slots, ip_address } = parse_primary(line, &seed).unwrap();
-            Shard { node: Arc::new(Node::new(id, client)), slots, ip_address }
-        };
-        let map = Map(vec![
-            shard("a 10.0.0.1:6379@16379,a.test master - 0 0 1 connected 0-99"),
-            shard("b 110.0.0.1:6379@16379,b.test master - 0 0 2 connected 100-16383"),
-        ]);
-        let found = ["10.0.0.1:6379", "b.test:6379", ":6379"].map(|address| map.node_at(address).map(|node| &*node.id));
-        assert_eq!(found, [Some("a"), Some("b"), None]);
+        // A port identifies a node only if no other node has it.
+        let port = &address[address.rfind(':')?..];
+        let mut on_port = self.nodes().filter(|node| address_of(&node.client).ends_with(port));
+        let first = on_port.next()?;
+        on_port.next().is_none().then_some(first)
     }
 }

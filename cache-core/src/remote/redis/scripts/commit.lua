@@ -11,10 +11,12 @@ local MAX_FIELDS = 8
 
 local lease = try('HMGET', lock, 'token', 'version', 'tags') or {}
 if lease[1] ~= token then
+  -- This may be a retry of a commit that succeeded and whose reply was lost.
   local earlier = parse_meta(try('HGET', value, 'm:' .. field))
   return earlier and earlier.id == token and 1 or 0
 end
 
+-- Refuse the value if its name or a tag was invalidated during the load.
 local tags = {}
 for index = 4, #KEYS do tags[index - 3] = tag_state(KEYS[index]) or '' end
 if try('HGET', versions, name) ~= lease[2] or (#tags > 0 and table.concat(tags, ',') ~= lease[3]) then
@@ -22,7 +24,8 @@ if try('HGET', versions, name) ~= lease[2] or (#tags > 0 and table.concat(tags, 
   return 0
 end
 
-local now, meta = now_ms(), { id = token, version = lease[2], tags = lease[3] }
+local now = now_ms()
+local meta = { id = token, version = lease[2], tags = lease[3] }
 for index, window in ipairs(WINDOWS) do meta[window] = now + ARGV[FIRST_WINDOW + index - 1] end
 clear_unless_hash(value)
 call('HSET', value, 'd:' .. field, bytes, 'm:' .. field, format_meta(meta))
@@ -31,7 +34,8 @@ local keep_ms = integer(end_of(meta) - now)
 extend(value, keep_ms)
 for index = 3, #KEYS do extend(KEYS[index], keep_ms) end
 
--- The hash lives as long as any release writes to it, so other releases' fields are dropped here.
+-- Each version of the application has its own field, and the hash does not expire while any of them
+-- writes to it. So delete the other fields that have expired, and any beyond MAX_FIELDS.
 local others = {}
 for _, other in ipairs(fields_of(value)) do
   if other ~= field and string.sub(other, 1, 2) == string.sub(field, 1, 2) then

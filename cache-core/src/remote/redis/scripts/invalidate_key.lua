@@ -1,4 +1,5 @@
--- Removes a key's values or marks them as stale. Ending the lease is what fences a slow load.
+-- Removes a key's values or marks them as stale. It also ends the lease, so that a load which is
+-- already running cannot store its result.
 --
 -- KEYS: value, lock
 local value, lock = KEYS[1], KEYS[2]
@@ -16,7 +17,7 @@ else
       mark_stale(meta, now)
       call('HSET', value, 'm:' .. field, format_meta(meta))
     else
-      -- A later format, which this release cannot mark.
+      -- This release cannot mark a value in a later format, so it deletes it.
       call('HDEL', value, 'm:' .. field, 'd:' .. field, 'b:' .. field)
     end
   end

@@ -1,9 +1,9 @@
 -- Comes before every script.
 --
--- Redis refuses a script's first write when memory is full, and none after it. So a script that
--- takes memory does that first.
+-- When Redis is out of memory it can refuse a script's first write, but no later one. So a script that
+-- needs memory makes that write first, and cannot fail half-way.
 
--- Names the command in an error, which Redis does not for a missing right.
+-- Runs a command, and adds its name to any error. Redis leaves the name out when a permission is missing.
 local function call(command, ...)
   local reply = redis.pcall(command, ...)
   if type(reply) == 'table' and reply.err then
@@ -12,7 +12,7 @@ local function call(command, ...)
   return reply
 end
 
--- For reads of keys that someone else may have overwritten with another type.
+-- Like `call`, but returns false if another program has overwritten the key with another type.
 local function try(command, ...)
   local reply = redis.pcall(command, ...)
   if type(reply) == 'table' and reply.err then
@@ -40,19 +40,22 @@ local function extend(key, ms)
   if call('PTTL', key) < tonumber(ms) then call('PEXPIRE', key, ms) end
 end
 
--- A tag's state is "version:marks". Its key also holds the time of the last mark.
+-- A tag's state is "version:marks". Marks counts how often it was marked stale. Returns the state and the
+-- time of the last mark.
 local function tag_state(key)
   return string.match(try('GET', key) or '', '^(%x+:%d+):(%d+)$')
 end
 
--- Ends a lease, and wakes the pods that wait for it. Says whether there were any.
+-- Ends a lease, and wakes the pods that wait for it. Returns whether there were any.
 local function end_lease(lock)
-  local fields, digest, waited = try('HKEYS', lock) or {}, string.match(lock, '{(%x+)}'), false
+  local fields = try('HKEYS', lock) or {}
+  local digest = string.match(lock, '{(%x+)}')
+  local waited = false
   call('DEL', lock)
   for _, field in ipairs(fields) do
     if string.sub(field, 1, 2) == 'w:' then
       waited = true
-      -- A waiter also polls, so a channel that this user may not use is no error.
+      -- A waiter also polls, so it does no harm if this user may not publish on its channel.
       redis.pcall('PUBLISH', string.sub(field, 3), digest)
     end
   end

@@ -1,4 +1,4 @@
--- Uses every right that the other scripts need, so that a missing one is found before a script
+-- Uses every permission that the other scripts need, so that a missing one is found before a script
 -- can fail half-way. A replica fails it too.
 --
 -- KEYS: probe

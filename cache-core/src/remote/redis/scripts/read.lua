@@ -2,64 +2,76 @@
 --
 -- KEYS: value, lock, outcome, versions, then the tags (not in a Cluster)
 local value, lock, outcome, versions = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
--- want: 'refresh', 'fresh' or 'stale', the window that must not have ended; 'background'; 'replace'
+-- want: 'refresh', 'fresh' or 'stale' names the deadline that the value must not have passed.
+--   'background' is a background refresh. 'replace' invalidates the key before taking its lease.
 local name, field, want = ARGV[1], ARGV[2], ARGV[3]
--- token: empty only looks. keep_ms: how long versions must last for the load to commit
+-- token: the token for the lease, or empty to read without taking it
+-- keep_ms: how long the versions of the name and tags must last for the load to commit
 local token, lease_ms, keep_ms = ARGV[4], ARGV[5], ARGV[6]
--- waiter: the channel to wake, or empty. ignored: the id of a value to ignore
+-- waiter: the channel to notify when another load's lease ends, or empty
+-- ignored: the id of a value to treat as absent
 local waiter, ignored, max_bytes = ARGV[7], ARGV[8], tonumber(ARGV[9])
--- For 'replace'
+-- Only for 'replace': where to publish the invalidation, and its text
 local channel, notice = ARGV[10], ARGV[11]
--- In a Cluster: the value and lease that disagreed with an earlier snapshot of the tags,
--- then for each tag its state and how long ago it was marked
-local doubted_value, doubted_lease, FIRST_TAG = ARGV[12], ARGV[13], 14
+-- In a Cluster: the ids of the value and lease that did not match the previous snapshot of the tags,
+-- then the new snapshot: for each tag, its state and how long ago it was marked stale
+local rechecked_value, rechecked_lease, FIRST_TAG = ARGV[12], ARGV[13], 14
 --
--- Returns: next, its details, then the value's id with its remaining windows, and its bytes
+-- Returns: the next step, its details, then the value's id with its remaining windows, and its bytes
 
+-- Read the current versions of the name and the tags.
 local now = now_ms()
 local version = string.match(try('HGET', versions, name) or '', '^%x+$')
-local tags, marked_at, is_snapshot = {}, {}, #ARGV >= FIRST_TAG
+local tags = {}
+local marked_at = {}
+local is_snapshot = #ARGV >= FIRST_TAG
 for index = 5, #KEYS do
   local state, at = tag_state(KEYS[index])
-  tags[index - 4], marked_at[index - 4] = state or '', tonumber(at)
+  tags[index - 4] = state or ''
+  marked_at[index - 4] = tonumber(at)
 end
 for index = FIRST_TAG, #ARGV, 2 do
   tags[#tags + 1] = ARGV[index]
   marked_at[#tags] = now - ARGV[index + 1]
 end
 
--- Whether the tags still have the versions that the value cites. Applies their marks.
+-- Returns whether the tags still have the versions that the value was stored with. If a tag has been
+-- marked stale since then, this marks `meta` stale too.
 local function check_tags(meta)
   local index = 0
-  for cited, cited_marks in string.gmatch(meta.tags, '(%x+):(%d+)') do
+  for stored_version, stored_marks in string.gmatch(meta.tags, '(%x+):(%d+)') do
     index = index + 1
     local current, marks = string.match(tags[index] or '', '^(%x+):(%d+)$')
-    if current ~= cited then return false end
-    if tonumber(marks) > tonumber(cited_marks) then mark_stale(meta, marked_at[index]) end
+    if current ~= stored_version then return false end
+    if tonumber(marks) > tonumber(stored_marks) then mark_stale(meta, marked_at[index]) end
   end
   return index == #tags
 end
 
+-- Returns the last two items of the reply. A value over the size limit is returned with no bytes.
 local function stored(meta)
   if not meta then return false, false end
-  local head = {
+  local header = {
     meta.id, meta.born - now, meta.refresh - now, meta.fresh - now, meta.stale - now, meta.if_error - now, meta.kept - now,
   }
-  return head, call('HSTRLEN', value, 'd:' .. field) <= max_bytes and call('HGET', value, 'd:' .. field) or ''
+  return header, call('HSTRLEN', value, 'd:' .. field) <= max_bytes and call('HGET', value, 'd:' .. field) or ''
 end
 
-local meta, backoff, disagreeing_value
+-- Serve the stored value if it is valid and recent enough.
+local meta, backoff, mismatched_value
 if want == 'replace' then
   call('DEL', value)
   end_lease(lock)
   call('PUBLISH', channel, notice)
 else
   local found = try('HMGET', value, 'm:' .. field, 'b:' .. field) or {}
-  meta, backoff = parse_meta(found[1]), found[2]
+  meta = parse_meta(found[1])
+  backoff = found[2]
   if meta and (meta.id == ignored or meta.version ~= version) then
     meta = nil
   elseif meta and not check_tags(meta) then
-    meta, disagreeing_value = nil, meta.id
+    mismatched_value = meta.id
+    meta = nil
   elseif meta and end_of(meta) <= now then
     meta = nil
   end
@@ -68,40 +80,50 @@ else
   end
 end
 if want == 'background' then
-  local _, over_at = parse_backoff(backoff)
-  if meta and over_at > now then return { 'back-off', { integer(over_at - now) }, false, false } end
+  local _, retry_at = parse_backoff(backoff)
+  if meta and retry_at > now then return { 'back-off', { integer(retry_at - now) }, false, false } end
   meta = nil
 end
 
+-- Find who holds the lease. A lease that is malformed, or older than an invalidation, does not count.
 local lease = try('HMGET', lock, 'token', 'field', 'version', 'tags', 'chain') or {}
-local holder, remaining, disagreeing_lease = lease[1], call('PTTL', lock), nil
+local holder = lease[1]
+local remaining = call('PTTL', lock)
+local mismatched_lease
 if not holder or #holder ~= 32 or not string.match(holder, '^%x+$') or remaining < 0 or lease[3] ~= version then
   holder = nil
 elseif lease[2] == field and lease[4] ~= table.concat(tags, ',') then
-  holder, disagreeing_lease = nil, holder
+  mismatched_lease = holder
+  holder = nil
 end
 
--- A snapshot may be older than what it disagrees with. Only one taken after seeing that is proof.
-if is_snapshot and ((disagreeing_value or doubted_value) ~= doubted_value or (disagreeing_lease or doubted_lease) ~= doubted_lease) then
-  return { 'doubt', { disagreeing_value or '', disagreeing_lease or '' }, false, false }
+-- A value or lease that does not match the snapshot may just be newer than it. Ask for another snapshot,
+-- and treat it as invalidated only if the same value or lease does not match that one either.
+if is_snapshot and ((mismatched_value or rechecked_value) ~= rechecked_value or (mismatched_lease or rechecked_lease) ~= rechecked_lease) then
+  return { 'recheck', { mismatched_value or '', mismatched_lease or '' }, false, false }
 end
 
 if holder and holder ~= token then
-  -- A full Redis refuses this, and the waiter then polls.
+  -- If Redis is out of memory this fails, and the waiter finds out by polling.
   if waiter ~= '' then redis.pcall('HSET', lock, 'w:' .. waiter, 1) end
   return { 'wait', { holder, integer(remaining), try('GET', outcome) or '', lease[5] or '' }, stored(meta) }
 end
-if token == '' then return { 'vacant', {}, stored(meta) } end
+if token == '' then return { 'unleased', {}, stored(meta) } end
 
+-- Take the lease, after ending any that no longer counts. A name or tag that has no version gets the
+-- token as its version.
 if not holder and remaining ~= -2 then end_lease(lock) end
 local new_tags = {}
 for index = 5, #KEYS do
-  if tags[index - 4] == '' then tags[index - 4], new_tags[index] = token .. ':0', true end
+  if tags[index - 4] == '' then
+    tags[index - 4] = token .. ':0'
+    new_tags[index] = true
+  end
 end
 local is_taken, refusal =
   pcall(call, 'HSET', lock, 'token', token, 'field', field, 'version', version or token, 'tags', table.concat(tags, ','))
 if not is_taken then
-  -- A full Redis grants no lease, but its old value can still stand in.
+  -- Redis cannot grant a lease when it is out of memory, but the old value is still a useful fallback.
   local reason = refusal.err or refusal
   if meta and string.sub(reason, 1, 3) == 'OOM' then return { 'refused', { reason }, stored(meta) } end
   error({ err = reason })

@@ -2,10 +2,10 @@
 --
 -- KEYS: value, lock, outcome
 local value, lock, outcome = KEYS[1], KEYS[2], KEYS[3]
--- field: empty unless the load was fruitless
+-- field: the field whose load failed or gave nothing to store, or empty
 local token, field, first_backoff_ms, longest_backoff_ms = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 --
--- Returns: 1 if it was
+-- Returns: 1 if the lease was still this token's, else 0
 
 local OUTCOME_MS = 5000
 
@@ -13,6 +13,7 @@ if try('HGET', lock, 'token') ~= token then return 0 end
 local waited = end_lease(lock)
 if field == '' then return 1 end
 
+-- Tell the waiters that this load left no value, and make background refreshes of the old value back off.
 if waited then call('SET', outcome, token, 'PX', OUTCOME_MS) end
 local found = try('HMGET', value, 'm:' .. field, 'b:' .. field) or {}
 if found[1] then

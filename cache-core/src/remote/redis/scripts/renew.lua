@@ -5,9 +5,9 @@ local lock = KEYS[1]
 -- chain: the loads that the holder waits for, or empty
 local token, lease_ms, chain = ARGV[1], ARGV[2], ARGV[3]
 --
--- Returns: 1 if it was
+-- Returns: 1 if the lease was still this token's, else 0
 
 if try('HGET', lock, 'token') ~= token then return 0 end
--- A full Redis refuses to store the chain, and the lease must be renewed all the same.
+-- Storing the chain fails if Redis is out of memory, and the lease must still be renewed then.
 if chain == '' then call('HDEL', lock, 'chain') else redis.pcall('HSET', lock, 'chain', chain) end
 return call('PEXPIRE', lock, lease_ms)

@@ -1,4 +1,4 @@
--- Reads a tag in a Cluster, where the script of an entry cannot.
+-- Reads a tag in a Cluster, where an entry's script cannot reach it because it is in another slot.
 --
 -- KEYS: tag
 local tag = KEYS[1]
@@ -12,6 +12,6 @@ if state then
   extend(tag, keep_ms)
   return { state, now_ms() - marked_at }
 end
--- A full Redis refuses this. The empty state then matches no value, and no commit.
+-- This fails if Redis is out of memory. The state is then empty, so no value matches it and no load commits.
 if token ~= '' and redis.pcall('SET', tag, token .. ':0:0', 'PX', keep_ms).ok then return { token .. ':0', 0 } end
 return { '', 0 }

@@ -1,4 +1,6 @@
 -- Comes before the scripts that touch a value's hash.
+--
+-- For each field, the hash has its bytes under 'd:', its metadata under 'm:' and its back-off under 'b:'.
 
 local WINDOWS = { 'born', 'refresh', 'fresh', 'stale', 'if_error', 'kept' }
 
@@ -22,7 +24,7 @@ local function end_of(meta)
   return math.max(meta.fresh, meta.stale, meta.if_error, meta.kept)
 end
 
--- As if the lifetime had ended at `mark`: the stale windows start there.
+-- Ends the value's freshness at the time `mark`, and moves the stale windows back to start there.
 local function mark_stale(meta, mark)
   local cut = meta.fresh - mark
   if cut > 0 then
@@ -40,7 +42,7 @@ local function fields_of(value)
 end
 
 local function parse_backoff(text)
-  local failures, over_at = string.match(text or '', '^(%d+) (%d+)$')
-  return tonumber(failures or 0), tonumber(over_at or 0)
+  local failures, retry_at = string.match(text or '', '^(%d+) (%d+)$')
+  return tonumber(failures or 0), tonumber(retry_at or 0)
 end
 

@@ -1,0 +1,110 @@
+//! The background task that keeps the topology up to date, and runs a task for each primary.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::Client;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::instrument::WithSubscriber;
+
+use super::discovery::{Discovery, Primary};
+use super::error::ErrorLog;
+use super::layout::{Layout, SLOTS};
+use super::node::Node;
+use super::settings::{Deployment, address_of};
+use super::subscriber::Subscriber;
+use super::topology::{Shard, Shards, Topology};
+
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The shortest time between two discoveries, however many calls ask for one.
+const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(super) struct Supervisor {
+    deployment: Deployment,
+    layout: Layout,
+    deadline: Duration,
+    topology: Arc<Topology>,
+    subscriber: Subscriber,
+}
+
+/// A node, with the task that keeps it connected and subscribed.
+struct RunningNode {
+    node: Arc<Node>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Supervisor {
+    pub fn new(
+        deployment: Deployment,
+        layout: Layout,
+        deadline: Duration,
+        topology: Arc<Topology>,
+        subscriber: Subscriber,
+    ) -> Self {
+        Self { deployment, layout, deadline, topology, subscriber }
+    }
+
+    /// This future owns every node's task and connections, so dropping it ends them all.
+    pub async fn run(self: Arc<Self>) {
+        let _reset = scopeguard::guard(&self.topology, |topology| topology.reset());
+        let mut running = Vec::new();
+        let mut discovery = Discovery::default();
+        let errors = ErrorLog::default();
+        loop {
+            match discovery.find_primaries(&self.deployment, self.topology.shards()).await {
+                Ok(primaries) => {
+                    errors.clear();
+                    self.update_nodes(primaries, &mut running);
+                }
+                Err(error) if running.is_empty() => {
+                    errors.report(&error, "the cache goes on without it");
+                    self.topology.set_failed(error);
+                }
+                Err(error) => errors.report(&error, "a failover would go unnoticed"),
+            }
+            if matches!(self.deployment, Deployment::Single(_)) {
+                // A single server has no failover to watch for, but its task must keep running.
+                return std::future::pending().await;
+            }
+            sleep(MIN_REFRESH_INTERVAL).await;
+            _ = timeout(REFRESH_INTERVAL - MIN_REFRESH_INTERVAL, self.topology.refresh_requested()).await;
+        }
+    }
+
+    /// Keeps the nodes that are still primaries, starts the new ones and stops the rest.
+    fn update_nodes(self: &Arc<Self>, primaries: Vec<Primary>, running: &mut Vec<RunningNode>) {
+        let mut previous = std::mem::take(running);
+        let mut shards = Vec::new();
+        for Primary { id, client, slots, ip_address } in primaries {
+            let probe_slot = slots.first().map_or(SLOTS, |range| *range.start());
+            let is_same = |old: &RunningNode| old.node.id == id && address_of(&old.node.client) == address_of(&client);
+            let current = match previous.iter().position(is_same) {
+                Some(index) => previous.swap_remove(index),
+                None => self.start_node(id, client, probe_slot),
+            };
+            current.node.set_probe_slot(probe_slot);
+            shards.push(Shard { node: Arc::clone(&current.node), slots, ip_address });
+            running.push(current);
+        }
+        for retired in &previous {
+            retired.node.retire();
+            // Its subscription ends here, perhaps with notices that were never delivered.
+            self.subscriber.report_gap();
+        }
+        self.topology.set_shards(Shards(shards));
+    }
+
+    fn start_node(self: &Arc<Self>, id: String, client: Client, probe_slot: u16) -> RunningNode {
+        let node = Arc::new(Node::new(id, client));
+        node.set_probe_slot(probe_slot);
+        let task = Arc::clone(self).run_node(Arc::clone(&node));
+        let task = tokio::spawn(task.with_current_subscriber());
+        RunningNode { node, _task: AbortOnDropHandle::new(task) }
+    }
+
+    async fn run_node(self: Arc<Self>, node: Arc<Node>) {
+        tokio::join!(node.keep_connected(&self.layout, self.deadline), self.subscriber.keep_subscribed(&node));
+    }
+}
