@@ -1,7 +1,6 @@
 //! Redis as people run it.
 
 use cache_core::{Cache, CacheBuilder, Connection, Error};
-use futures_util::FutureExt;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use test_servers::{Cluster, Redis, Sentinel, free_port};
 

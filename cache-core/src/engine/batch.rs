@@ -11,10 +11,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use tokio::sync::{Mutex, MutexGuard, Notify, OwnedSemaphorePermit};
 
-use super::{context, cycles};
 use super::permits::{BatchClaim, OnePerBatch};
 use super::pod::Engine;
 use super::scope::LoadScope;
+use super::{context, cycles};
 
 pub(crate) struct Batch {
     /// How many keys may be about to load.

@@ -67,7 +67,8 @@ impl Row {
 
     fn read(&self) {
         let oldest_allowed = self.invalidated.load(SeqCst);
-        let version = hit::lookup(&self.engine, &self.identity, |_| ()).unwrap_or_else(|miss| block_on(self.load(miss)));
+        let version =
+            hit::lookup(&self.engine, &self.identity, |_| ()).unwrap_or_else(|miss| block_on(self.load(miss)));
         assert!(version >= oldest_allowed, "got version {version} after version {oldest_allowed} was invalidated");
     }
 

@@ -119,10 +119,7 @@ impl World {
             state.note_query(now, delay);
             let until = (now + delay).min(batch_began.unwrap_or(now) + LOAD_LIMIT - 1);
             if let Some(pod) = pod {
-                state.note_running(
-                    now,
-                    Running { pod, until, polled_at: Arc::downgrade(&polled_at) },
-                );
+                state.note_running(now, Running { pod, until, polled_at: Arc::downgrade(&polled_at) });
             }
             let rows = keys.iter().map(|key| (*key, state.versions[usize::from(*key)])).collect();
             (rows, luck, delay)
