@@ -101,7 +101,7 @@ impl ValueType {
 
     /// For a type with serde, whose values stay in the pod.
     pub(crate) fn local<V: Any + Serialize>() -> Self {
-        Self::new::<V>(None, |value| Ok(weight::of(typed::<V>(value)).unwrap_or(size_of::<V>())))
+        Self::new::<V>(None, |value| Ok(weight::of_local(typed::<V>(value))))
     }
 
     pub(crate) fn serde<V: Any + Send + Sync + Serialize + DeserializeOwned>() -> Self {
@@ -119,7 +119,7 @@ impl ValueType {
 
     /// For a pointer such as `Arc<T>` to something with serde, whose values stay in the pod.
     pub(crate) fn local_pointer<V: Any + Deref<Target: Serialize>>() -> Self {
-        Self::new::<V>(None, |value| Ok(weight::of(&&**typed::<V>(value)).unwrap_or(size_of::<V>())))
+        Self::new::<V>(None, |value| Ok(weight::of_local(&&**typed::<V>(value))))
     }
 
     pub(crate) fn with_codec<V: Any + Send + Sync, C: Codec<V>>() -> Self {

@@ -16,12 +16,23 @@ const COLLECTION: usize = 3 * size_of::<usize>();
 /// An empty `Option` still takes the room of a full one, which is taken to be a word.
 const ABSENT: usize = size_of::<usize>();
 
+/// A value that stays in the pod is never encoded, so it may be a cycle, or deeper than the stack.
+const MAX_LOCAL_DEPTH: usize = 128;
+
+/// For a value that may go to the store. It fails if encoding would.
 pub(super) fn of<T: Serialize>(value: &T) -> Result<usize, CodecError> {
-    let mut scale = Scale(0);
+    let mut scale = Scale { bytes: 0, levels_left: usize::MAX };
     match value.serialize(&mut scale) {
-        Ok(()) => Ok(scale.0.max(size_of::<T>())),
+        Ok(()) => Ok(scale.bytes.max(size_of::<T>())),
         Err(error) => Err(Box::new(error)),
     }
+}
+
+/// For a value that stays in the pod. If the walk ends early, what it has seen so far counts.
+pub(super) fn of_local<T: Serialize>(value: &T) -> usize {
+    let mut scale = Scale { bytes: 0, levels_left: MAX_LOCAL_DEPTH };
+    _ = value.serialize(&mut scale);
+    scale.bytes.max(size_of::<T>())
 }
 
 /// Without serde, only the usual types for text and bytes can be looked into.
@@ -38,16 +49,35 @@ pub(super) fn of_opaque(value: &dyn Any) -> Result<usize, CodecError> {
     Ok(size_of_val(value) + held.unwrap_or(0))
 }
 
-struct Scale(usize);
+struct Scale {
+    bytes: usize,
+    levels_left: usize,
+}
 
 type Weighed<T = ()> = Result<T, serde::de::value::Error>;
 
 impl Scale {
     #[inline]
     fn add(&mut self, bytes: usize) -> Weighed {
-        self.0 = self.0.saturating_add(bytes);
+        self.bytes = self.bytes.saturating_add(bytes);
         Ok(())
     }
+
+    /// Weighs a part of the present value.
+    fn descend<T: Serialize + ?Sized>(&mut self, part: &T) -> Weighed {
+        if self.levels_left == 0 {
+            return too_deep();
+        }
+        self.levels_left -= 1;
+        let weighed = part.serialize(&mut *self);
+        self.levels_left += 1;
+        weighed
+    }
+}
+
+#[cold]
+fn too_deep() -> Weighed {
+    Err(ser::Error::custom("the value is nested too deeply"))
 }
 
 macro_rules! scalars {
@@ -110,7 +140,7 @@ impl Serializer for &mut Scale {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Weighed {
-        value.serialize(self)
+        self.descend(value)
     }
 
     fn serialize_unit(self) -> Weighed {
@@ -126,11 +156,11 @@ impl Serializer for &mut Scale {
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &'static str, value: &T) -> Weighed {
-        value.serialize(self)
+        self.descend(value)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(self, _: &str, _: u32, _: &str, value: &T) -> Weighed {
-        value.serialize(self)
+        self.descend(value)
     }
 }
 
@@ -143,9 +173,9 @@ macro_rules! members {
             type Error = serde::de::value::Error;
 
             $(fn $method<T: Serialize + ?Sized>(&mut self, $(_: $name,)? member: &T) -> Weighed {
-                let least = self.0.saturating_add(size_of_val(member));
-                let weighed = member.serialize(&mut **self);
-                self.0 = self.0.max(least);
+                let least = self.bytes.saturating_add(size_of_val(member));
+                let weighed = self.descend(member);
+                self.bytes = self.bytes.max(least);
                 weighed
             })*
 
@@ -171,7 +201,7 @@ impl ser::SerializeSeq for &mut Scale {
     type Error = serde::de::value::Error;
 
     fn serialize_element<T: Serialize + ?Sized>(&mut self, item: &T) -> Weighed {
-        item.serialize(&mut **self)
+        self.descend(item)
     }
 
     fn end(self) -> Weighed {

@@ -210,3 +210,20 @@ on_each! { [memory, redis]
         assert!(entries.iter().all(|held| (1..=MAX_BYTES / MIB).contains(held)), "{entries:?}");
     }
 }
+
+#[tokio::test]
+async fn a_local_value_that_is_a_cycle_is_cached() {
+    #[derive(serde::Serialize)]
+    struct Ring {
+        next: std::sync::Weak<Ring>,
+        previous: std::sync::Weak<Ring>,
+    }
+
+    #[cached(ttl = "1h", local, cache = cache, skip(cache))]
+    async fn ring(cache: &Cache) -> Arc<Ring> {
+        Arc::new_cyclic(|ring| Ring { next: ring.clone(), previous: ring.clone() })
+    }
+
+    let cache = Cache::default();
+    assert!(Arc::ptr_eq(&ring(&cache).await, &ring(&cache).await));
+}
