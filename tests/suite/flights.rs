@@ -89,7 +89,7 @@ on_each! { [alone, memory, redis, cluster]
 
 /// Stops a caller between its miss and its flight: tags are computed exactly there.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_caller_that_missed_just_before_a_flight_landed_starts_no_second_load() {
+async fn a_caller_that_missed_just_before_a_flight_ended_starts_no_second_load() {
     let origin = Origin::default();
     let early = Items::new(Cache::default(), sync_for(HOUR), &origin);
     let ((missed, has_missed), (go, may_go)) = (mpsc::channel(), mpsc::channel::<()>());

@@ -75,7 +75,10 @@ async fn a_stall_of_the_pods_own_runtime_is_not_an_outage() {
     let pod = pod_on(redis.url(), &origin);
     uses_redis(&pod).await;
     let (before, mut call) = (pod.counts().leases_acquired, Box::pin(pod.try_get(7)));
+    // Frozen, so that the reply cannot come within the call's first poll.
+    redis.process.pause();
     assert!((&mut call).now_or_never().is_none());
+    redis.process.resume();
     std::thread::sleep(ms(600));
     call.await.unwrap();
     assert_eq!(pod.counts().leases_acquired, before + 1);

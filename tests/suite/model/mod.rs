@@ -1,4 +1,4 @@
-//! Several pods on an in-memory L2 and a paused clock, driven by a seed through calls, writes,
+//! Several pods on an in-memory store and a paused clock, driven by a seed through calls, writes,
 //! invalidations and some mix of [`Troubles`]. Then [`history`] checks what the calls were given,
 //! and [`waits`] how long they took.
 //!
