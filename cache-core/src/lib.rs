@@ -38,11 +38,11 @@ mod remote;
 
 mod value;
 
+mod observe;
+
 mod time;
 
 mod key;
-
-mod observe;
 
 mod runtime;
 

@@ -13,9 +13,9 @@ const MODULES: [&str; 13] = [
     "local",
     "remote",
     "value",
+    "observe",
     "time",
     "key",
-    "observe",
     "runtime",
     "error",
 ];
