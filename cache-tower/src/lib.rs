@@ -8,6 +8,7 @@
 //! | [`GenericCacheLayer`] | any other service with a `Clone` response |
 #![warn(missing_docs)]
 
+mod future;
 mod generic;
 #[cfg(feature = "tonic")]
 mod grpc;
@@ -15,6 +16,7 @@ mod http;
 mod scope;
 mod shared;
 
+pub use crate::future::ResponseFuture;
 pub use crate::generic::{GenericCacheLayer, GenericCacheService};
 #[cfg(feature = "tonic")]
 pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService};
@@ -22,4 +24,3 @@ pub use crate::http::{CacheLayer, CacheService};
 pub use crate::scope::{ScopeLayer, ScopeService};
 pub use crate::shared::audience::{Keyed, Public};
 pub use crate::shared::body::ResponseBody;
-pub use crate::shared::future::ResponseFuture;

@@ -6,7 +6,7 @@ use cache_core::Cache;
 use futures_util::FutureExt;
 use tower::{Layer, Service};
 
-use crate::ResponseFuture;
+use crate::future::ResponseFuture;
 
 /// Runs each request in [`Cache::scope`], so that a test server's annotated functions use this
 /// cache and share nothing with other tests. A `CacheLayer` keeps the cache that it was built with,
@@ -57,7 +57,8 @@ impl<S: Service<Request, Future: Send + 'static>, Request> Service<Request> for 
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        // The inner service may use the cache in `call` itself, before it returns a future.
+        // The inner service may use the cache in `call` itself, before it returns a future, so `call`
+        // runs in the scope too. The array tells Clippy that the future is returned unawaited on purpose.
         let called = self.cache.scope(async { [self.inner.call(request)] }).now_or_never();
         let [response] = called.expect("a future with no await is ready at once");
         ResponseFuture::boxed(self.cache.scope(response))

@@ -9,7 +9,6 @@ pub mod body;
 pub mod control;
 pub mod exchange;
 pub mod fields;
-pub mod future;
 pub mod record;
 pub mod settings;
 pub mod stored;
