@@ -8,19 +8,35 @@
 //! | [`GenericCacheLayer`] | any other service with a `Clone` response |
 #![warn(missing_docs)]
 
+// Each module uses only those below it in this list.
+//
+//   http, grpc, generic, scope   the layers
+//   settings                     the options of both the HTTP and the gRPC layer, and their calls to the engine
+//   handoff                      lends a request to a load, and gets it back
+//   target                       a request's host and URI, as part of a key and as tags
+//   response                     response bodies: how they are recorded, stored and replayed
+//   rules                        HTTP's caching rules, which know nothing of tower
+//   future                       the future that every service returns
+
 mod future;
 mod generic;
 #[cfg(feature = "tonic")]
 mod grpc;
+mod handoff;
 mod http;
+mod response;
+mod rules;
 mod scope;
-mod shared;
+mod settings;
+mod target;
+#[cfg(test)]
+mod test_support;
 
 pub use crate::future::ResponseFuture;
 pub use crate::generic::{GenericCacheLayer, GenericCacheService};
 #[cfg(feature = "tonic")]
 pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService};
 pub use crate::http::{CacheLayer, CacheService};
+pub use crate::response::body::ResponseBody;
+pub use crate::rules::sharing::{Keyed, Public};
 pub use crate::scope::{ScopeLayer, ScopeService};
-pub use crate::shared::audience::{Keyed, Public};
-pub use crate::shared::body::ResponseBody;

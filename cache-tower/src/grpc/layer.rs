@@ -2,15 +2,15 @@ use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use cache_core::raw::Tags;
 use cache_core::{Error, Policy, Tag};
 use http::request::Parts;
 use tower::Layer;
 
-use super::GrpcCacheService;
-use crate::Public;
-use crate::shared::settings::{Common, common_options};
-use crate::shared::target::path_tag;
+use super::service::GrpcCacheService;
+use super::settings::Settings;
+use crate::rules::sharing::Public;
+use crate::settings::{CommonSettings, common_options};
+use crate::target::path_tag;
 
 /// Caches the unary methods that are listed, on a tonic server or a client's channel, and merges
 /// identical calls into one per fleet.
@@ -32,24 +32,15 @@ use crate::shared::target::path_tag;
 #[must_use]
 pub struct GrpcCacheLayer<A = Public> {
     settings: Settings,
-    audience: PhantomData<A>,
-}
-
-type TagsOf = Arc<dyn Fn(&Parts, &[u8]) -> Tags + Send + Sync>;
-
-#[derive(Clone)]
-pub(super) struct Settings {
-    pub common: Common,
-    pub methods: HashMap<String, Policy>,
-    pub tags: Option<TagsOf>,
+    sharing: PhantomData<A>,
 }
 
 common_options!(GrpcCacheLayer, "grpc");
 
 impl<A> GrpcCacheLayer<A> {
-    fn new(common: Common) -> Self {
+    fn new(common: CommonSettings) -> Self {
         let settings = Settings { common, methods: HashMap::new(), tags: None };
-        Self { settings, audience: PhantomData }
+        Self { settings, sharing: PhantomData }
     }
 
     /// Caches a unary method, such as `/shop.Catalog/GetProduct`. It is always `sync`.
@@ -80,7 +71,8 @@ impl<A> GrpcCacheLayer<A> {
     }
 }
 
-/// Also from `shop.Catalog/GetProduct` and `shop.Catalog.GetProduct`, as other tools spell it.
+/// A method's path. It also accepts `shop.Catalog/GetProduct` and `shop.Catalog.GetProduct`, which
+/// is how other tools spell a method.
 fn path_of(method: &str) -> String {
     let method = method.trim().trim_matches('/');
     let (service, name) = method.rsplit_once(['/', '.']).unwrap_or_default();
@@ -91,7 +83,7 @@ impl<A, S> Layer<S> for GrpcCacheLayer<A> {
     type Service = GrpcCacheService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        self.settings.common.declare();
-        GrpcCacheService { inner, settings: Arc::new(self.settings.clone()) }
+        self.settings.common.entries.declare();
+        GrpcCacheService::new(inner, self.settings.clone())
     }
 }

@@ -1,60 +1,76 @@
-//! Turning the inner service's response into an entry.
+//! Sends a call to the inner service, and turns its response into an entry.
 
 use std::sync::Arc;
 
 use cache_core::raw::Lifetime;
-use http::{StatusCode, header};
+use http::{HeaderMap, StatusCode, header};
 use http_body::Body;
 use tonic::Code;
 
-use super::layer::Settings;
-use super::wire::{self, code, only_message};
-use crate::shared::control::Control;
-use crate::shared::exchange::{Call, Exchange, Failed};
-use crate::shared::fields::{self, is_end_to_end};
-use crate::shared::record::STREAM_PATIENCE;
-use crate::shared::stored::{Entry, Reuse, Stored};
+use super::settings::Settings;
+use super::wire;
+use crate::handoff::{BorrowedRequest, InnerCall, LoadFailure};
+use crate::response::entry::Entry;
+use crate::response::recorder::UNKNOWN_LENGTH_TIMEOUT;
+use crate::response::stored::{Reuse, Stored};
+use crate::rules::cache_control::CacheControl;
+use crate::rules::fields::{self, end_to_end_filter};
 
+/// A response that may not be stored gives `Ok(None)`, which is a pass marker.
 pub(super) async fn load<B: Body + 'static, E: 'static>(
     settings: Arc<Settings>,
     lifetime: Lifetime,
-    mut exchange: Exchange<B, E>,
+    mut borrowed: BorrowedRequest<B, E>,
     previous: Entry,
-) -> Result<Entry, Failed> {
-    let had_answer = previous.is_some();
-    // Others wait for this load, so its leader's deadline is not its own.
-    let without_deadline = |mut call: Call<B, E>| {
+) -> Result<Entry, LoadFailure> {
+    let had_response = previous.is_some();
+    // Other callers wait for this load, so the deadline of the one that started it must not end it.
+    let send_without_deadline = |mut call: InnerCall<B, E>| {
         call.head.headers.remove(wire::TIMEOUT);
         call.send()
     };
-    let response = exchange.send(without_deadline).await?;
-    let (status, headers) = (response.status(), response.headers());
-    if let Some(code) = code(headers) {
-        return unstored(code, had_answer);
-    } else if status.is_server_error() {
-        return Err(Failed::Unwell);
+    let response = borrowed.send(send_without_deadline).await?;
+    let status = response.status();
+    let headers = response.headers();
+    // A gRPC status in the headers means that no message follows.
+    if let Some(code) = wire::status_code(headers) {
+        return without_storing(code, had_response);
     }
+    if status.is_server_error() {
+        return Err(LoadFailure::ServiceFailed);
+    }
+    if status != StatusCode::OK || forbids_sharing(headers, settings.common.sharing.is_per_user) {
+        return Ok(None);
+    }
+    let Some(headers) = fields::copy(headers, end_to_end_filter(headers)) else { return Ok(None) };
 
-    let control = Control::of(headers);
-    let is_personal = headers.contains_key(header::SET_COOKIE)
-        || (control.private && !settings.common.audience.is_one_user)
-        || (control.no_store || control.no_cache || !control.withheld.is_empty());
-    let headers = fields::copy(headers, is_end_to_end(headers));
-    let Some(headers) = headers.filter(|_| status == StatusCode::OK && !is_personal) else { return Ok(None) };
-    let Some(mut content) = exchange.record(&settings.common.limits, STREAM_PATIENCE).await else { return Ok(None) };
-
-    let Some(trailers) = content.trailers.as_deref_mut() else { return Err(Failed::Unwell) };
-    let code = code(trailers).unwrap_or(Code::Unknown);
-    if code != Code::Ok || only_message(&content.data).is_none() || trailers.contains_key(header::SET_COOKIE) {
-        return unstored(code, had_answer);
+    let recording = borrowed.record(&settings.common.limits, UNKNOWN_LENGTH_TIMEOUT).await;
+    let Some(mut content) = recording else { return Ok(None) };
+    let Some(trailers) = content.trailers.as_deref_mut() else { return Err(LoadFailure::ServiceFailed) };
+    let code = wire::status_code(trailers).unwrap_or(Code::Unknown);
+    let is_single_message = wire::single_message(&content.data).is_some();
+    if code != Code::Ok || !is_single_message || trailers.contains_key(header::SET_COOKIE) {
+        return without_storing(code, had_response);
     }
     let Some(copy) = fields::copy(trailers, |_| true) else { return Ok(None) };
     *trailers = copy;
     Ok(Some(Arc::new(Stored { status, headers, content, reuse: Reuse::default(), lifetime })))
 }
 
-/// A server's own trouble keeps its waiters away. Any other status is an answer for one caller.
-fn unstored(code: Code, had_answer: bool) -> Result<Entry, Failed> {
+fn forbids_sharing(headers: &HeaderMap, is_per_user: bool) -> bool {
+    let control = CacheControl::parse(headers);
+    headers.contains_key(header::SET_COOKIE)
+        || (control.private && !is_per_user)
+        || control.no_store
+        || control.no_cache
+        || !control.withheld.is_empty()
+}
+
+/// The result of a load whose response is not stored.
+///
+/// A status that shows the server to be in trouble fails the load, so that the waiting callers do
+/// not add to its work. Any other status is an answer for one caller, and the others ask for themselves.
+fn without_storing(code: Code, had_response: bool) -> Result<Entry, LoadFailure> {
     match code {
         Code::Unknown
         | Code::Cancelled
@@ -62,8 +78,10 @@ fn unstored(code: Code, had_answer: bool) -> Result<Entry, Failed> {
         | Code::ResourceExhausted
         | Code::Internal
         | Code::Unavailable
-        | Code::DataLoss => Err(Failed::Unwell),
-        Code::NotFound | Code::PermissionDenied | Code::Unauthenticated if had_answer => Err(Failed::Gone),
+        | Code::DataLoss => Err(LoadFailure::ServiceFailed),
+        Code::NotFound | Code::PermissionDenied | Code::Unauthenticated if had_response => {
+            Err(LoadFailure::StoredIsObsolete)
+        }
         _ => Ok(None),
     }
 }

@@ -1,11 +1,21 @@
 //! The gRPC layer.
 //!
-//! The [`service`] reads a listed method's request whole, since its message is in the key. Its
-//! [`load`] stores one message with status 0, and nothing else.
+//! The [`layer`] is the builder of the [`settings`], which list the methods to cache. A call then
+//! takes these steps:
+//!
+//! 1. The [`service`] passes it through, unless its method is listed and its caller may share.
+//! 2. The [`future`] reads the whole request, since the message is part of the key. It answers from
+//!    memory if it can, and otherwise goes through the engine.
+//! 3. If the engine needs a [`load`], that sends the request. It stores a response that is one
+//!    message with status 0, and nothing else.
+//!
+//! [`wire`] reads gRPC's framing, status and deadline.
 
+mod future;
 mod layer;
 mod load;
 mod service;
+mod settings;
 mod wire;
 
 pub use self::layer::GrpcCacheLayer;

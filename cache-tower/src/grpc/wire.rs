@@ -10,31 +10,51 @@ use tonic::Code;
 
 pub(super) const TIMEOUT: &str = "grpc-timeout";
 
-/// tonic's default limit on a message, and the engine's on a key.
+/// This is tonic's default limit on a message, and also the engine's limit on a key.
 pub(super) const MAX_REQUEST_BYTES: usize = 4 << 20;
 
-/// Whether it is compressed, and its bytes, if the body is exactly one message.
-pub(super) fn only_message(body: &[u8]) -> Option<(bool, &[u8])> {
-    let (&[flag, length @ ..], message) = body.split_first_chunk::<5>()?;
-    (u32::from_be_bytes(length) as usize == message.len()).then_some((flag != 0, message))
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Message<'a> {
+    is_compressed: bool,
+    bytes: &'a [u8],
 }
 
-/// `None` for an unknown compression, and for a message that is damaged or too large.
-pub(super) fn plain_message<'a>(headers: &HeaderMap, body: &'a [u8]) -> Option<Cow<'a, [u8]>> {
-    let inflate = |reader: &mut dyn Read| {
-        let mut plain = Vec::new();
-        let length = reader.take(MAX_REQUEST_BYTES as u64 + 1).read_to_end(&mut plain).ok()?;
-        (length <= MAX_REQUEST_BYTES).then_some(plain.into())
-    };
-    match (only_message(body)?, headers.get("grpc-encoding").map(|name| name.as_bytes())) {
-        ((false, message), _) => Some(message.into()),
-        ((true, message), Some(b"gzip")) => inflate(&mut GzDecoder::new(message)),
-        ((true, message), Some(b"deflate")) => inflate(&mut ZlibDecoder::new(message)),
-        _ => None,
+/// Returns `None` unless the body is exactly one message.
+pub(super) fn single_message(body: &[u8]) -> Option<Message<'_>> {
+    let (&[flag, length @ ..], bytes) = body.split_first_chunk::<5>()?;
+    if u32::from_be_bytes(length) as usize != bytes.len() {
+        return None;
     }
+    Some(Message { is_compressed: flag != 0, bytes })
 }
 
-pub(super) fn code(fields: &HeaderMap) -> Option<Code> {
+/// Returns `None` for an unknown compression, and for a message that is damaged or too large.
+pub(super) fn decompressed_message<'a>(headers: &HeaderMap, body: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+    let message = single_message(body)?;
+    if !message.is_compressed {
+        return Some(Cow::Borrowed(message.bytes));
+    }
+    let decompressed = match headers.get("grpc-encoding")?.as_bytes() {
+        b"gzip" => read_within_limit(GzDecoder::new(message.bytes))?,
+        b"deflate" => read_within_limit(ZlibDecoder::new(message.bytes))?,
+        _ => return None,
+    };
+    Some(Cow::Owned(decompressed))
+}
+
+fn read_within_limit(reader: impl Read) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let length = reader.take(MAX_REQUEST_BYTES as u64 + 1).read_to_end(&mut bytes).ok()?;
+    (length <= MAX_REQUEST_BYTES).then_some(bytes)
+}
+
+pub(super) fn is_grpc_web(headers: &HeaderMap) -> bool {
+    const PREFIX: &[u8] = b"application/grpc-web";
+    let Some(content_type) = headers.get(http::header::CONTENT_TYPE) else { return false };
+    content_type.as_bytes().get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX))
+}
+
+pub(super) fn status_code(fields: &HeaderMap) -> Option<Code> {
     fields.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
 }
 
@@ -49,7 +69,8 @@ pub(super) fn deadline(headers: &HeaderMap) -> Option<Duration> {
         b'n' => Duration::from_nanos(1),
         _ => return None,
     };
-    unit.checked_mul(str::from_utf8(digits).ok()?.parse().ok()?)
+    let count = str::from_utf8(digits).ok()?.parse().ok()?;
+    unit.checked_mul(count)
 }
 
 #[cfg(test)]
@@ -57,14 +78,15 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::shared::control::tests::seeded;
+    use crate::test_support::seeded;
 
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
         fn a_deadline_reads_as_tonic_wrote_it(micros in 0..10_000_000_000_000_u64, shift in 0..44) {
-            let (mut request, sent) = (tonic::Request::new(()), Duration::from_micros(micros >> shift));
+            let sent = Duration::from_micros(micros >> shift);
+            let mut request = tonic::Request::new(());
             request.set_timeout(sent);
             let read = deadline(&request.metadata().clone().into_headers()).unwrap();
             prop_assert!(read <= sent && sent - read <= sent / 100_000);
@@ -73,9 +95,9 @@ mod tests {
         #[test]
         fn only_a_whole_single_message_is_one(message: Vec<u8>, cut in 1..6_usize) {
             let body = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
-            prop_assert_eq!(only_message(&body), Some((false, &message[..])));
-            prop_assert_eq!(only_message(&body[..body.len() - cut]), None);
-            prop_assert!(only_message(&body.repeat(2)).is_none());
+            prop_assert_eq!(single_message(&body), Some(Message { is_compressed: false, bytes: &message }));
+            prop_assert_eq!(single_message(&body[..body.len() - cut]), None);
+            prop_assert!(single_message(&body.repeat(2)).is_none());
         }
     }
 }

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cache_core::raw::Tags;
 use cache_core::{Error, Policy, Tag};
 use http::{Response, Uri, request, response};
 use tower::Layer;
 
-use super::CacheService;
-use super::reply::label;
-use crate::Public;
-use crate::shared::settings::{Common, Hook, common_options};
-use crate::shared::target::uri_tag;
+use super::cache_status::CacheStatus;
+use super::service::CacheService;
+use super::settings::Settings;
+use crate::rules::sharing::Public;
+use crate::settings::{CommonSettings, common_options};
+use crate::target::uri_tag;
 
 /// A shared HTTP cache by RFC 9111, which merges identical requests into one per fleet.
 ///
@@ -32,7 +32,8 @@ use crate::shared::target::uri_tag;
 /// #[derive(Clone, cache_core::CacheKey)]
 /// struct Tenant(String);
 ///
-/// let (cache, ttl) = (Cache::default(), Duration::from_secs(45));
+/// let cache = Cache::default();
+/// let ttl = Duration::from_secs(45);
 /// let catalog = Router::new()
 ///     .route("/products", get(async || "everyone's"))
 ///     .layer(CacheLayer::public(cache.clone()).ttl(ttl));
@@ -45,27 +46,7 @@ use crate::shared::target::uri_tag;
 #[must_use]
 pub struct CacheLayer<A = Public> {
     settings: Settings,
-    audience: PhantomData<A>,
-}
-
-#[derive(Clone)]
-pub(super) struct Settings {
-    pub common: Common,
-    /// The name as `Cache-Status` gives it.
-    pub label: String,
-    pub policy: Policy,
-    pub has_ttl: bool,
-    is_local: bool,
-    /// Inside an axum router, which may be nested and see only the end of a path.
-    pub is_routed: bool,
-    pub overrides: bool,
-    pub is_behind_tls: bool,
-    pub honors_client_no_cache: bool,
-    pub ignored_parameters: Vec<String>,
-    pub tags: Hook<request::Parts, Tags>,
-    pub ttl_with: Hook<response::Parts, Duration>,
-    pub store_if: Hook<response::Parts, bool>,
-    pub fallback: Hook<Error, Response<Bytes>>,
+    sharing: PhantomData<A>,
 }
 
 common_options!(CacheLayer, "http");
@@ -81,24 +62,8 @@ macro_rules! policy_options {
 }
 
 impl<A> CacheLayer<A> {
-    fn new(common: Common) -> Self {
-        let settings = Settings {
-            common,
-            label: String::new(),
-            policy: Policy::new(Duration::ZERO),
-            has_ttl: false,
-            is_local: false,
-            is_routed: false,
-            overrides: false,
-            is_behind_tls: false,
-            honors_client_no_cache: false,
-            ignored_parameters: Vec::new(),
-            tags: None,
-            ttl_with: None,
-            store_if: None,
-            fallback: None,
-        };
-        Self { settings, audience: PhantomData }
+    fn new(common: CommonSettings) -> Self {
+        Self { settings: Settings::new(common), sharing: PhantomData }
     }
 
     /// The lifetime of a response that gives none, if its status is cacheable by default. Without
@@ -111,7 +76,7 @@ impl<A> CacheLayer<A> {
     /// Like [`ttl`](Self::ttl), but it also replaces the lifetime that such a response gives.
     /// `no-store`, `no-cache` and `private` still hold.
     pub fn override_ttl(mut self, ttl: Duration) -> Self {
-        self.settings.overrides = true;
+        self.settings.overrides_ttl = true;
         self.ttl(ttl)
     }
 
@@ -123,7 +88,8 @@ impl<A> CacheLayer<A> {
 
     /// Sets the `ttl` and every other option of a [`Policy`] at once. A layer is always `sync`.
     pub fn policy(mut self, policy: Policy) -> Self {
-        (self.settings.policy, self.settings.has_ttl) = (policy, true);
+        self.settings.policy = policy;
+        self.settings.has_ttl = true;
         self
     }
 
@@ -166,14 +132,16 @@ impl<A> CacheLayer<A> {
     /// Leaves these query parameters out of the key, and removes them before the inner service.
     /// A name that ends in `*` is a prefix, as in `utm_*`.
     pub fn ignore_query(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.settings.ignored_parameters.extend(names.into_iter().map(Into::into));
+        for name in names {
+            self.settings.ignored_parameters.add(name.into());
+        }
         self
     }
 
-    /// Takes requests that name no scheme for `https`. HTTP/1.1 requests name none, so a server
+    /// Treats requests that name no scheme as `https`. HTTP/1.1 requests name none, so a server
     /// that ends TLS itself needs this for them to share entries with HTTP/2.
     pub fn assume_https(mut self) -> Self {
-        self.settings.is_behind_tls = true;
+        self.settings.assumes_https = true;
         self
     }
 
@@ -192,7 +160,8 @@ impl<A> CacheLayer<A> {
     /// As [`Cache::invalidate_tag`](cache_core::Cache::invalidate_tag).
     pub fn purge(&self, uri: &Uri) -> impl Future<Output = Result<(), Error>> + Send + use<'_, A> {
         let host = uri.authority().map_or("", |authority| authority.as_str());
-        self.settings.common.cache.invalidate_tag(uri_tag(host.as_bytes(), &self.settings.without_ignored(uri)))
+        let uri = self.settings.ignored_parameters.remove_from(uri);
+        self.settings.common.cache.invalidate_tag(uri_tag(host.as_bytes(), &uri))
     }
 }
 
@@ -200,14 +169,15 @@ impl<A, S> Layer<S> for CacheLayer<A> {
     type Service = CacheService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        self.settings.common.declare();
+        self.settings.common.entries.declare();
         let mut settings = self.settings.clone();
-        settings.label = label(settings.common.entries.name());
-        // By its name, since this must also hold for an axum that this crate is not built with.
-        settings.is_routed = type_name::<S>().contains("axum::routing::route::Route");
+        settings.cache_status = CacheStatus::new(settings.common.entries.name());
+        // The router is recognized by its type's name, because this must also work with a version of
+        // axum that this crate is not built with.
+        settings.is_in_axum_router = type_name::<S>().contains("axum::routing::route::Route");
         if settings.is_local {
             settings.policy = settings.policy.local();
         }
-        CacheService { inner, settings: Arc::new(settings) }
+        CacheService::new(inner, settings)
     }
 }

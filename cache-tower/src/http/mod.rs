@@ -1,18 +1,27 @@
 //! The HTTP layer: a shared cache by RFC 9111 and RFC 5861.
 //!
-//! The [`service`] sorts a [`request`] and answers a hit at once. Otherwise [`miss`] goes through
-//! the engine, whose [`load`] asks [`freshness`] whether and for how long the response may be shared.
+//! The [`layer`] is the builder of the [`settings`]. A request then takes these steps:
+//!
+//! 1. The [`service`] asks [`request`] what the cache may do with it. A request that cannot use the
+//!    cache passes through, and a write that succeeds purges its URI.
+//! 2. [`lookup`] searches this pod's memory for the request's variant. A hit is answered at once.
+//! 3. Anything else gets a [`future`] that goes through the engine. The engine finds the response in
+//!    Redis, waits for another caller's load, or runs this request's own.
+//! 4. The [`load`] sends the request, and asks [`crate::rules`] whether and for how long the response
+//!    may be shared. If an old response is stored, the request tries to [`revalidate`] it.
+//! 5. [`respond`] builds what the caller gets, with its `Age` and its [`cache_status`].
 
-mod date;
-mod freshness;
+mod cache_status;
+mod future;
 mod layer;
 mod load;
-mod miss;
-mod reply;
+mod lookup;
+mod query;
 mod request;
+mod respond;
+mod revalidate;
 mod service;
-mod validation;
-mod vary;
+mod settings;
 
 pub use self::layer::CacheLayer;
 pub use self::service::CacheService;

@@ -8,7 +8,7 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::record::Room;
+use super::limits::Reservation;
 
 /// The body of a [`CacheService`](crate::CacheService)'s response: stored bytes, or the inner
 /// service's body.
@@ -17,11 +17,12 @@ pub struct ResponseBody<B: Body>(Kind<B>);
 enum Kind<B: Body> {
     Whole(Bytes, Option<Box<HeaderMap>>),
     Inner(Pin<Box<B>>),
-    /// What a recorder has read of the inner body.
+    /// A recorder reads the inner body, and passes on what it has read.
     Relayed {
         pieces: UnboundedReceiver<Piece<B>>,
-        left: Option<u64>,
-        _room: Arc<Room>,
+        /// How many bytes are still to come, if the length is known.
+        remaining: Option<u64>,
+        _reservation: Arc<Reservation>,
     },
 }
 
@@ -40,8 +41,12 @@ impl<B: Body> ResponseBody<B> {
         Self(Kind::Inner(Box::pin(body)))
     }
 
-    pub(super) fn relayed(pieces: UnboundedReceiver<Piece<B>>, length: Option<u64>, room: Arc<Room>) -> Self {
-        Self(Kind::Relayed { pieces, left: length, _room: room })
+    pub(super) fn relayed(
+        pieces: UnboundedReceiver<Piece<B>>,
+        length: Option<u64>,
+        reservation: Arc<Reservation>,
+    ) -> Self {
+        Self(Kind::Relayed { pieces, remaining: length, _reservation: reservation })
     }
 }
 
@@ -64,10 +69,12 @@ impl<B: Body> Body for ResponseBody<B> {
                 .as_mut()
                 .poll_frame(context)
                 .map_ok(|frame| frame.map_data(|mut data| data.copy_to_bytes(data.remaining()))),
-            Kind::Relayed { pieces, left, .. } => match ready!(pieces.poll_recv(context)) {
+            Kind::Relayed { pieces, remaining, .. } => match ready!(pieces.poll_recv(context)) {
                 Some(Piece::Frame(frame)) => {
                     let length = frame.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len);
-                    *left = left.map(|left| left.saturating_sub(length as u64));
+                    if let Some(remaining) = remaining {
+                        *remaining = remaining.saturating_sub(length as u64);
+                    }
                     Poll::Ready(Some(frame))
                 }
                 Some(Piece::Rest(rest)) => {
@@ -90,10 +97,10 @@ impl<B: Body> Body for ResponseBody<B> {
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Kind::Whole(data, None) => SizeHint::with_exact(data.len() as u64),
-            // With a known length HTTP/1.1 could not send the trailers.
+            // The length is not given, because HTTP/1.1 cannot send trailers after a body of known length.
             Kind::Whole(_, Some(_)) => SizeHint::default(),
             Kind::Inner(body) => body.size_hint(),
-            Kind::Relayed { left, .. } => left.map(SizeHint::with_exact).unwrap_or_default(),
+            Kind::Relayed { remaining, .. } => remaining.map(SizeHint::with_exact).unwrap_or_default(),
         }
     }
 }

@@ -5,24 +5,32 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use cache_core::raw::Millis;
 use http::header::{HeaderMap, HeaderName};
 
-/// The first line of a date field, counted from 1970.
-pub(super) fn date(headers: &HeaderMap, name: HeaderName) -> Option<Millis> {
-    parse(headers.get(name)?.to_str().ok()?).map(since_epoch)
+/// The time in the first line of a date field, counted from 1970.
+pub(crate) fn date(headers: &HeaderMap, name: HeaderName) -> Option<Millis> {
+    let text = headers.get(name)?.to_str().ok()?;
+    parse(text).map(since_epoch)
 }
 
-pub(super) fn since_epoch(time: SystemTime) -> Millis {
+pub(crate) fn since_epoch(time: SystemTime) -> Millis {
     time.duration_since(UNIX_EPOCH).map_or(0, |span| span.as_millis() as Millis)
 }
 
 fn parse(text: &str) -> Option<SystemTime> {
-    httpdate::parse_http_date(text).ok().or_else(|| {
-        let mut is_in_word = false;
-        let recase = |letter: char| match std::mem::replace(&mut is_in_word, letter.is_ascii_alphabetic()) {
-            true => letter.to_ascii_lowercase(),
-            false => letter.to_ascii_uppercase(),
-        };
-        httpdate::parse_http_date(&String::from_iter(text.chars().map(recase)).replace("Gmt", "GMT")).ok()
-    })
+    if let Ok(time) = httpdate::parse_http_date(text) {
+        return Some(time);
+    }
+    httpdate::parse_http_date(&in_standard_case(text)).ok()
+}
+
+/// `httpdate` accepts only the standard's own case, as in `Sun, 06 Nov 1994 08:49:37 GMT`.
+fn in_standard_case(text: &str) -> String {
+    let mut standard = String::with_capacity(text.len());
+    let mut is_in_word = false;
+    for letter in text.chars() {
+        standard.push(if is_in_word { letter.to_ascii_lowercase() } else { letter.to_ascii_uppercase() });
+        is_in_word = letter.is_ascii_alphabetic();
+    }
+    standard.replace("Gmt", "GMT")
 }
 
 #[cfg(test)]
@@ -32,7 +40,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::shared::control::tests::seeded;
+    use crate::test_support::seeded;
 
     proptest! {
         #![proptest_config(seeded())]

@@ -1,7 +1,7 @@
 //! What a request is addressed to: its part of the key, and the tags that purge it.
 //!
-//! The key keeps a URI's spelling, since a router may tell two spellings apart. The tags do not,
-//! since purging too much is safe.
+//! The key keeps a URI's exact spelling, since a router may tell two spellings apart. A tag covers
+//! several spellings, since purging too much is safe.
 
 use std::borrow::Cow;
 
@@ -11,13 +11,14 @@ use http::request::Parts;
 use http::uri::{PathAndQuery, Uri};
 use percent_encoding::percent_decode_str;
 
-use super::fields::{lines, split};
+use crate::rules::fields::{lines, split};
 
-/// Handlers build links from these, so one client's must not reach another.
+/// Handlers build links from these fields. They are in the key, so that a response built from one
+/// client's values does not reach another client.
 const FORWARDING: [&str; 5] =
     ["x-forwarded-host", "x-forwarded-proto", "x-forwarded-port", "x-forwarded-prefix", "x-forwarded-scheme"];
 
-/// A nested axum router sees only the end of the path.
+/// The URI as the outermost axum router saw it. A nested router sees only the end of the path.
 #[cfg_attr(not(feature = "axum"), allow(unused_variables))]
 pub(crate) fn original_uri(request: &Parts) -> Option<&Uri> {
     #[cfg(feature = "axum")]
@@ -35,7 +36,7 @@ fn path_and_query(uri: &Uri) -> &str {
     uri.path_and_query().map_or("/", PathAndQuery::as_str)
 }
 
-/// The URI's authority and the `Host` field, which are nearly always one.
+/// The URI's authority and the `Host` field, which are nearly always the same and then count once.
 pub(crate) fn hosts(request: &Parts) -> impl Iterator<Item = &[u8]> {
     let authority = request.uri.authority().map(|authority| authority.as_str().as_bytes());
     let differs = move |host: &&[u8]| !authority.is_some_and(|authority| authority.eq_ignore_ascii_case(host));
@@ -47,9 +48,14 @@ fn lowercase(text: &[u8]) -> Cow<'_, [u8]> {
 }
 
 pub(crate) fn write_key(request: &Parts, key: &mut KeyWriter) {
-    key.group(|key| hosts(request).for_each(|host| key.push(&*lowercase(host))));
-    let (full, own) = (path_and_query(full_uri(request)), path_and_query(&request.uri));
-    // Both, since a layer further out may have rewritten the path.
+    key.group(|key| {
+        for host in hosts(request) {
+            key.push(&*lowercase(host));
+        }
+    });
+    let full = path_and_query(full_uri(request));
+    let own = path_and_query(&request.uri);
+    // Both paths are in the key, since a layer further out may have rewritten the path.
     key.push(&(full, (own != full).then_some(own)));
 
     let headers = &request.headers;
@@ -64,7 +70,9 @@ pub(crate) fn write_key(request: &Parts, key: &mut KeyWriter) {
 /// Writes nothing for a `Forwarded` that only says who the client is.
 fn write_forwarding(headers: &HeaderMap, key: &mut KeyWriter) {
     for name in FORWARDING {
-        lines(headers, name).for_each(|value| key.push(&(name, value)));
+        for value in lines(headers, name) {
+            key.push(&(name, value));
+        }
     }
     for pair in lines(headers, header::FORWARDED).flat_map(|line| split(line, b",;")) {
         let name = pair.split(|byte| *byte == b'=').next().unwrap_or_default();
@@ -79,14 +87,18 @@ pub(crate) fn uri_tag(host: &[u8], uri: &Uri) -> String {
     let host = String::from_utf8_lossy(host).to_ascii_lowercase();
     let host = [":80", ":443", ":"].iter().find_map(|port| host.strip_suffix(port)).unwrap_or(&host);
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
-    let query = uri.query().filter(|query| !query.is_empty()).map(|query| format!("?{}", decoded(query)));
-    path_tag(&format!("{host}{}{}", decoded(uri.path()), query.unwrap_or_default()))
+    let path = decoded(uri.path());
+    match uri.query() {
+        None | Some("") => path_tag(&format!("{host}{path}")),
+        Some(query) => path_tag(&format!("{host}{path}?{}", decoded(query))),
+    }
 }
 
 pub(crate) fn path_tag(path: &str) -> String {
     format!("uri:{path}")
 }
 
+/// The tags of a request's entry: one for each of its hosts, and one that covers every host.
 pub(crate) fn uri_tags(request: &Parts) -> impl Iterator<Item = String> {
     hosts(request).chain([&b""[..]]).map(|host| uri_tag(host, full_uri(request)))
 }

@@ -2,7 +2,7 @@
 
 use http::header::{self, AsHeaderName, HeaderMap, HeaderName, HeaderValue};
 
-/// For one connection or one proxy, so never stored.
+/// These fields are meant for one connection or one proxy, so they are never stored.
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
     "keep-alive",
@@ -24,20 +24,29 @@ pub(crate) fn members(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iter
     lines(headers, name).flat_map(|line| split(line, b","))
 }
 
-/// Splits outside quoted strings, trims, and drops empty pieces.
+/// Splits at the separators that are outside quoted strings. It trims each piece, and drops empty ones.
 pub(crate) fn split<'a>(mut text: &'a [u8], separators: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
     let mut may_quote = true;
     let pieces = std::iter::from_fn(move || {
-        let mut end = 0;
-        while text.get(end).is_some_and(|byte| !separators.contains(byte)) {
-            let quoted = (may_quote && text[end] == b'"').then(|| quoted_length(&text[end..]));
-            // No later quote closes either, and looking again each time would be quadratic.
-            may_quote &= quoted != Some(None);
-            end += quoted.flatten().unwrap_or(1);
+        if text.is_empty() {
+            return None;
         }
-        let piece = (!text.is_empty()).then(|| text[..end].trim_ascii());
+        let mut end = 0;
+        while end < text.len() && !separators.contains(&text[end]) {
+            if may_quote && text[end] == b'"' {
+                if let Some(length) = quoted_length(&text[end..]) {
+                    end += length;
+                    continue;
+                }
+                // This quote is never closed, so no later one is either. Searching again from each
+                // of them would take quadratic time.
+                may_quote = false;
+            }
+            end += 1;
+        }
+        let piece = text[..end].trim_ascii();
         text = text.get(end + 1..).unwrap_or_default();
-        piece
+        Some(piece)
     });
     pieces.filter(|piece| !piece.is_empty())
 }
@@ -54,13 +63,16 @@ fn quoted_length(text: &[u8]) -> Option<usize> {
     }
 }
 
-pub(crate) fn is_end_to_end(headers: &HeaderMap) -> impl Fn(&HeaderName) -> bool + use<> {
+/// Returns a test for the fields that may be stored: all but the hop-by-hop ones and those that
+/// `Connection` names.
+pub(crate) fn end_to_end_filter(headers: &HeaderMap) -> impl Fn(&HeaderName) -> bool + use<> {
     let named: Vec<_> =
         members(headers, header::CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
     move |name| !HOP_BY_HOP.contains(&name.as_str()) && !named.contains(name)
 }
 
-/// Copies the bytes too, since a parsed value keeps its connection's whole read buffer alive.
+/// Copies the fields that `is_kept` accepts. It copies their bytes too, because a parsed value
+/// keeps its connection's whole read buffer alive.
 pub(crate) fn copy(headers: &HeaderMap, is_kept: impl Fn(&HeaderName) -> bool) -> Option<HeaderMap> {
     let mut kept = HeaderMap::new();
     for (name, value) in headers.iter().filter(|(name, _)| is_kept(name)) {
@@ -76,7 +88,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::shared::control::tests::seeded;
+    use crate::test_support::seeded;
 
     proptest! {
         #![proptest_config(seeded())]

@@ -1,0 +1,101 @@
+//! The future of a call to a listed method.
+
+use std::sync::Arc;
+
+use cache_core::raw::{Lookup, Served, Source};
+use cache_core::{Error, Policy};
+use http::request::Parts;
+use http::{Request, Response};
+use http_body::Body;
+use tonic::Status;
+use tower::Service;
+
+use super::load::load;
+use super::settings::Settings;
+use super::wire::MAX_REQUEST_BYTES;
+use crate::handoff::{EngineAnswer, EngineCall, InnerCall, LentRequest, LoadFailure, Reclaimed, ResponseResult};
+use crate::response::body::ResponseBody;
+use crate::response::limits::Limits;
+use crate::response::recorder::{Recorder, UNKNOWN_LENGTH_TIMEOUT};
+
+/// gRPC responses have no variants, so each key uses only its first slot.
+const SLOT: u8 = 0;
+
+pub(super) async fn respond<S, B>(
+    settings: Arc<Settings>,
+    policy: Policy,
+    inner: S,
+    head: Parts,
+    body: tonic::body::Body,
+) -> ResponseResult<B, S::Error>
+where
+    S: Service<Request<tonic::body::Body>, Response = Response<B>, Error: Send, Future: Send> + Send + 'static,
+    B: Body<Error: Send> + Send + 'static,
+{
+    let common = &settings.common;
+    let mut body = ResponseBody::streaming(body);
+    let limits = Limits { max_body_bytes: MAX_REQUEST_BYTES, ..common.limits.clone() };
+    let recording = Recorder::attach(&mut body, &limits).run(UNKNOWN_LENGTH_TIMEOUT).await;
+    let mut call = InnerCall::new(inner, head, tonic::body::Body::new(body));
+
+    let Some(recording) = recording else { return call.send().await };
+    let Some(key) = settings.key(&call.head, &recording.data) else { return call.send().await };
+    common.sharing.remove_ignored_cookies(&mut call.head.headers);
+
+    let needs_engine = match common.lookup(&key, SLOT, Option::is_some) {
+        Lookup::Hit(Served { value: Some(stored), .. }) => return Ok(stored.to_response()),
+        Lookup::Hit(_) => false,
+        // This is a pass marker. When it is due, one call checks whether the response can be shared now.
+        Lookup::Unwanted { is_due, .. } => is_due,
+        Lookup::Miss => true,
+    };
+    if !needs_engine {
+        return call.send().await;
+    }
+    let Some(tags) = settings.tags_of(&call.head, &recording.data) else { return call.send().await };
+    let engine = common.engine_call(&key, SLOT, &call.head, &policy, tags);
+    if engine.take_bypass() {
+        return call.send().await;
+    }
+    ask_engine(settings, &engine, call).await
+}
+
+async fn ask_engine<B, E>(settings: Arc<Settings>, engine: &EngineCall, call: InnerCall<B, E>) -> ResponseResult<B, E>
+where
+    B: Body<Error: Send> + Send + 'static,
+    E: Send + 'static,
+{
+    let lifetime = engine.terms().lifetime;
+    let run_load = move |borrowed, previous| load(settings, lifetime, borrowed, previous);
+    let (answer, lent) = LentRequest::get_or_load(engine, call, run_load).await;
+    let has_service_failed = match answer {
+        EngineAnswer::Entry(served) => {
+            // If this call's own load made the entry, the caller gets the inner service's response itself.
+            let is_own = matches!(served.source, Source::Stored | Source::Unstored);
+            if !is_own && let Some(stored) = served.value {
+                return Ok(stored.to_response());
+            }
+            false
+        }
+        EngineAnswer::CacheFailed(error) => return Ok(error_response(&error)),
+        EngineAnswer::LoadFailed(failure) => failure == LoadFailure::ServiceFailed,
+        EngineAnswer::Streaming => false,
+    };
+    match lent.reclaim().await {
+        Reclaimed::Answered(result) => result,
+        Reclaimed::Unsent(_) if has_service_failed => Ok(error_response(&Error::origin_failed())),
+        Reclaimed::Unsent(call) => call.send().await,
+        Reclaimed::Lost => Ok(error_response(&Error::Panicked)),
+    }
+}
+
+/// The messages are fixed, because the error's own text may name a server.
+pub(super) fn error_response<B: Body>(error: &Error) -> Response<ResponseBody<B>> {
+    let status = match error {
+        Error::Timeout => Status::deadline_exceeded("timed out waiting for a shared call"),
+        Error::Overloaded => Status::resource_exhausted("too many calls are running and queued"),
+        Error::Unavailable { .. } => Status::unavailable("the cache is unavailable"),
+        _ => Status::unavailable("the shared call failed"),
+    };
+    status.into_http()
+}

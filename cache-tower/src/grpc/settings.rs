@@ -1,0 +1,60 @@
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use cache_core::Policy;
+use cache_core::raw::{Key, Tags};
+use http::request::Parts;
+use tonic::GrpcMethod;
+
+use super::wire;
+use crate::rules::fields::lines;
+use crate::settings::CommonSettings;
+
+/// The fields that decide how a message is written, in each direction.
+const ENCODING_FIELDS: [&str; 3] = ["content-type", "grpc-encoding", "grpc-accept-encoding"];
+
+type TagsOf = Arc<dyn Fn(&Parts, &[u8]) -> Tags + Send + Sync>;
+
+/// What the layer's methods set, and its services read.
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub common: CommonSettings,
+    /// The policy of each cached method, by its path.
+    pub methods: HashMap<String, Policy>,
+    pub tags: Option<TagsOf>,
+}
+
+impl Settings {
+    /// Returns `None` if the call has no key, or if its body is not exactly one message.
+    pub fn key(&self, request: &Parts, body: &[u8]) -> Option<Key> {
+        wire::single_message(body)?;
+        // tonic's clients add this extension.
+        let is_outgoing = request.extensions.get::<GrpcMethod<'_>>().is_some();
+        self.common.key(request, |key| {
+            key.push(&(is_outgoing, body));
+            for name in ENCODING_FIELDS {
+                key.group(|key| {
+                    for line in lines(&request.headers, name) {
+                        key.push(line);
+                    }
+                });
+            }
+        })
+    }
+
+    /// Returns `None` if the message cannot be read. The call must then not be cached, because
+    /// invalidating its tags would not remove its entry.
+    pub fn tags_of(&self, request: &Parts, body: &[u8]) -> Option<Tags> {
+        let Some(tags) = &self.tags else { return Some(Tags::default()) };
+        let message = wire::decompressed_message(&request.headers, body)?;
+        Some(tags(request, &message))
+    }
+}
+
+/// Users know the settings as the layer, so they are printed under its name.
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GrpcCacheLayer").field("name", &self.common.entries.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,78 @@
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+use cache_core::raw::{Tags, Terms};
+use cache_core::{Error, Policy};
+use http::{Response, request, response};
+
+use super::cache_status::CacheStatus;
+use super::query::IgnoredParameters;
+use crate::rules::duration::millis;
+use crate::rules::freshness::LayerOptions;
+use crate::settings::{CommonSettings, Hook};
+
+/// What the layer's methods set, and its services read.
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub common: CommonSettings,
+    pub cache_status: CacheStatus,
+    pub policy: Policy,
+    /// Whether the user has set a `ttl`, which may be zero.
+    pub has_ttl: bool,
+    pub is_local: bool,
+    /// Whether the layer is inside an axum router, which may be nested and see only the end of a path.
+    pub is_in_axum_router: bool,
+    pub overrides_ttl: bool,
+    pub assumes_https: bool,
+    pub honors_client_no_cache: bool,
+    pub ignored_parameters: IgnoredParameters,
+    pub tags: Hook<request::Parts, Tags>,
+    pub ttl_with: Hook<response::Parts, Duration>,
+    pub store_if: Hook<response::Parts, bool>,
+    pub fallback: Hook<Error, Response<Bytes>>,
+}
+
+impl Settings {
+    pub fn new(common: CommonSettings) -> Self {
+        Self {
+            common,
+            cache_status: CacheStatus::default(),
+            policy: Policy::new(Duration::ZERO),
+            has_ttl: false,
+            is_local: false,
+            is_in_axum_router: false,
+            overrides_ttl: false,
+            assumes_https: false,
+            honors_client_no_cache: false,
+            ignored_parameters: IgnoredParameters::default(),
+            tags: None,
+            ttl_with: None,
+            store_if: None,
+            fallback: None,
+        }
+    }
+
+    /// What these settings add to one response's own directives.
+    pub fn options_for(&self, head: &response::Parts, terms: Terms) -> LayerOptions {
+        let ttl = match &self.ttl_with {
+            Some(ttl_with) => millis(ttl_with(head)),
+            None => terms.ttl,
+        };
+        let ttl = if ttl > 0 {
+            Some(ttl + terms.jitter)
+        } else if self.has_ttl && self.ttl_with.is_none() {
+            Some(0)
+        } else {
+            None
+        };
+        LayerOptions { terms, ttl, overrides_ttl: self.overrides_ttl, is_per_user: self.common.sharing.is_per_user }
+    }
+}
+
+/// Users know the settings as the layer, so they are printed under its name.
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheLayer").field("name", &self.common.entries.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,68 @@
+//! A response that may be shared.
+
+use cache_core::raw::{Lifetime, Millis};
+use http::{HeaderMap, Response, StatusCode};
+use http_body::Body;
+use serde::{Deserialize, Serialize};
+
+use super::body::ResponseBody;
+use super::recorder::Recording;
+use crate::rules::vary::Selection;
+
+/// What a field costs in memory, beyond its text.
+const FIELD_OVERHEAD: usize = 128;
+
+/// This type's name is part of the stored format.
+pub(crate) struct Stored {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub content: Recording,
+    pub reuse: Reuse,
+    /// The engine reads this when it stores the response, and keeps the time itself from then on.
+    pub lifetime: Lifetime,
+}
+
+/// The conditions on serving a response. Its field names are part of the stored format.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Reuse {
+    /// Which requests the response suits, if it is one of several variants.
+    pub selection: Option<Selection>,
+    /// If this is set, every use must be validated first. Should validation fail, the response may
+    /// still be served while its age is below this number.
+    pub validated: Option<Millis>,
+    /// The response answered a request with `Authorization`, and said that it may be shared.
+    pub answers_authorization: bool,
+}
+
+impl Stored {
+    pub fn to_response<B: Body>(&self) -> Response<ResponseBody<B>> {
+        let mut response = Response::new(self.content.body());
+        *response.status_mut() = self.status;
+        *response.headers_mut() = self.headers.clone();
+        response
+    }
+
+    /// Whether this is the variant that the request asks for.
+    pub fn is_variant_for(&self, request: &HeaderMap) -> bool {
+        self.reuse.selection.as_ref().is_none_or(|selection| selection.matches(request))
+    }
+
+    pub fn needs_validation(&self) -> bool {
+        self.reuse.validated.is_some()
+    }
+
+    /// Whether, at this age, it may be served in place of a validation that failed.
+    pub fn may_replace_failed_validation(&self, age: Millis) -> bool {
+        self.reuse.validated.is_some_and(|limit| age < limit)
+    }
+
+    /// About how many bytes of memory it holds.
+    pub fn weight(&self) -> usize {
+        let trailers = self.content.trailers.as_deref().map_or(0, weight_of_fields);
+        self.content.data.len() + weight_of_fields(&self.headers) + trailers
+    }
+}
+
+fn weight_of_fields(fields: &HeaderMap) -> usize {
+    fields.iter().map(|(name, value)| name.as_str().len() + value.len() + FIELD_OVERHEAD).sum()
+}

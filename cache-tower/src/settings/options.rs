@@ -1,0 +1,102 @@
+//! The builder methods that the HTTP and gRPC layers both have.
+
+/// Gives a layer the methods for the options in `CommonSettings`. The layer must have a field
+/// `settings.common`, and a function `new` that takes a `CommonSettings`.
+macro_rules! common_options {
+    ($layer:ident, $default_name:literal) => {
+        impl $layer<$crate::Public> {
+            /// Shares each answer with everyone who sends no credentials.
+            ///
+            /// A request with `Authorization`, `Proxy-Authorization`, `Cookie`, `X-API-Key` or
+            /// `X-Auth-Token` passes through, and neither joins nor leads a shared load.
+            pub fn public(cache: cache_core::Cache) -> Self {
+                let sharing = $crate::rules::sharing::Sharing::default();
+                Self::new($crate::settings::CommonSettings::new(cache, sharing, $default_name))
+            }
+
+            /// Treats one more request header as a credential.
+            pub fn credential_header(mut self, name: http::HeaderName) -> Self {
+                self.settings.common.sharing.extra_credential_headers.push(name);
+                self
+            }
+
+            /// Caches despite cookies. They are removed from each request that may be answered
+            /// from the cache, so that they cannot shape a shared answer.
+            pub fn ignore_cookies(mut self) -> Self {
+                self.settings.common.sharing.ignores_cookies = true;
+                self
+            }
+        }
+
+        impl $layer<$crate::Keyed> {
+            /// Shares each answer with everyone who has the same key, whatever their credentials.
+            /// `None` passes the request through.
+            ///
+            /// Take the key from what authentication has established, further out.
+            pub fn keyed<K: cache_core::CacheKey>(
+                cache: cache_core::Cache,
+                key: impl Fn(&http::request::Parts) -> Option<K> + Send + Sync + 'static,
+            ) -> Self {
+                let sharing = $crate::rules::sharing::Sharing::keyed(key);
+                Self::new($crate::settings::CommonSettings::new(cache, sharing, $default_name))
+            }
+
+            /// Declares that a key names one user, so that answers marked `private` are cached too.
+            pub fn per_user(mut self) -> Self {
+                self.settings.common.sharing.is_per_user = true;
+                self
+            }
+        }
+
+        impl<A> $layer<A> {
+            #[doc = concat!("The name in keys, stats and `Cache::invalidate_name`: `", $default_name, "` by default.")]
+            /// Layers that can answer one request differently need different names.
+            pub fn name(mut self, name: &str) -> Self {
+                let common = &mut self.settings.common;
+                common.entries = common.entries.clone().renamed(name);
+                common.is_named = true;
+                self
+            }
+
+            /// Keeps these answers apart from those of releases with another version. A purge from
+            /// either removes both.
+            pub fn version(mut self, version: impl std::fmt::Display) -> Self {
+                self.settings.common.entries = self.settings.common.entries.version(version);
+                self
+            }
+
+            /// Caches only the requests that this accepts, for a roll-out. The others pass through.
+            pub fn when(mut self, accepts: impl Fn(&http::request::Parts) -> bool + Send + Sync + 'static) -> Self {
+                self.settings.common.when = Some(std::sync::Arc::new(accepts));
+                self
+            }
+
+            /// Adds a request header to the key.
+            pub fn key_header(mut self, name: http::HeaderName) -> Self {
+                self.settings.common.key_headers.push(name);
+                self
+            }
+
+            /// The largest body that is stored: 8 MiB by default, and at most 15 MiB. A larger one
+            /// streams through.
+            pub fn max_body_bytes(mut self, bytes: usize) -> Self {
+                self.settings.common.limits.max_body_bytes = bytes.min($crate::settings::LARGEST_BODY);
+                self
+            }
+
+            /// The most that this layer and its clones buffer at once: 128 MiB by default. A body
+            /// that does not fit streams through.
+            pub fn max_buffered_bytes(mut self, bytes: usize) -> Self {
+                self.settings.common.limits.free_bytes = std::sync::Arc::new(bytes.into());
+                self
+            }
+        }
+
+        impl<A> std::fmt::Debug for $layer<A> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Debug::fmt(&self.settings, f)
+            }
+        }
+    };
+}
+pub(crate) use common_options;
