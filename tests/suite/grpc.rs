@@ -114,7 +114,9 @@ pub async fn client<A: Clone + Send + Sync + 'static>(shop: &Shop, layer: GrpcCa
 
 pub fn asking(id: i64, metadata: &[(&'static str, &'static str)]) -> Request<ProductId> {
     let mut request = Request::new(ProductId { id });
-    metadata.iter().for_each(|(name, value)| _ = request.metadata_mut().insert(*name, value.parse().unwrap()));
+    for (name, value) in metadata {
+        request.metadata_mut().insert(*name, value.parse().unwrap());
+    }
     request
 }
 
@@ -124,7 +126,8 @@ async fn call(client: &CatalogClient<Channel>, request: Request<ProductId>) -> R
 }
 
 async fn burst(client: &CatalogClient<Channel>, cache: &Cache, shop: &Shop) -> Vec<Result<i64, Code>> {
-    let (gate, before) = (shop.origin.hold_next(), cache.stats().total().loads_coalesced);
+    let gate = shop.origin.hold_next();
+    let before = cache.stats().total().loads_coalesced;
     let open = async {
         until("two wait", || cache.stats().total().loads_coalesced == before + 2).await;
         gate.open();
@@ -139,7 +142,8 @@ on_each! { [alone, redis]
         let shop = Shop::default();
         for _pod in 0..2 {
             let plain = client(&shop, public(&fleet.cache().await, Policy::new(HOUR))).await;
-            let (reads_gzip, writes_gzip) = (plain.clone().accept_compressed(Gzip), plain.clone().send_compressed(Gzip));
+            let reads_gzip = plain.clone().accept_compressed(Gzip);
+            let writes_gzip = plain.clone().send_compressed(Gzip);
             for (sales, (mut client, id, is_zipped)) in (1..).zip([(plain.clone(), 1, false), (plain, 2, false), (reads_gzip, 1, true), (writes_gzip, 1, false)]) {
                 let (metadata, product, _) = client.get_product(ProductId { id }).await.unwrap().into_parts();
                 assert_eq!((product.id, product.sales, metadata.contains_key("grpc-encoding")), (id, sales, is_zipped));
@@ -178,7 +182,8 @@ async fn waiters_share_a_success_ask_again_after_a_refusal_and_are_kept_from_a_f
         (Some(Code::NotFound), None, [Err(Code::NotFound); 3], 3),
         (Some(Code::Internal), None, [Err(Code::Internal), Err(Code::Unavailable), Err(Code::Unavailable)], 1),
     ] {
-        let (cache, shop) = (Cache::default(), Shop { refusal: Arc::new(refusal.into()), metadata, ..Shop::default() });
+        let cache = Cache::default();
+        let shop = Shop { refusal: Arc::new(refusal.into()), metadata, ..Shop::default() };
         let client = client(&shop, public(&cache, Policy::new(HOUR))).await;
         assert_eq!((burst(&client, &cache, &shop).await, shop.origin.loads()), (answers.to_vec(), calls));
         *shop.refusal.lock() = None;
@@ -228,7 +233,8 @@ async fn tags_come_from_the_message_even_if_it_is_compressed_and_a_method_can_be
 
 #[tokio::test]
 async fn a_refresh_that_finds_the_product_gone_removes_the_old_answer() {
-    let (cache, shop) = (Cache::default(), Shop::default());
+    let cache = Cache::default();
+    let shop = Shop::default();
     let client = client(&shop, public(&cache, Policy::new(ms(0)).stale(HOUR).stale_if_error(HOUR))).await;
     assert_eq!(call(&client, asking(1, &[])).await, Ok(1));
     *shop.refusal.lock() = Some(Code::NotFound);
@@ -238,8 +244,11 @@ async fn a_refresh_that_finds_the_product_gone_removes_the_old_answer() {
 
 #[tokio::test]
 async fn a_channels_layer_must_be_named_and_never_swaps_two_backends() {
-    let (logs, fleet, shops) = (Logs::capture(), Fleet::redis(), [Shop::default(), Shop::default()]);
-    let (cache, mut backends) = (fleet.cache().await, Vec::new());
+    let logs = Logs::capture();
+    let fleet = Fleet::redis();
+    let shops = [Shop::default(), Shop::default()];
+    let cache = fleet.cache().await;
+    let mut backends = Vec::new();
     for (shop, name) in shops.iter().zip(["eu", "us"]) {
         backends.push(channel(serve(shop, public(&fleet.cache().await, Policy::new(ms(0))).name(name), None).await));
     }
@@ -260,20 +269,24 @@ async fn a_channels_layer_must_be_named_and_never_swaps_two_backends() {
 
 #[tokio::test]
 async fn a_callers_deadline_ends_its_wait_and_not_the_shared_load() {
-    let (cache, shop) = (Cache::default(), Shop::default());
+    let cache = Cache::default();
+    let shop = Shop::default();
     let backend = channel(serve(&shop, GrpcCacheLayer::public(Cache::default()), None).await);
     let client = CatalogClient::new(
         ServiceBuilder::new().layer(public(&cache, Policy::new(HOUR)).name("shop")).service(backend),
     );
     let spawn = |metadata: &[_]| {
-        let (mut client, request) = (client.clone(), asking(1, metadata));
+        let mut client = client.clone();
+        let request = asking(1, metadata);
         tokio::spawn(async move {
             client.get_product(request).await.map(|it| it.into_inner().sales).map_err(|it| it.code())
         })
     };
-    let (gate, leader) = (shop.origin.hold_next(), spawn(&[("grpc-timeout", "200m")]));
+    let gate = shop.origin.hold_next();
+    let leader = spawn(&[("grpc-timeout", "200m")]);
     gate.reached().await;
-    let (hasty, patient) = (spawn(&[("grpc-timeout", "300m")]), spawn(&[]));
+    let hasty = spawn(&[("grpc-timeout", "300m")]);
+    let patient = spawn(&[]);
     assert_eq!(try_join_all([leader, hasty]).await.unwrap(), [Err(Code::DeadlineExceeded); 2]);
     gate.open();
     assert_eq!((patient.await.unwrap(), shop.origin.loads()), (Ok(1), 1));
@@ -281,7 +294,8 @@ async fn a_callers_deadline_ends_its_wait_and_not_the_shared_load() {
 
 #[tokio::test]
 async fn a_message_past_the_limit_passes_through_intact() {
-    let (shop, method) = (Shop::default(), "/shop.Catalog/RenameProduct");
+    let shop = Shop::default();
+    let method = "/shop.Catalog/RenameProduct";
     let server = CatalogServer::new(shop.clone()).max_decoding_message_size(8 << 20);
     let layer = GrpcCacheLayer::public(Cache::default()).name("shop").method(method, Policy::new(HOUR));
     let mut client = CatalogClient::new(layer.layer(server)).max_decoding_message_size(8 << 20);

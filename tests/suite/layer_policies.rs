@@ -57,7 +57,7 @@ enum Service {
     Grpc(Shop),
 }
 
-/// The HTTP layer has the options as methods of its own.
+/// Applies each option twice: as a method of the HTTP layer, and to the `Policy` that the gRPC layer takes.
 macro_rules! pod {
     ($service:expr, $cache:expr, $ttl:expr $(, $option:ident($($length:expr)?))*) => {
         $service.pod(&$cache, |layer| layer.ttl($ttl)$(.$option($($length)?))*, Policy::new($ttl)$(.$option($($length)?))*)
@@ -128,7 +128,8 @@ macro_rules! through_both {
 }
 
 async fn time_to_expiry(pod: &Pod, id: i64) -> Duration {
-    let (first, began) = (pod.get(id).await, Instant::now());
+    let first = pod.get(id).await;
+    let began = Instant::now();
     while pod.get(id).await == first {
         sleep(secs(1)).await;
     }
@@ -138,7 +139,8 @@ async fn time_to_expiry(pod: &Pod, id: i64) -> Duration {
 through_both! {
     async fn ttl_and_both_jitters(service) {
         assert_eq!(time_to_expiry(&pod!(service, Cache::default(), secs(10)), 1).await, secs(10));
-        let (by_key, random) = (pod!(service, Cache::default(), secs(10), jitter(secs(99))), pod!(service, Cache::default(), secs(10), random_jitter(secs(99))));
+        let by_key = pod!(service, Cache::default(), secs(10), jitter(secs(99)));
+        let random = pod!(service, Cache::default(), secs(10), random_jitter(secs(99)));
         for (pod, ids, is_spread) in [(&by_key, [1; 6], false), (&by_key, [2, 3, 4, 5, 6, 7], true), (&random, [1; 6], true)] {
             let mut lifetimes = Vec::new();
             for id in ids {
@@ -178,7 +180,8 @@ through_both! {
         let pod = pod!(service, Cache::default(), secs(10), stale_if_error(HOUR), soft_timeout(secs(1)), timeout(secs(3)));
         pod.get(1).await;
         sleep(secs(11)).await;
-        let (gate, began) = (service.origin().hold_all(), Instant::now());
+        let gate = service.origin().hold_all();
+        let began = Instant::now();
         assert_eq!((pod.get(1).await, began.elapsed()), (1, secs(1)));
         pod.refuses(2, 504, Code::DeadlineExceeded).await;
         assert_eq!(began.elapsed(), secs(4));
@@ -189,7 +192,9 @@ through_both! {
 
     async fn load_limit(service) {
         let pod = pod!(service, Cache::default(), HOUR, load_limit(secs(5)));
-        let (gate, _stuck, began) = (service.origin().hold_next(), pod.spawn(1), Instant::now());
+        let gate = service.origin().hold_next();
+        let _stuck = pod.spawn(1);
+        let began = Instant::now();
         gate.reached().await;
         assert_eq!((pod.get(1).await, began.elapsed()), (2, secs(5)));
     }
@@ -200,7 +205,9 @@ through_both! {
         let [a, b] = links.each_ref().map(|link| Cache::builder().memory(link).build().unwrap());
         assert_eq!([pod!(service, a, HOUR, local()).get(1).await, pod!(service, b, HOUR, local()).get(1).await], [1, 2]);
 
-        let (gate, _stuck, began) = (service.origin().hold_next(), pod!(service, a, HOUR, lease(secs(9))).spawn(2), Instant::now());
+        let gate = service.origin().hold_next();
+        let _stuck = pod!(service, a, HOUR, lease(secs(9))).spawn(2);
+        let began = Instant::now();
         gate.reached().await;
         links[0].set_down(true);
         assert_eq!(pod!(service, b, HOUR).get(2).await, 4);
@@ -209,7 +216,8 @@ through_both! {
 
     async fn overload_and_outage(service) {
         let pod = pod!(service, Cache::builder().max_concurrent_loads(1).max_queued_loads(0).build().unwrap(), HOUR);
-        let (gate, _running) = (service.origin().hold_next(), pod.spawn(1));
+        let gate = service.origin().hold_next();
+        let _running = pod.spawn(1);
         gate.reached().await;
         pod.refuses(2, 503, Code::ResourceExhausted).await;
 

@@ -12,7 +12,8 @@ const CREDENTIALS: [&str; 6] =
 #[tokio::test]
 async fn a_request_with_credentials_neither_leads_nor_joins_nor_reads() {
     for name in CREDENTIALS {
-        let (upstream, head) = (Upstream::saying("200 | cache-control: max-age=60"), format!("GET / | {name}: secret"));
+        let upstream = Upstream::saying("200 | cache-control: max-age=60");
+        let head = format!("GET / | {name}: secret");
         let app = upstream
             .behind(CacheLayer::public(Cache::default()).credential_header(HeaderName::from_static("x-session")));
         let gate = upstream.origin.hold_all();
@@ -29,7 +30,8 @@ async fn a_request_with_credentials_neither_leads_nor_joins_nor_reads() {
 
 #[tokio::test]
 async fn an_answer_to_authorization_is_reused_only_if_it_says_so() {
-    let (ada, bob) = ("GET / | authorization: ada", "GET / | authorization: bob");
+    let ada = "GET / | authorization: ada";
+    let bob = "GET / | authorization: bob";
     for (fields, first, expected) in [
         ("public, max-age=60", ada, "1 1 1"),
         ("s-maxage=60", ada, "1 1 1"),
@@ -45,9 +47,10 @@ async fn an_answer_to_authorization_is_reused_only_if_it_says_so() {
 }
 
 #[tokio::test]
-async fn a_purge_overtakes_an_answer_to_authorization() {
+async fn a_purge_during_a_request_with_authorization_keeps_its_response_out_of_the_cache() {
     let upstream = Upstream::saying("200 | cache-control: public, max-age=60");
-    let (app, gate) = (upstream.proxied(), upstream.origin.hold_next());
+    let app = upstream.proxied();
+    let gate = upstream.origin.hold_next();
     let slow = app.spawn("GET / | authorization: ada");
     gate.reached().await;
     app.send("PUT /").await;
@@ -92,7 +95,8 @@ fn by_header(cache: &Cache, name: &'static str) -> CacheLayer<cache_tower::Keyed
 
 #[tokio::test]
 async fn a_keyed_layer_shares_within_a_key_and_passes_through_without_one() {
-    let (cache, upstream) = (Cache::default(), Upstream::saying("200"));
+    let cache = Cache::default();
+    let upstream = Upstream::saying("200");
     let heads = ["GET / | x-tenant: acme | authorization: a", "GET / | x-tenant: globex", "GET /"].repeat(2);
     assert_eq!(upstream.behind(by_header(&cache, "x-tenant")).texts(&heads).await, "1 2 3 1 2 4");
     assert_eq!(upstream.cached(&cache).text(heads[1]).await, "5");
@@ -100,7 +104,8 @@ async fn a_keyed_layer_shares_within_a_key_and_passes_through_without_one() {
 
 #[tokio::test]
 async fn two_users_of_one_tenant_share_no_private_response() {
-    let (cache, upstream) = (Cache::default(), Upstream::saying("200 | cache-control: private, max-age=60"));
+    let cache = Cache::default();
+    let upstream = Upstream::saying("200 | cache-control: private, max-age=60");
     let heads = ["GET / | x-tenant: acme | x-user: ada", "GET / | x-tenant: acme | x-user: bob"].repeat(2);
     let per_tenant = upstream.behind(by_header(&cache, "x-tenant"));
     assert_eq!(distinct_texts(&per_tenant.burst(&cache, &upstream, &heads).await), 4);

@@ -32,8 +32,10 @@ fn data(text: &'static str) -> io::Result<Frame<Bytes>> {
 async fn an_endless_body_streams_promptly_and_holds_up_its_waiters_briefly() {
     for (head, wait) in [("200 | content-type: Text/Event-Stream; charset=utf-8", ms(0)), ("200", secs(2))] {
         let (upstream, mut feeds) = fed(head);
-        let (app, began) = (upstream.cached(&Cache::default()), tokio::time::Instant::now());
-        let (mut body, feed) = (app.open("GET /").await.into_body().into_data_stream(), feeds.recv().await.unwrap());
+        let app = upstream.cached(&Cache::default());
+        let began = tokio::time::Instant::now();
+        let mut body = app.open("GET /").await.into_body().into_data_stream();
+        let feed = feeds.recv().await.unwrap();
         feed.send(data("one")).unwrap();
         assert!(body.next().await.unwrap().unwrap() == "one" && began.elapsed() <= ms(20));
         let _second = app.open("GET /").await;
@@ -47,7 +49,8 @@ async fn an_endless_body_streams_promptly_and_holds_up_its_waiters_briefly() {
 #[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_slow_body_is_stored_with_its_trailers_though_its_own_caller_reads_nothing() {
-    let (fleet, (upstream, mut feeds)) = (Fleet::memory(), fed("200 | cache-control: max-age=60"));
+    let fleet = Fleet::memory();
+    let (upstream, mut feeds) = fed("200 | cache-control: max-age=60");
     let _unread = upstream.cached(&fleet.cache().await).open("GET /").await;
     let feed = feeds.recv().await.unwrap();
     feed.send(data("one")).unwrap();
@@ -105,7 +108,8 @@ async fn all_buffering_shares_one_cap_which_is_given_back() {
     let cache = Cache::default();
     let app = upstream.behind(CacheLayer::public(cache.clone()).ttl(HOUR).max_buffered_bytes(1500));
     let mut start = async |path: &str| {
-        let (response, feed) = (app.open(&format!("GET {path}")).await, feeds.recv().await.unwrap());
+        let response = app.open(&format!("GET {path}")).await;
+        let feed = feeds.recv().await.unwrap();
         feed.send(Ok(Frame::data(vec![7; 1000].into()))).unwrap();
         settle().await;
         (response, feed)
@@ -115,7 +119,8 @@ async fn all_buffering_shares_one_cap_which_is_given_back() {
         assert_eq!(response.collect().await.unwrap().to_bytes(), vec![7; 1000]);
         settle().await;
     };
-    let (fits, overflows) = (start("/a").await, start("/b").await);
+    let fits = start("/a").await;
+    let overflows = start("/b").await;
     finish(overflows).await;
     finish(fits).await;
     finish(start("/c").await).await;

@@ -6,7 +6,8 @@ use super::*;
 
 on_each! { [alone, redis]
     async fn a_burst_reaches_the_handler_once(fleet) {
-        let (cache, upstream) = (fleet.cache().await, Upstream::saying("200"));
+        let cache = fleet.cache().await;
+        let upstream = Upstream::saying("200");
         let replies = upstream.cached(&cache).burst(&cache, &upstream, &["GET /"; 20]).await;
         assert_eq!((distinct_texts(&replies), upstream.calls()), (1, 1));
         assert!(replies[1].header("cache-status").starts_with("http; fwd=miss; collapsed"));
@@ -55,7 +56,8 @@ async fn a_request_that_probes_a_marker_is_answered_however_long_it_takes() {
     let app = upstream.behind(CacheLayer::public(Cache::default()).load_limit(secs(2)));
     app.get().await;
     sleep(secs(1)).await;
-    let (gate, probe) = (upstream.origin.hold_next(), app.spawn("GET /"));
+    let gate = upstream.origin.hold_next();
+    let probe = app.spawn("GET /");
     sleep(secs(10)).await;
     gate.open();
     assert_eq!((&*probe.await.unwrap().text, upstream.calls()), ("2", 2));
@@ -64,7 +66,8 @@ async fn a_request_that_probes_a_marker_is_answered_however_long_it_takes() {
 #[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn on_a_server_error_all_get_the_old_response_or_else_the_waiters_a_503() {
-    let (cache, upstream) = (Cache::default(), Upstream::saying("200 | cache-control: max-age=1, stale-if-error=10"));
+    let cache = Cache::default();
+    let upstream = Upstream::saying("200 | cache-control: max-age=1, stale-if-error=10");
     let app = upstream.cached(&cache);
     app.get().await;
     upstream.origin.fail_with(ErrorKind::Other);
@@ -80,10 +83,12 @@ async fn on_a_server_error_all_get_the_old_response_or_else_the_waiters_a_503() 
 }
 
 #[tokio::test]
-async fn a_leader_that_disconnects_or_panics_strands_no_waiter() {
+async fn a_leader_that_disconnects_or_panics_leaves_no_caller_waiting() {
     for panics in [false, true] {
-        let (cache, upstream) = (Cache::default(), Upstream::saying("200"));
-        let (app, gate) = (upstream.cached(&cache), upstream.origin.hold_next());
+        let cache = Cache::default();
+        let upstream = Upstream::saying("200");
+        let app = upstream.cached(&cache);
+        let gate = upstream.origin.hold_next();
         let leader = app.spawn("GET /");
         gate.reached().await;
         let waiter = app.spawn("GET /");
@@ -104,8 +109,8 @@ async fn a_leader_that_disconnects_or_panics_strands_no_waiter() {
 async fn a_fallback_answers_in_place_of_the_layers_own_errors() {
     let upstream = Upstream::saying("200");
     let layer = CacheLayer::public(Cache::default()).ttl(HOUR).timeout(secs(1));
-    let (app, gate) =
-        (upstream.behind(layer.fallback(|error| Response::new(error.to_string()))), upstream.origin.hold_next());
+    let app = upstream.behind(layer.fallback(|error| Response::new(error.to_string())));
+    let gate = upstream.origin.hold_next();
     let reply = app.send("GET /").await;
     assert!(reply.status == 200 && reply.text.contains("timed out") && reply.header("cache-control") == "no-store");
     gate.open();

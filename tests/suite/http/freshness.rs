@@ -60,8 +60,8 @@ async fn negative_ttl_is_the_whole_life_of_a_missing_resource() {
 #[tokio::test(start_paused = true)]
 async fn age_adds_the_upstreams_the_wait_for_it_and_the_time_in_store() {
     let upstream = Upstream::saying("200 | cache-control: max-age=100 | age: 20 | cache-status: cdn; hit");
-    let (app, gate) =
-        (upstream.behind(CacheLayer::public(Cache::default()).name("shop \"é\"")), upstream.origin.hold_next());
+    let app = upstream.behind(CacheLayer::public(Cache::default()).name("shop \"é\""));
+    let gate = upstream.origin.hold_next();
     let first = app.spawn("GET /");
     gate.reached().await;
     advance(secs(5)).await;
@@ -75,7 +75,8 @@ async fn age_adds_the_upstreams_the_wait_for_it_and_the_time_in_store() {
     );
 }
 
-/// Whether, 5 s past its lifetime, it is served at once, and whether in place of an error.
+/// Asks for a response 5 s past its lifetime, while the upstream fails. Returns whether it was served
+/// as a stale hit, and whether it was served at all.
 async fn staleness(directives: &str, configure: fn(CacheLayer) -> CacheLayer) -> (bool, bool) {
     let upstream = Upstream::saying(&format!("200 | cache-control: {directives}"));
     let app = upstream.behind(configure(CacheLayer::public(Cache::default())));

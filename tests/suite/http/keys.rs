@@ -7,7 +7,8 @@ use super::*;
 
 #[tokio::test]
 async fn hosts_schemes_nested_routers_and_queries_have_their_own_entries() {
-    let (cache, upstream) = (Cache::default(), Upstream::saying("200"));
+    let cache = Cache::default();
+    let upstream = Upstream::saying("200");
     let nested = || {
         axum::Router::new().route_service("/a", upstream.service()).layer(CacheLayer::public(cache.clone()).ttl(HOUR))
     };
@@ -38,7 +39,8 @@ async fn a_router_whose_prefix_cannot_be_seen_is_cached_only_under_a_name() {
         request.extensions_mut().remove::<OriginalUri>();
         request
     });
-    let (upstream, logs) = (Upstream::saying("200"), Logs::capture());
+    let upstream = Upstream::saying("200");
+    let logs = Logs::capture();
     let layer = CacheLayer::public(Cache::default()).ttl(HOUR);
     let nested = |layer| axum::Router::new().route_service("/a", upstream.service()).layer(layer).layer(hide.clone());
     let app = axum::Router::new().nest("/users", nested(layer.clone())).nest("/orders", nested(layer.clone()));
@@ -58,7 +60,8 @@ async fn a_refusal_of_one_spelling_of_a_host_is_not_stored_for_all() {
 
 #[tokio::test]
 async fn names_versions_and_named_headers_are_in_the_key() {
-    let (upstream, layer) = (Upstream::saying("200"), CacheLayer::public(Cache::default()).ttl(HOUR));
+    let upstream = Upstream::saying("200");
+    let layer = CacheLayer::public(Cache::default()).ttl(HOUR);
     for (layer, expected) in
         [(layer.clone(), "1"), (layer.clone().name("b"), "2"), (layer.clone().version(2), "3"), (layer.clone(), "1")]
     {

@@ -102,10 +102,12 @@ impl Upstream {
     fn service(&self) -> BoxCloneSyncService<Request<Body>, Response<Body>, Infallible> {
         let upstream = self.clone();
         BoxCloneSyncService::new(service_fn(move |request: Request<Body>| {
-            let (upstream, head) = (upstream.clone(), request.into_parts().0);
+            let upstream = upstream.clone();
+            let head = request.into_parts().0;
             async move {
                 upstream.seen.lock().push(head.clone());
-                let (number, script) = ((upstream.calls() + 1).to_string(), Arc::clone(&upstream.script.lock()));
+                let number = (upstream.calls() + 1).to_string();
+                let script = Arc::clone(&upstream.script.lock());
                 Ok(if upstream.origin.load().await.is_ok() { script(&head, number) } else { response("502", number) })
             }
         }))
@@ -165,7 +167,8 @@ impl App {
     }
 
     fn spawn(&self, head: &str) -> JoinHandle<Reply> {
-        let (app, head) = (self.clone(), head.to_owned());
+        let app = self.clone();
+        let head = head.to_owned();
         tokio::spawn(async move { app.send(&head).await })
     }
 
@@ -188,7 +191,8 @@ impl App {
 
     /// The first request is held in the upstream until all the others wait for it.
     async fn burst(&self, cache: &Cache, upstream: &Upstream, heads: &[&str]) -> Vec<Reply> {
-        let (gate, before) = (upstream.origin.hold_next(), cache.stats().total().loads_coalesced);
+        let gate = upstream.origin.hold_next();
+        let before = cache.stats().total().loads_coalesced;
         let mut calls = vec![self.spawn(heads[0])];
         gate.reached().await;
         calls.extend(heads[1..].iter().map(|head| self.spawn(head)));

@@ -12,7 +12,8 @@ fn by_user(cache: Cache) -> CacheLayer<cache_tower::Keyed> {
 on_each! { [alone, redis, cluster]
     async fn a_write_by_anyone_removes_every_variant_and_key_from_every_pod(fleet) {
         let upstream = Upstream::saying("200 | vary: accept");
-        let (reader, writer) = (upstream.behind(by_user(fleet.cache().await)), upstream.cached(&fleet.cache().await));
+        let reader = upstream.behind(by_user(fleet.cache().await));
+        let writer = upstream.cached(&fleet.cache().await);
         let heads = ["GET /é?b | x-user: ada", "GET /é?b | x-user: ada | accept: a", "GET /é?b | x-user: bob | x-forwarded-proto: https"].map(|head| head.replace('é', "%C3%A9"));
         for method in ["POST", "PUT", "PATCH", "DELETE", "UNKNOWN"] {
             let mut before = Vec::new();
@@ -50,9 +51,11 @@ async fn a_write_that_fails_or_is_for_another_uri_removes_nothing() {
 }
 
 #[tokio::test]
-async fn a_write_overtakes_a_slow_load_and_succeeds_while_redis_is_down() {
-    let (link, upstream) = (MemoryStore::new().link(), Upstream::saying("200"));
-    let (app, gate) = (upstream.cached(&Cache::builder().memory(&link).build().unwrap()), upstream.origin.hold_next());
+async fn a_write_invalidates_a_running_load_and_succeeds_while_redis_is_down() {
+    let link = MemoryStore::new().link();
+    let upstream = Upstream::saying("200");
+    let app = upstream.cached(&Cache::builder().memory(&link).build().unwrap());
+    let gate = upstream.origin.hold_next();
     let slow = app.spawn("GET /");
     gate.reached().await;
     link.set_down(true);
@@ -64,12 +67,14 @@ async fn a_write_overtakes_a_slow_load_and_succeeds_while_redis_is_down() {
 
 #[tokio::test]
 async fn code_purges_by_uri_on_one_host_or_all_and_by_tag() {
-    let (cache, upstream) = (Cache::default(), Upstream::saying("200"));
+    let cache = Cache::default();
+    let upstream = Upstream::saying("200");
     let layer = CacheLayer::public(cache.clone())
         .ttl(HOUR)
         .ignore_query(["ref"])
         .tags(|head| [format!("page:{}", head.uri.path())]);
-    let (app, heads) = (upstream.behind(layer.clone()), ["GET /a", "GET /a | host: other.test", "GET /b"]);
+    let app = upstream.behind(layer.clone());
+    let heads = ["GET /a", "GET /a | host: other.test", "GET /b"];
     assert_eq!(app.texts(&heads).await, "1 2 3");
     layer.purge(&"https://Shop.test/a?ref=1".parse().unwrap()).await.unwrap();
     assert_eq!(app.texts(&heads).await, "4 2 3");
@@ -83,11 +88,13 @@ async fn code_purges_by_uri_on_one_host_or_all_and_by_tag() {
 #[tokio::test(start_paused = true)]
 async fn a_refresh_that_finds_the_resource_withdrawn_removes_it_from_every_pod() {
     for status in [404, 410, 403] {
-        let (fleet, upstream) = (Fleet::memory(), Upstream::saying("200"));
+        let fleet = Fleet::memory();
+        let upstream = Upstream::saying("200");
         let pod = async || {
             upstream.behind(CacheLayer::public(fleet.cache().await).ttl(secs(10)).stale(HOUR).stale_if_error(HOUR))
         };
-        let (a, b) = (pod().await, pod().await);
+        let a = pod().await;
+        let b = pod().await;
         assert_eq!([a.get().await, b.get().await], ["1", "1"]);
         sleep(secs(11)).await;
         upstream.say(&status.to_string());
@@ -104,10 +111,12 @@ async fn a_response_is_not_rebuilt_from_an_inner_value_whose_notice_is_on_its_wa
         origin.clone().load().await
     }
 
-    let (store, origin) = (MemoryStore::new(), Origin::default());
+    let store = MemoryStore::new();
+    let origin = Origin::default();
     let links = [store.link(), store.link()];
     let [a, b] = links.each_ref().map(|link| Cache::builder().memory(link).build().unwrap());
-    let (cache, database) = (b.clone(), origin.clone());
+    let cache = b.clone();
+    let database = origin.clone();
     let page = axum::routing::get(async move || product(&cache, &database).await.unwrap().to_string());
     let app = App::new(
         axum::Router::new().route("/", page).layer(CacheLayer::public(b.clone()).ttl(HOUR).tags(|_| ["product"])),

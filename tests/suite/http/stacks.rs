@@ -54,8 +54,10 @@ async fn http_1_and_http_2_share_an_entry() {
 #[tokio::test]
 async fn a_caching_client_merges_its_fetches_and_does_not_wait_for_a_caching_server() {
     for name in [None, Some("proxy")] {
-        let (fleet, upstream) = (Fleet::redis(), Upstream::saying("200 | cache-control: max-age=60"));
-        let (server, cache) = (fleet.cache().await, fleet.cache().await);
+        let fleet = Fleet::redis();
+        let upstream = Upstream::saying("200 | cache-control: max-age=60");
+        let server = fleet.cache().await;
+        let cache = fleet.cache().await;
         let address = serve(CacheLayer::public(server.clone()), &upstream).await;
         let layer = name.into_iter().fold(CacheLayer::public(cache.clone()), CacheLayer::name);
         let app = App::new(layer.layer(client(false)).map_err(infallible));
@@ -68,8 +70,8 @@ async fn a_caching_client_merges_its_fetches_and_does_not_wait_for_a_caching_ser
 async fn it_works_on_either_side_of_compression() {
     for is_outside in [true, false] {
         let upstream = Upstream::scripted(|_, _| response("200", "words ".repeat(100)));
-        let (routes, layer) =
-            (Router::new().route_service("/", upstream.service()), CacheLayer::public(Cache::default()).ttl(HOUR));
+        let routes = Router::new().route_service("/", upstream.service());
+        let layer = CacheLayer::public(Cache::default()).ttl(HOUR);
         let app = App::new(match is_outside {
             true => routes.layer(CompressionLayer::new()).layer(layer),
             false => routes.layer(layer).layer(CompressionLayer::new()),
@@ -107,7 +109,8 @@ async fn a_hit_needs_no_permit_of_an_inner_limit() {
     let stack = ServiceBuilder::new().layer(CacheLayer::public(Cache::default()).ttl(HOUR)).concurrency_limit(1);
     let app = App::new(stack.service(upstream.service()));
     app.get().await;
-    let (gate, _holder) = (upstream.origin.hold_next(), app.spawn("GET /other"));
+    let gate = upstream.origin.hold_next();
+    let _holder = app.spawn("GET /other");
     gate.reached().await;
     assert_eq!(app.get().await, "1");
 }
@@ -117,7 +120,8 @@ async fn any_service_with_a_clone_response_can_be_cached() {
     #[derive(Clone, Debug, PartialEq)]
     struct NoSerde(u64);
 
-    let (cache, origin) = (Cache::default(), Origin::default());
+    let cache = Cache::default();
+    let origin = Origin::default();
     let layer =
         cache_tower::GenericCacheLayer::new(cache.named_local("any", cache_core::Policy::new(HOUR)), |id: &u64| {
             (*id > 0).then_some(*id)

@@ -35,7 +35,8 @@ async fn a_clients_conditional_request_is_answered_from_the_store() {
 
 #[tokio::test]
 async fn a_shared_load_carries_none_of_its_leaders_conditions() {
-    let (cache, upstream) = (Cache::default(), Upstream::saying("200 | etag: \"a\""));
+    let cache = Cache::default();
+    let upstream = Upstream::saying("200 | etag: \"a\"");
     let leader = format!("GET / | if-none-match: \"a\" | if-modified-since: {CHANGED}");
     let replies = upstream.cached(&cache).burst(&cache, &upstream, &[&leader, "GET /"]).await;
     assert_eq!((replies[0].status, replies[1].status, &*replies[1].text), (304, 200, "1"));
@@ -45,7 +46,8 @@ async fn a_shared_load_carries_none_of_its_leaders_conditions() {
 #[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_stale_response_is_revalidated_by_any_pod_and_takes_the_fields_of_the_304() {
-    let (fleet, fields) = (Fleet::memory(), "cache-control: max-age=10 | age: 3 | x-same: 1 | x-new: 1 | x-new: 1");
+    let fleet = Fleet::memory();
+    let fields = "cache-control: max-age=10 | age: 3 | x-same: 1 | x-new: 1 | x-new: 1";
     let upstream = Upstream::saying(&format!("200 | etag: \"a\" | last-modified: {CHANGED} | {fields}"));
     upstream.cached(&fleet.cache().await).get().await;
     advance(secs(11)).await;

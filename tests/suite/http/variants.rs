@@ -24,7 +24,8 @@ on_each! { [alone, redis]
     }
 
     async fn a_cold_burst_loads_each_variant_once(fleet) {
-        let (cache, upstream) = (fleet.cache().await, multilingual("vary: accept-language"));
+        let cache = fleet.cache().await;
+        let upstream = multilingual("vary: accept-language");
         let languages = ["de", "fr", "en"].repeat(10);
         let heads = Vec::from_iter(languages.iter().map(asking));
         let replies = upstream.cached(&cache).burst(&cache, &upstream, &Vec::from_iter(heads.iter().map(String::as_str))).await;
@@ -36,7 +37,8 @@ on_each! { [alone, redis]
 #[tokio::test]
 async fn a_star_or_an_unreadable_vary_matches_no_other_request() {
     for vary in ["vary: *", "vary: accept-language | vary: , *", "vary: two words"] {
-        let (cache, upstream) = (Cache::default(), multilingual(vary));
+        let cache = Cache::default();
+        let upstream = multilingual(vary);
         assert_eq!(distinct_texts(&upstream.cached(&cache).burst(&cache, &upstream, &["GET /"; 4]).await), 4, "{vary}");
     }
 }
@@ -49,10 +51,11 @@ async fn an_encoded_body_varies_on_the_encoding_even_if_it_does_not_say_so() {
 
 #[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
-async fn each_stale_variant_refreshes_in_the_background_and_rescues_only_its_own_callers() {
+async fn each_stale_variant_refreshes_in_the_background_and_replaces_errors_only_for_its_own_callers() {
     let upstream =
         multilingual("vary: accept-language | cache-control: max-age=10, stale-while-revalidate=10, stale-if-error=99");
-    let (app, heads) = (upstream.proxied(), [&*asking("fr"), &asking("de")]);
+    let app = upstream.proxied();
+    let heads = [&*asking("fr"), &asking("de")];
     assert_eq!(app.texts(&[heads[1], heads[0]]).await, "de:1 fr:2");
     advance(secs(11)).await;
     assert_eq!(app.texts(&heads).await, "fr:2 de:1");
@@ -66,7 +69,8 @@ async fn each_stale_variant_refreshes_in_the_background_and_rescues_only_its_own
 
 #[tokio::test]
 async fn variants_are_bounded_and_their_values_stay_out_of_redis() {
-    let (fleet, upstream) = (Fleet::redis(), Upstream::saying("200 | vary: x-secret"));
+    let fleet = Fleet::redis();
+    let upstream = Upstream::saying("200 | vary: x-secret");
     let cache = fleet.cache().await;
     let app = upstream.cached(&cache);
     for number in 1..=300 {
