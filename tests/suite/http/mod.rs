@@ -1,12 +1,12 @@
 //! The HTTP layer. Section numbers are those of RFC 9111.
 
-mod audiences;
 mod bodies;
 mod flights;
 #[cfg(feature = "paused-clock")]
 mod freshness;
 mod keys;
 mod purging;
+mod sharing;
 mod stacks;
 mod storing;
 mod validation;
