@@ -6,11 +6,10 @@ use std::ops::Deref;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::unpack::Reader;
+
 /// The most bytes that one value may encode to.
 pub(crate) const MAX_VALUE_BYTES: usize = 16 << 20;
-
-/// Deeper nesting could overflow the stack of the pod that reads it.
-const MAX_DEPTH: usize = 128;
 
 /// Why a [`Codec`] could not encode or decode.
 pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
@@ -75,9 +74,7 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for MessagePack {
     }
 
     fn decode(bytes: &[u8]) -> Result<V, CodecError> {
-        let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
-        deserializer.set_max_depth(MAX_DEPTH);
-        Ok(V::deserialize(&mut deserializer)?)
+        Ok(V::deserialize(&mut Reader::new(bytes))?)
     }
 
     fn size(value: &V) -> Result<usize, CodecError> {

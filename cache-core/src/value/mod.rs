@@ -4,6 +4,7 @@ mod codec;
 mod erased;
 mod failure;
 mod type_info;
+mod unpack;
 mod weight;
 
 pub(crate) use self::codec::MAX_VALUE_BYTES;
