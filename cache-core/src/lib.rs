@@ -48,13 +48,14 @@ mod runtime;
 
 mod error;
 
-pub use cache_macros::{CacheKey, Tag, cached};
+pub use cache_macros::{CacheKey, Tag, cached, invalidates};
 /// The release of the facade that the cache reports to. A recorder must be for the same one.
 #[cfg(feature = "metrics")]
 pub use metrics;
 
 pub use crate::api::{
-    Cache, CacheBuilder, Health, KeepWarm, Lock, LockGuard, Named, WarmError, WarmReport, keep_warm, warm,
+    Cache, CacheBuilder, Health, KeepWarm, LoadContext, Lock, LockGuard, Named, WarmError, WarmReport, depends_on,
+    keep_warm, warm,
 };
 pub use crate::engine::OnOutage;
 pub use crate::error::Error;

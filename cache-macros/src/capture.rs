@@ -12,6 +12,18 @@ use crate::function::Function;
 use crate::hygiene::hygienic;
 use crate::tokens::{contains, has_word, is_ident, is_punct, mentions_in_text, replace_self};
 
+/// What sqlx and its peers call the things that borrow a connection.
+const DATABASE_TYPES: [&str; 8] = [
+    "Transaction",
+    "PgTransaction",
+    "DatabaseTransaction",
+    "PgConnection",
+    "MySqlConnection",
+    "SqliteConnection",
+    "Executor",
+    "PgExecutor",
+];
+
 /// How the body gets one argument.
 #[derive(Clone, Copy)]
 enum Capture {
@@ -30,16 +42,28 @@ pub struct Captures(Vec<Capture>);
 pub struct OwnedBody {
     /// The statements that make the copies. They run while the caller's borrows are still valid.
     pub copies: TokenStream,
-    /// The body's statements, after those that borrow from the copies.
-    pub statements: TokenStream,
+    /// The statements that borrow from the copies. They come first in the body's future.
+    pub borrows: TokenStream,
+    /// What the body calls `self`, if that is a copy.
+    this: Option<Ident>,
+}
+
+impl OwnedBody {
+    /// Makes the user's code use the copies.
+    pub fn adapt(&self, code: TokenStream) -> TokenStream {
+        match &self.this {
+            Some(this) => replace_self(code, this),
+            None => code,
+        }
+    }
 }
 
 impl Captures {
-    /// Fails if the body uses an argument that cannot be copied.
+    /// Fails if `code`, which is all that outlives the caller, uses an argument that cannot be copied.
     ///
     /// `reason` begins that error's message, as in "`stale` lets a load outlive its caller".
-    pub fn new(function: &Function, reason: &str) -> Result<Self> {
-        let body = function.body.stream().to_string();
+    pub fn new(function: &Function, code: &TokenStream, reason: &str) -> Result<Self> {
+        let body = code.to_string();
         let mut captures = Vec::new();
         for parameter in &function.parameters {
             let needs_check = parameter.plain_name().is_some_and(|name| mentions_in_text(&body, name));
@@ -51,7 +75,7 @@ impl Captures {
 
     /// `private` is the path of `cache_core::__private`.
     pub fn expand(&self, function: &Function, private: &TokenStream) -> OwnedBody {
-        let mut body = function.body.stream();
+        let mut this = None;
         let mut copies = TokenStream::new();
         let mut borrows = TokenStream::new();
         for (index, (parameter, capture)) in function.parameters.iter().zip(&self.0).enumerate() {
@@ -76,7 +100,7 @@ impl Captures {
             let mut name_in_body = name.clone();
             if name == "self" {
                 name_in_body = Ident::new("this", Span::mixed_site());
-                body = replace_self(body, &name_in_body);
+                this = Some(name_in_body.clone());
             }
 
             let cfgs = &parameter.cfgs;
@@ -87,7 +111,7 @@ impl Captures {
             borrows.extend(hygienic!(#(#cfgs)* let #mutability #name_in_body = #borrow;));
             borrows.extend(hygienic!(#(#cfgs)* let _ = #name_in_body;));
         }
-        OwnedBody { copies, statements: quote!(#borrows #body) }
+        OwnedBody { copies, borrows, this }
     }
 }
 
@@ -99,6 +123,9 @@ impl Capture {
             return Ok(Self::Move);
         }
         let fix = match ty {
+            _ if DATABASE_TYPES.iter().any(|name| has_word(ty, name)) && !is_plain_reference(ty) => {
+                "take the pool, and begin and commit the transaction inside the function"
+            }
             Type::Reference(reference) if reference.mutability.is_some() => "share it as an `Arc<Mutex<…>>`",
             Type::Reference(reference) if is_trait_object(&reference.elem) => "take it as `&Arc<dyn …>`",
             Type::Reference(reference) if !borrows(&reference.elem) => {
@@ -112,8 +139,13 @@ impl Capture {
     }
 }
 
+/// A `&T` whose `T` borrows nothing.
+fn is_plain_reference(ty: &Type) -> bool {
+    matches!(ty, Type::Reference(reference) if reference.mutability.is_none() && !borrows(&reference.elem))
+}
+
 /// Whether a type has a reference or lifetime that is not `'static`.
-fn borrows(ty: &Type) -> bool {
+pub fn borrows(ty: &Type) -> bool {
     let is_borrow = |rest: &[TokenTree]| match rest {
         [tick, name, ..] if is_punct(tick, '\'') => !is_ident(name, "static"),
         [and, next, ..] if is_punct(and, '&') => !next.to_string().starts_with('\''),

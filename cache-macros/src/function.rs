@@ -1,9 +1,9 @@
 //! The annotated function, as it is written or as `#[async_trait]` has rewritten it.
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
-use syn::parse::{Parse, ParseStream};
+use syn::parse::{ParseStream, Parser};
 use syn::visit_mut::{self, VisitMut};
 use syn::{
     AssocType, Attribute, Block, Error, Expr, FnArg, Ident, Pat, PatIdent, Receiver, ReceiverKind, Result, ReturnType,
@@ -11,7 +11,7 @@ use syn::{
 };
 
 use crate::suggestion::suggestion;
-use crate::tokens::contains;
+use crate::tokens::{calls, contains};
 
 pub struct Function {
     pub attributes: Vec<Attribute>,
@@ -37,16 +37,23 @@ pub struct Parameter {
     pub cfgs: Vec<Attribute>,
 }
 
-impl Parse for Function {
-    fn parse(input: ParseStream) -> Result<Self> {
+impl Function {
+    /// `attribute` is how errors name the macro, as in "`#[cached]`".
+    pub fn parse(item: TokenStream, attribute: &str) -> Result<Self> {
+        let parser = |input: ParseStream| Self::parse_from(input, attribute);
+        parser.parse2(item)
+    }
+
+    fn parse_from(input: ParseStream, attribute: &str) -> Result<Self> {
         let mut attributes = input.call(Attribute::parse_outer)?;
         let visibility = input.parse()?;
-        let signature: Signature =
-            input.parse().map_err(|error| Error::new(error.span(), "`#[cached]` goes on an async function"))?;
+        let signature: Signature = input
+            .parse()
+            .map_err(|error| Error::new(error.span(), format!("{attribute} goes on an async function")))?;
         if input.peek(syn::Token![;]) {
             return Err(Error::new_spanned(
                 &signature.ident,
-                "`#[cached]` needs a body; put it on the method in the `impl`",
+                format!("{attribute} needs a body; put it on the method in the `impl`"),
             ));
         }
         let content;
@@ -64,16 +71,17 @@ impl Parse for Function {
         };
         let parameters = signature.inputs.iter().map(Parameter::new).collect();
         let function = Self { attributes, visibility, signature, output, body, async_trait_bindings: None, parameters };
-        if function.signature.asyncness.is_some() { Ok(function) } else { function.undo_async_trait() }
+        if function.signature.asyncness.is_some() { Ok(function) } else { function.undo_async_trait(attribute) }
     }
-}
 
-impl Function {
     /// Recovers the output and body from `fn(…) -> Pin<Box<dyn Future<Output = T>>> { Box::pin(async move { … }) }`.
-    fn undo_async_trait(mut self) -> Result<Self> {
+    fn undo_async_trait(mut self, attribute: &str) -> Result<Self> {
         let Some((output, block)) = future_output(&self.output).zip(boxed_block(self.body.stream())) else {
-            let message = "`#[cached]` goes on an `async fn`; add `async`. The option `sync` does not mean a blocking function: \
-                it makes callers wait for the load in progress";
+            let mut message = format!("{attribute} goes on an `async fn`; add `async`");
+            if attribute.contains("cached") {
+                message += ". The option `sync` does not mean a blocking function: \
+                    it makes callers wait for the load in progress";
+            }
             return Err(Error::new_spanned(self.signature.fn_token, message));
         };
         let mut binding_statements = Vec::new();
@@ -101,6 +109,33 @@ impl Function {
             }
         }
         false
+    }
+
+    /// The function with another body. With `is_spawned`, the old body runs on a task and must be `Send`.
+    pub fn with_body(&self, mut body: TokenStream, is_spawned: bool) -> TokenStream {
+        let Self { attributes, visibility, signature, output, .. } = self;
+        if let Some(bindings) = &self.async_trait_bindings {
+            body = quote!(::std::boxed::Box::pin(async move { #(#bindings)* #body }));
+        } else if is_spawned && calls(self.body.stream(), &signature.ident) {
+            // The compiler cannot infer that a recursive `async fn` is `Send`, but it can check it.
+            let mut signature = signature.clone();
+            signature.asyncness = None;
+            signature.output = parse_quote!(-> impl ::core::future::Future<Output = #output> + ::core::marker::Send);
+            return quote! {
+                #(#attributes)*
+                #[allow(clippy::manual_async_fn)]
+                #visibility #signature { async move { #body } }
+            };
+        }
+        let block = quote_spanned!(self.body.span()=> { #body });
+        quote!(#(#attributes)* #visibility #signature #block)
+    }
+
+    /// A block in the place of the user's own, so that a type error points at its last expression.
+    pub fn block_at_body(&self, statements: TokenStream) -> Group {
+        let mut block = Group::new(Delimiter::Brace, statements);
+        block.set_span(Span::mixed_site().located_at(self.body.span()));
+        block
     }
 
     /// Finds the name that a parameter binds, or fails with an error at `used_at`.

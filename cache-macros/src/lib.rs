@@ -5,6 +5,7 @@
 mod cached;
 mod derive_key;
 mod derive_tag;
+mod invalidates;
 
 // Their shared parts, which depend on no macro's options.
 mod capture;
@@ -36,13 +37,14 @@ use syn::{DeriveInput, Error, parse_macro_input};
 ///
 /// | Options | Meaning |
 /// |---|---|
-/// | `sync`, `local`, `ttl`, `jitter`, `random_jitter`, `refresh`, `stale`, `stale_if_error`, `negative_ttl`, `error_ttl`, `timeout`, `soft_timeout`, `lease`, `load_limit` | as the methods of `Policy` |
+/// | `sync`, `local`, `inherit`, `ttl`, `jitter`, `random_jitter`, `refresh`, `stale`, `stale_if_error`, `negative_ttl`, `error_ttl`, `timeout`, `soft_timeout`, `lease`, `load_limit` | as the methods of `Policy` |
 /// | `ttl_with`, `store_if`, `evict_on`, `fallback`, `version` | as the methods of `Named` |
 /// | `weigh = closure` | the bytes of memory that a value holds; see below |
 /// | `skip(a, b)` | parameters that the answer does not depend on |
 /// | `key = "{a}:{b.field}"` | keys on these values; every other parameter must be skipped |
 /// | `name = "…"` | the name in keys and stats, in place of the function's path |
-/// | `tags("product:{id}", Typed { id })` | templates, or values that implement `Tag` |
+/// | `tags("product:{id}", Typed { id })` | templates, or values that implement `Tag`. A list gives a tag for each item, and a `None` gives none |
+/// | `tags_with = closure` | further tags, from a reference to the value |
 /// | `cache = self.cache` | the `Cache`, in place of the global one |
 /// | `when = condition` | false runs the body uncached |
 /// | `handle = name` | adds a function that gives the entry's `Handle` |
@@ -74,6 +76,42 @@ use syn::{DeriveInput, Error, parse_macro_input};
 #[proc_macro_attribute]
 pub fn cached(options: TokenStream, item: TokenStream) -> TokenStream {
     cached::expand(options.into(), &item.into()).into()
+}
+
+/// Makes an async function invalidate tags when it ends, even if its caller has left by then.
+///
+/// ```
+/// use cache_core::invalidates;
+/// # #[derive(Clone)] struct Db;
+/// # struct Article { author_id: u64 }
+///
+/// #[invalidates("article:{slug}", "articles", tags_with = |deleted| [format!("user:{}", deleted.author_id)])]
+/// async fn delete(db: &Db, slug: &str) -> std::io::Result<Article> {
+///     // DELETE FROM articles WHERE slug = $1 RETURNING *
+/// #   Ok(Article { author_id: 7 })
+/// }
+/// ```
+///
+/// Once it is first polled, the function runs to its end on a task of its own. Then the tags are
+/// invalidated, also after an `Err` or a panic, since the write may have committed all the same. The call
+/// returns when Redis has confirmed that. If Redis does not, the call still succeeds, and the pod keeps
+/// trying. `Cache::shutdown` waits for such functions.
+///
+/// | Argument | Meaning |
+/// |---|---|
+/// | `"article:{slug}"`, `Typed { id }` | tags, as in the `tags` of [`macro@cached`] |
+/// | `tags_with = closure` | further tags, from a reference to the result. For a `Result` that is the `Ok` value |
+/// | `cache = self.cache` | the `Cache`, in place of the global one |
+/// | `crate = path` | a renamed `cache-core` |
+///
+/// The task gets a clone of each `&T` that the function uses. It cannot borrow anything else, such as a
+/// `&mut Transaction`: put the attribute on the function that begins and commits the transaction. The
+/// tracing span and `Cache::scope` go along, and your own task-locals do not.
+///
+/// `Cache::invalidate_after` does the same without a macro.
+#[proc_macro_attribute]
+pub fn invalidates(options: TokenStream, item: TokenStream) -> TokenStream {
+    invalidates::expand(options.into(), &item.into()).into()
 }
 
 /// Makes a struct or enum part of a key, with every field that is not skipped.

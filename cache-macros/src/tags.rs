@@ -1,6 +1,7 @@
 //! A list of tags in an attribute, such as `"product:{id}", Category { id }`.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote};
 use syn::parse::{Parse, ParseStream};
 use syn::spanned::Spanned;
 use syn::{Expr, Ident, LitStr, Result, Token};
@@ -39,30 +40,93 @@ impl Tag {
 }
 
 /// Tags whose templates are known to name only parameters that exist.
-pub struct CheckedTags {
-    /// One call of `Tags::with` for each tag.
-    calls: Vec<TokenStream>,
+pub struct CheckedTags(Vec<CheckedTag>);
+
+struct CheckedTag {
+    /// A loop for each value that may be a list, outermost first.
+    loops: Vec<Loop>,
+    /// The statement in the innermost loop.
+    add: TokenStream,
+}
+
+struct Loop {
+    item: Ident,
+    over: TokenStream,
 }
 
 impl CheckedTags {
     pub fn new(tags: &[Tag], function: &Function) -> Result<Self> {
-        let mut calls = Vec::new();
+        let mut checked = Vec::new();
         for tag in tags {
-            calls.push(match tag {
-                Tag::Value(value) => hygienic!(@value.span() => .with(&#value)),
-                Tag::Template(template) => {
-                    let at = template.literal.span();
-                    let arguments = template.format_arguments(|name| function.argument(name, at))?;
-                    hygienic!(.with(&::core::format_args!(#arguments)))
-                }
+            checked.push(match tag {
+                Tag::Value(value) => CheckedTag::of_value(value),
+                Tag::Template(template) => CheckedTag::of_template(template, function)?,
             });
         }
-        Ok(Self { calls })
+        Ok(Self(checked))
     }
 
-    /// An expression that builds a `raw::Tags` from the function's arguments.
-    pub fn expand(&self, krate: &TokenStream) -> TokenStream {
-        let calls = &self.calls;
-        hygienic!(#krate::raw::Tags::default() #(#calls)*)
+    /// An expression that collects the tags from the function's arguments. `collector` is
+    /// `EntryTags` or `WriteTags` of `private`, the path of `cache_core::__private`.
+    pub fn expand(&self, private: &TokenStream, collector: &TokenStream) -> TokenStream {
+        let mut statements = TokenStream::new();
+        for CheckedTag { loops, add } in &self.0 {
+            let mut statement = add.clone();
+            for (depth, Loop { item, over }) in loops.iter().enumerate().rev() {
+                // Several lists multiply, so the loops must not run on once the limit is passed.
+                let stop = (depth + 1 < loops.len()).then(|| {
+                    hygienic!(if tags.is_full() {
+                        break;
+                    })
+                });
+                statement = hygienic!(for #item in (&&&#private::Each(&#over)).__items() { #stop #statement });
+            }
+            statements.extend(statement);
+        }
+        hygienic!({
+            #[allow(unused_imports)]
+            use #private::each::*;
+            #[allow(unused_mut)]
+            let mut tags = #private::#collector::default();
+            #statements
+            tags.finish()
+        })
     }
+}
+
+impl CheckedTag {
+    fn of_value(value: &Expr) -> Self {
+        let at = value.span();
+        let item = item_name(0, at);
+        let add = hygienic!(@at => tags.add(#item););
+        Self { loops: vec![Loop { item, over: quote!((#value)) }], add }
+    }
+
+    fn of_template(template: &Template, function: &Function) -> Result<Self> {
+        let at = template.literal.span();
+        let mut loops: Vec<Loop> = Vec::new();
+        // A list that is named twice, as in "{post.author}:{post.id}", gives both the same item.
+        let mut each = |over: TokenStream| {
+            let existing = loops.iter().position(|other| other.over.to_string() == over.to_string());
+            let index = existing.unwrap_or(loops.len());
+            if existing.is_none() {
+                loops.push(Loop { item: item_name(index, at), over });
+            }
+            loops[index].item.to_token_stream()
+        };
+        let arguments = template.format_arguments_with(|placeholder| {
+            let mut value = function.argument(&placeholder.root, at)?;
+            for field in &placeholder.fields {
+                let owner = each(value);
+                value = quote!(#owner.#field);
+            }
+            // A list can have `Debug` or `LowerHex` of its own, and then it is one value.
+            Ok(if placeholder.uses_display() { each(value) } else { value })
+        })?;
+        Ok(Self { loops, add: hygienic!(tags.add_text(::core::format_args!(#arguments));) })
+    }
+}
+
+fn item_name(index: usize, at: Span) -> Ident {
+    format_ident!("item_{index}", span = Span::mixed_site().located_at(at))
 }

@@ -27,6 +27,12 @@ impl Placeholder {
         let fields = &self.fields;
         quote!(#root #(.#fields)*)
     }
+
+    /// False for a format that names another trait, as `{id:?}` and `{id:08x}` do.
+    pub fn uses_display(&self) -> bool {
+        let names_trait = |format: &String| format.trim_end().ends_with(['?', 'x', 'X', 'o', 'b', 'e', 'E', 'p']);
+        !self.format.as_ref().is_some_and(names_trait)
+    }
 }
 
 impl Template {
@@ -65,6 +71,14 @@ impl Template {
 
     /// The arguments of a `format!` that fills the template. `resolve` gives the expression for a placeholder's root.
     pub fn format_arguments(&self, resolve: impl Fn(&str) -> Result<TokenStream>) -> Result<TokenStream> {
+        self.format_arguments_with(|placeholder| Ok(placeholder.access(&resolve(&placeholder.root)?)))
+    }
+
+    /// The same, where `value_of` gives the expression for a whole placeholder.
+    pub fn format_arguments_with(
+        &self,
+        mut value_of: impl FnMut(&Placeholder) -> Result<TokenStream>,
+    ) -> Result<TokenStream> {
         let mut format = String::new();
         let mut arguments = Vec::new();
         for piece in &self.pieces {
@@ -72,7 +86,7 @@ impl Template {
                 Piece::Text(text) => format += &text.replace('{', "{{").replace('}', "}}"),
                 Piece::Placeholder(placeholder) => {
                     format += &format!("{{:{}}}", placeholder.format.as_deref().unwrap_or_default());
-                    arguments.push(placeholder.access(&resolve(&placeholder.root)?));
+                    arguments.push(value_of(placeholder)?);
                 }
             }
         }

@@ -247,7 +247,12 @@ async fn resharding_to_a_new_node_gives_no_error_and_no_wrong_value() {
     let spare = cluster.add_node();
     let mut homes: Vec<(u16, usize)> = Vec::new();
     for (index, node) in cluster.nodes.iter().enumerate() {
-        homes.extend(node.keys("*").iter().map(|key| (node.run(&format!("CLUSTER KEYSLOT {key}")), index)));
+        homes.extend(
+            node.keys("*")
+                .iter()
+                .filter(|key| !key.ends_with(":generation"))
+                .map(|key| (node.run(&format!("CLUSTER KEYSLOT {key}")), index)),
+        );
     }
     homes.sort_unstable();
     homes.dedup();

@@ -88,10 +88,15 @@ fn with_numbered_tokens(text: &str) -> String {
     Regex::new(r"\b[0-9a-f]{32}\b").unwrap().replace_all(text, number).into_owned()
 }
 
+/// Every key but the one that shows a flush, which belongs to no entry.
+fn keys_of_entries(redis: &Redis) -> Vec<String> {
+    redis.keys("*").into_iter().filter(|key| !key.ends_with(":generation")).collect()
+}
+
 /// One line for each string and each field of a hash, in tab-separated columns.
 fn dump(redis: &Redis) -> String {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-    let (mut keys, mut text) = (redis.keys("*"), String::new());
+    let (mut keys, mut text) = (keys_of_entries(redis), String::new());
     keys.sort();
     for key in keys {
         let fields: BTreeMap<String, Vec<u8>> = match &*redis.run::<String>(&format!("TYPE {key}")) {
@@ -207,7 +212,10 @@ async fn the_fixtures_notices_are_obeyed() {
         bystander.set(&1, ()).await.unwrap();
         let title = async |loaded| product(&cache, loaded).await.title;
         assert_eq!(title("old").await, "old");
-        fleet.server().run::<()>("FLUSHALL");
+        // Not a flush, which the pod would notice by itself.
+        for key in keys_of_entries(fleet.server()) {
+            fleet.server().run::<()>(&format!("DEL {key}"));
+        }
 
         let (channel, notice) = line.split_once('\t').unwrap();
         redis::cmd("PUBLISH").arg(channel).arg(notice).exec(&mut fleet.server().connect().unwrap()).unwrap();
@@ -223,7 +231,7 @@ async fn a_clusters_keys_are_named_as_in_the_fixture() {
     let fleet = Fleet::cluster();
     product(&fleet.cache().await, "old").await;
     let Fleet::Cluster(cluster) = &fleet else { unreachable!() };
-    let mut keys = Vec::from_iter(cluster.nodes.iter().flat_map(|node| node.keys("*")).map(|key| key + "\n"));
+    let mut keys = Vec::from_iter(cluster.nodes.iter().flat_map(keys_of_entries).map(|key| key + "\n"));
     keys.sort();
     assert_matches(&keys.concat(), CLUSTER_KEYS);
 }

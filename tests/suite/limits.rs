@@ -124,10 +124,10 @@ on_each! { [alone, redis]
     async fn what_users_bring_is_cached_and_what_is_past_a_limit_passes_through_with_one_warning(fleet) {
         let (pods, logs) = ([fleet.cache().await, fleet.cache().await], Logs::capture());
         for (name, key_bytes, value_bytes, tags, expected_loads) in [
-            ("usual", 1 << 20, 5 << 20, 64, 1),
+            ("usual", 1 << 20, 5 << 20, 4_096, 1),
             ("long key", 5 << 20, 1, 0, 3),
             ("large value", 1, 17 << 20, 0, 3),
-            ("many tags", 1, 1, 65, 3),
+            ("many tags", 1, 1, 4_097, 3),
         ] {
             let (key, origin) = ("k".repeat(key_bytes), Origin::default());
             for cache in [&pods[0], &pods[0], &pods[1]] {

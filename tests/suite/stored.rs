@@ -177,6 +177,7 @@ async fn every_key_expires_and_has_the_documented_name() {
     let ([a, b], redis) = (fleet.pods(&sync_for(HOUR).stale(HOUR), &origin).await, fleet.server());
     a.get(6).await;
     a.cache.mark_tag_stale("all").await.unwrap();
+    a.cache.mark_tag_stale("all").await.unwrap();
     let (failing, gate) = a.get_held(7).await;
     let _waiters = b.spawn_waiters(7, 1).await;
     let successor = origin.hold_next();
@@ -191,12 +192,14 @@ async fn every_key_expires_and_has_the_documented_name() {
         kinds.insert(key.split_once('{').map_or(key.clone(), |(head, rest)| format!("{head}{{}}{}", &rest[65..])));
     }
     let expected = [
+        "cache:generation",
         "cache:item:{}:lock",
         "cache:item:{}:outcome",
         "cache:item:{}:value",
         "cache:lock:{}:lock",
         "cache:odd%20%7Bname%7D%0A:{}:value",
         "cache:versions",
+        "cache:{}:marks",
         "cache:{}:tag",
     ];
     assert_eq!(Vec::from_iter(kinds), expected);

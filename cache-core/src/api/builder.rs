@@ -41,6 +41,7 @@ pub struct CacheBuilder {
     namespace: String,
     redis_timeout: Duration,
     on_outage: OnOutage,
+    inherits: bool,
     max_disconnected: Option<Millis>,
     max_entries: Option<u64>,
     max_bytes: Option<u64>,
@@ -58,6 +59,7 @@ impl Default for CacheBuilder {
             namespace: "cache".to_owned(),
             redis_timeout: Duration::from_millis(250),
             on_outage: OnOutage::default(),
+            inherits: false,
             max_disconnected: None,
             max_entries: None,
             max_bytes: None,
@@ -127,6 +129,12 @@ impl CacheBuilder {
         Self { on_outage, ..self }
     }
 
+    /// Gives [`Policy::inherit`](crate::Policy::inherit) to every entry, those of layers too. It is off
+    /// by default. Pods that differ in this share invalidations and leases, but no values.
+    pub fn inherit(self, inherits: bool) -> Self {
+        Self { inherits, ..self }
+    }
+
     /// How long a pod that cannot reach Redis serves from memory, where it may have missed an
     /// invalidation. By default, to each entry's own deadline. At least 300 ms.
     pub fn max_disconnected(self, limit: Duration) -> Self {
@@ -140,7 +148,7 @@ impl CacheBuilder {
     }
 
     /// The most bytes in memory: 256 MiB by default. An entry counts as its key, its value,
-    /// 400 bytes, and 96 for each tag. A value is weighed through serde or its codec. One with neither
+    /// 400 bytes, and 256 for each tag or inherited key, or 112 for a lone tag. A value is weighed through serde or its codec. One with neither
     /// counts as its `size_of`, unless it has a [`weigh`](crate::Named::weigh).
     pub fn max_bytes(self, bytes: u64) -> Self {
         Self { max_bytes: Some(bytes), ..self }
@@ -181,6 +189,7 @@ impl CacheBuilder {
             permits: Permits::new(self.max_concurrent_loads, self.max_queued_loads),
             max_background_loads: self.max_background_loads,
             on_outage: self.on_outage,
+            inherits: self.inherits,
         };
         Ok(Cache { engine: Engine::new(settings, |listener| connect.map(|connect| connect(listener))) })
     }

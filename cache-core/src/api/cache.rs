@@ -187,9 +187,9 @@ impl Cache {
         Health { connection, on_outage: self.engine.on_outage }
     }
 
-    /// Frees this pod's leases and locks, drops its background loads, tries its unsent
-    /// invalidations once more, and closes its connections. Later calls work as in an outage.
-    /// It waits at most 15 s for Redis.
+    /// Waits for the running [`invalidates`](crate::invalidates) functions, for at most 60 s. Then it frees
+    /// this pod's leases and locks, drops its background loads, tries its unsent invalidations once more,
+    /// and closes its connections. That waits at most 15 s for Redis. Later calls work as in an outage.
     pub async fn shutdown(&self) {
         self.engine.shutdown().await;
     }

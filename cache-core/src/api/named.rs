@@ -76,9 +76,20 @@ impl<K: CacheKey, V: Value> Named<K, V> {
         Self { identity: self.identity.versioned(&version.to_string()), ..self }
     }
 
-    /// Gives each entry up to 64 tags, from its key.
+    /// Gives each entry tags, from its key.
     pub fn tags<I: IntoIterator<Item: Tag>>(self, tags: impl Fn(&K) -> I + Send + Sync + 'static) -> Self {
         Self { tags: Some(Arc::new(move |key| tags(key).into_iter().collect())), ..self }
+    }
+
+    /// Gives each entry further tags, from its value. That includes a value from [`set`](Self::set), and
+    /// each one of a batch. The result cannot borrow from the value, so `collect` an iterator over it.
+    pub fn tags_with<I: IntoIterator<Item: Tag>>(self, tags: impl Fn(&V) -> I + Send + Sync + 'static) -> Self {
+        Self { hooks: self.hooks.tags_with(move |value| tags(value).into_iter().collect()), ..self }
+    }
+
+    /// Adds [`Policy::inherit`] to its policy.
+    pub fn inherit(self) -> Self {
+        Self { policy: self.policy.inherit(), ..self }
     }
 
     /// Takes each value's lifetime from the value, in place of `ttl`. Zero is not stored.

@@ -10,18 +10,20 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use super::age_limit::AgeLimit;
 use super::assurance::Assurance;
 use super::batch::Member;
 use super::deadline::{Deadline, Passed};
-use super::flight::{Flight, Outcome, Plan, Purpose};
+use super::flight::{Flight, Plan, Purpose};
 use super::flights::Entered;
+use super::outcome::Outcome;
 use super::request::Request;
 use super::scope::{LoadScope, WaitEdge};
 use super::store::Leader;
 use super::waiter::Waiter;
-use super::{context, cycles};
+use super::{context, cycles, inherit};
 use crate::error::Error;
-use crate::local::Entry;
+use crate::local::{Entry, Sequence};
 use crate::time::{Tick, Window};
 use crate::value::{AnyValue, Failure};
 
@@ -58,6 +60,23 @@ pub(crate) enum Answer {
     Failure(Failure),
 }
 
+impl Answer {
+    /// Call it in the caller's context, for the sake of a load that the caller is part of.
+    pub fn pass_to_outer_load(&self, request: &Request) {
+        let outer = context::load();
+        match self {
+            Self::Entry(entry, source) => {
+                inherit::note_result(outer.as_ref(), request, entry.fences.late());
+                if *source == Source::StandIn {
+                    inherit::note_old_value(outer.as_ref(), request, entry);
+                }
+            }
+            Self::OwnValue(value) => inherit::note_uncached_value(outer.as_ref(), request, &**value),
+            Self::OwnError(_) | Self::Failure(_) => {}
+        }
+    }
+}
+
 /// What a call has to do next.
 pub(super) enum Step {
     Answer(Answer),
@@ -72,9 +91,12 @@ pub(super) struct Call {
     pub member: Option<Arc<Member>>,
     /// The load that makes this call.
     outer: Option<Arc<LoadScope>>,
-    /// The oldest value that it may be served without a load.
-    oldest: Window,
+    age_limit: AgeLimit,
     assurance: Assurance,
+    /// The pod's last invalidation when the call began. No result may be older than that.
+    since: Sequence,
+    /// It has waited for a result that was. So it now joins only flights that began later.
+    has_discarded: bool,
     deadline: Option<Deadline>,
     has_missed: bool,
     unattended_flights: u8,
@@ -105,13 +127,16 @@ impl Call {
             None if can_refresh => Window::Stale,
             None => Window::Due,
         };
+        let outer = context::load();
         Self {
             deadline: Deadline::start(&request),
             request,
             member,
-            outer: context::load(),
-            oldest,
+            age_limit: AgeLimit::new(oldest, outer.as_ref()),
+            outer,
             assurance: Assurance::Ordinary,
+            since: 0,
+            has_discarded: false,
             has_missed: false,
             unattended_flights: 0,
             waiter: None,
@@ -122,10 +147,12 @@ impl Call {
 
     /// Runs until the call has its answer, or needs its origin.
     pub async fn advance(&mut self) -> Step {
+        inherit::note_call(self.outer.as_ref(), &self.request);
         if self.request.take_bypass() || self.is_inside_own_load() {
             return Step::RunUncached;
         }
         self.assurance = Assurance::after_catching_up(&self.request.engine, self.outer.as_ref()).await;
+        self.since = self.request.engine.fences.current();
         loop {
             let memory = self.look_in_memory();
             if let Some(step) = self.answer_from(&memory) {
@@ -170,15 +197,17 @@ impl Call {
         let now = self.joined_at;
         if let Some(entry) = &memory.verified
             && let window = entry.window(now)
-            && window <= self.oldest
+            && self.age_limit.allows(window, entry.is_marked())
             && self.request.is_young_enough(entry, now)
         {
             entry.count_as_served(window);
             return Some(serve(Arc::clone(entry), window, Source::Memory));
         }
-        let failure = memory.remembered_failure.as_ref()?.value().downcast_ref()?;
+        let remembered = memory.remembered_failure.as_ref()?;
+        let failure = remembered.value().downcast_ref()?;
         let old = memory.verified.clone().filter(|old| old.may_stand_in(now));
         let answer = self.after_failure(old, failure)?;
+        inherit::note_result(self.outer.as_ref(), &self.request, remembered.fences.late());
         self.count_miss();
         Some(Step::Answer(answer))
     }
@@ -190,7 +219,7 @@ impl Call {
             let is_unchanged = is_same(&memory.entry, &request.in_memory())
                 && is_same(&memory.remembered_failure, &self.remembered_failure());
             let plan = Plan {
-                purpose: Purpose::Read(self.oldest),
+                purpose: Purpose::Read(self.age_limit),
                 is_shared: request.policy.sync,
                 assurance: self.assurance,
                 uses_store: self.unattended_flights < MOST_UNATTENDED_FLIGHTS,
@@ -200,7 +229,9 @@ impl Call {
             flight.prepare(memory.verified, memory.unverified, None);
             Some(flight)
         };
-        let (flight, is_creator) = match request.engine.flights.join_or_create(request, self.assurance, create) {
+        let not_before = if self.has_discarded { self.since } else { 0 };
+        let entered = request.engine.flights.join_or_create(request, self.assurance, not_before, create);
+        let (flight, is_creator) = match entered {
             Entered::Joined(flight) => (flight, false),
             Entered::Created(flight) => (flight, true),
             Entered::LookAgain => return None,
@@ -244,6 +275,9 @@ impl Call {
             Ok(None) => {}
         }
         let step = self.take_outcome();
+        if step.is_some() {
+            self.pass_on_late_dependencies();
+        }
         self.waiter = None;
         self.edge = None;
         step
@@ -252,8 +286,19 @@ impl Call {
     fn take_outcome(&mut self) -> Option<Step> {
         let waiter = self.waiter.as_ref()?;
         let source = if waiter.is_creator { Source::Store } else { Source::Coalesced };
+        // It joined after a late tag was invalidated, which nobody could know at the time.
+        let first_missed = waiter.flight.late_fences().and_then(|fences| fences.first_missed());
+        if first_missed.is_some_and(|invalidation| invalidation <= self.since) {
+            self.has_discarded = true;
+            return None;
+        }
         let answer = match waiter.flight.outcome()? {
             Outcome::Unverified(_) if self.assurance != Assurance::Ordinary => return None,
+            Outcome::Found(entry) | Outcome::Unverified(entry)
+                if !waiter.is_creator && self.is_too_old_for_load(entry) =>
+            {
+                return None;
+            }
             Outcome::Found(entry) | Outcome::Unverified(entry) => {
                 let window = count_if_stale(entry);
                 return Some(serve(Arc::clone(entry), window, source));
@@ -276,6 +321,22 @@ impl Call {
             Outcome::LeftToAnotherPod | Outcome::BackedOff(_) | Outcome::Abandoned => return None,
         };
         Some(Step::Answer(answer))
+    }
+
+    /// For a value that another caller's flight has found, under that caller's limit.
+    fn is_too_old_for_load(&self, entry: &Entry) -> bool {
+        let limit = AgeLimit::new(Window::Stale, self.outer.as_ref());
+        !limit.takes_marked && !limit.allows_entry(entry, Tick::now())
+    }
+
+    /// An error has no entry that would carry them to the load around this call.
+    fn pass_on_late_dependencies(&self) {
+        if self.outer.is_some()
+            && let Some(waiter) = &self.waiter
+            && let Some(fences) = waiter.flight.late_fences()
+        {
+            inherit::note_result(self.outer.as_ref(), &self.request, fences.late());
+        }
     }
 
     /// `None` if this caller's types cannot express the failure.
@@ -332,6 +393,7 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
+        self.pass_on_late_dependencies();
         if let Some(warming) = &self.request.warming {
             warming.note_result(&self.request);
         }

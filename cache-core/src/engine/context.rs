@@ -1,7 +1,7 @@
 //! What a cached call is part of, in task-locals.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use futures_util::future::BoxFuture;
 
@@ -9,7 +9,9 @@ use super::pod::Engine;
 use super::request::Request;
 use super::scope::LoadScope;
 use super::warming::Warming;
+use crate::key::Digest;
 use crate::local::Entry;
+use crate::remote::Dependency;
 
 tokio::task_local! {
     static CONTEXT: Context;
@@ -45,8 +47,30 @@ pub(crate) fn previous_value(request: &Request) -> Option<Arc<Entry>> {
     load()?.previous().filter(|previous| previous.fingerprint == request.id.digest.fingerprint())
 }
 
+/// Inside a load: its value has whatever dependencies the previous one had.
+pub(crate) fn keep_previous_dependencies() {
+    if let Some(load) = load()
+        && let Some(previous) = load.previous()
+    {
+        load.change_inputs(|inputs| inputs.add_late(previous.fences.late()));
+    }
+}
+
+/// Outside a load it does nothing, and `tag` is not called.
+pub(crate) fn add_late_tag(tag: &dyn Fn() -> Digest) {
+    if let Some(load) = load()
+        && let Some(load) = load.nearest_cached()
+    {
+        // Making the tag's text is the user's code, so it runs before the inputs are locked.
+        let tag = Dependency::Tag(tag());
+        load.change_inputs(|inputs| inputs.add(&tag));
+    }
+}
+
 /// The calls that a load makes are ordinary ones, even if the load itself warms.
 pub(super) fn in_load<R>(load: &Arc<LoadScope>, run: impl FnOnce() -> R) -> R {
+    #[cfg(test)]
+    let _alone = crate::runtime::scheduler::without_preemption();
     CONTEXT.sync_scope(Context { load: Some(Arc::clone(load)), warming: None }, run)
 }
 
@@ -69,5 +93,30 @@ pub(crate) fn carry_cache_scope<'a, T: 'a>(scope: Option<Arc<Engine>>, future: B
     match scope {
         Some(engine) => Box::pin(in_cache_scope(engine, future)),
         None => future,
+    }
+}
+
+/// The present load and cache scope, for code that runs on another task or thread.
+#[derive(Clone)]
+pub(crate) struct CarriedContext {
+    /// Weak, so that a task which outlives the load is no longer part of it.
+    load: Weak<LoadScope>,
+    cache: Option<Arc<Engine>>,
+}
+
+impl CarriedContext {
+    pub fn current() -> Self {
+        Self { load: load().as_ref().map(Arc::downgrade).unwrap_or_default(), cache: scoped_cache() }
+    }
+
+    pub fn enter<R>(&self, run: impl FnOnce() -> R) -> R {
+        let run_in_load = || match self.load.upgrade() {
+            Some(load) => in_load(&load, run),
+            None => run(),
+        };
+        match &self.cache {
+            Some(cache) => CACHE.sync_scope(Arc::clone(cache), run_in_load),
+            None => run_in_load(),
+        }
     }
 }

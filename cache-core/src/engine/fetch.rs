@@ -8,13 +8,18 @@ use std::sync::Arc;
 use tracing::Instrument;
 
 use super::assurance::Assurance;
-use super::flight::{Attempt, Fetched, Flight, Grant, Outcome, Purpose};
+use super::citations::{self, Checked, Valid};
+use super::flight::{Attempt, Fetched, Flight, Grant, Purpose};
 use super::lease_wait::{Holder, LeaseWait};
+use super::outcome::Outcome;
 use super::pod::{OnOutage, Shared};
 use crate::error::Error;
 use crate::key::Token;
-use crate::remote::{Lease, Next, Outage, OutageKind, Read, Reply, TagVersions, Want};
+use crate::remote::{Lease, LeaseRequest, Marked, Next, Outage, OutageKind, Read, Reply, Stored, TagVersions, Want};
 use crate::time::Tick;
+
+/// How many values in a row a flight turns down for what they cite, before it loads for itself.
+const MOST_REJECTED_VALUES: usize = 4;
 
 /// Where a fetch leads.
 pub(super) enum Fetch {
@@ -95,19 +100,36 @@ async fn read_until_settled(
 ) -> Result<Fetch, Outage> {
     let request = &flight.request;
     let mut offered_old = None;
+    // A value that cites something which was marked, and when that was.
+    let mut marked = None;
+    let mut rejected_values = 0;
     loop {
         let attempt = flight.begin_attempt();
         // The lease is asked for only with a permit in hand, so that it is used at once.
         let lease = try_permit(flight).then(|| request.new_lease(&shared.remote));
-        let (Reply { stored, next }, lease) = read(flight, shared, &field, lease).await?;
+        let (Reply { stored, next }, lease) = read(flight, shared, &field, lease, marked).await?;
+
+        // A value with late tags takes a second round trip. Only one that would be served depends on it.
+        let is_served = next == Next::Serve;
+        let valid = match check_citations(flight, shared, stored).await {
+            Err(outage) if is_served => return Err(outage),
+            checked => checked.unwrap_or(None),
+        };
 
         // The store has answered, so a copy that memory could not verify is no longer needed.
         if let Some(unverified) = flight.take_unverified() {
             request.engine.memory.discard(&unverified);
         }
-        match stored {
-            Some(stored) if next == Next::Serve => return Ok(Fetch::Value(Fetched { stored, attempt })),
-            Some(stored) => offer_old_once(flight, Fetched { stored, attempt }, &mut offered_old),
+        match valid {
+            Some(Valid { stored, marked_at: Some(at), .. }) if is_served && !takes_marked_value(flight, &stored) => {
+                marked = Some((stored.id, at));
+            }
+            Some(Valid { stored, late, .. }) if is_served => {
+                return Ok(Fetch::Value(Fetched { stored, late, attempt }));
+            }
+            Some(Valid { stored, late, .. }) => {
+                offer_old_once(flight, Fetched { stored, late, attempt }, &mut offered_old);
+            }
             None => {}
         }
 
@@ -117,7 +139,17 @@ async fn read_until_settled(
             }
             (Next::Refused(reason), _) => return Err(OutageKind::Refused.because(reason)),
             (Next::BackOff(pause), _) => return Ok(Fetch::End(Outcome::BackedOff(pause))),
-            (Next::Unleased | Next::Load(_) | Next::Serve, _) => {
+            (Next::Serve, _) => {
+                rejected_values += 1;
+                if rejected_values == MOST_REJECTED_VALUES {
+                    return Ok(Fetch::LoadAlone);
+                }
+                // The load that this flight waited for gave it nothing, and the next may not either.
+                if wait.is_some() {
+                    flight.stop_waiting_for_pod();
+                }
+            }
+            (Next::Unleased | Next::Load(_), _) => {
                 flight.drop_attempt();
                 if let Err(error) = wait_for_permit(flight).await {
                     return Ok(Fetch::End(rejected(flight, error)));
@@ -133,28 +165,54 @@ async fn read_until_settled(
     }
 }
 
+/// `None` if there is no value, or it is invalid. Later reads then ignore it.
+async fn check_citations(flight: &Flight, shared: &Shared, stored: Option<Stored>) -> Result<Option<Valid>, Outage> {
+    let Some(stored) = stored else { return Ok(None) };
+    Ok(match citations::check(shared, stored).await? {
+        Checked::Valid(valid) => Some(valid),
+        Checked::Invalid(value) => {
+            flight.ignore(value);
+            None
+        }
+    })
+}
+
+fn takes_marked_value(flight: &Flight, stored: &Stored) -> bool {
+    matches!(flight.plan.purpose, Purpose::Read(limit) if limit.allows(stored.remaining.at(0), true))
+}
+
 /// Returns the lease too, if the store granted it.
 async fn read(
     flight: &Flight,
     shared: &Shared,
     field: &str,
     lease: Option<Lease>,
+    marked: Option<(Token, Tick)>,
 ) -> Result<(Reply, Option<Lease>), Outage> {
     let request = &flight.request;
     let tags = request.tags.digests();
-    let want = match flight.plan.purpose {
-        Purpose::Read(oldest) => Want::Value(oldest),
-        Purpose::Refresh => Want::Refresh,
-        Purpose::Replace => Want::Replace,
+    let (want, takes_marked) = match flight.plan.purpose {
+        Purpose::Read(limit) => (Want::Value(limit.oldest), limit.takes_marked),
+        Purpose::Refresh => (Want::Refresh, true),
+        Purpose::Replace => (Want::Replace, false),
+    };
+    let ask_for = |lease: &Lease| LeaseRequest {
+        token: lease.token(),
+        lease: request.policy.lease,
+        load_limit: request.policy.load_limit,
+        // A layer's windows come from its responses, so only a refresh shows that it has one.
+        has_stale_window: request.policy.stale > 0 || (want == Want::Refresh && request.options.lifetime.is_some()),
     };
     let read = Read {
         key: &request.id,
         field,
         tags,
         want,
-        request: lease.as_ref().map(|lease| request.ask_for(lease)),
+        takes_marked,
+        request: lease.as_ref().map(ask_for),
         waits: request.policy.sync && matches!(want, Want::Value(_)),
         ignored: flight.ignored(),
+        marked: marked.map(|(value, at)| Marked { value, ago: Tick::now() - at }),
     };
     let reply = async {
         shared.outbox.send_covering(&request.id, tags).await?;
@@ -177,7 +235,7 @@ async fn read(
 /// For a flight that replaces the key: invalidates it and takes its lease, in one step.
 pub(super) async fn take_over(flight: &Flight, shared: &Shared, field: String) -> Result<Option<Grant>, Outage> {
     let lease = flight.request.new_lease(&shared.remote);
-    Ok(match read(flight, shared, &field, Some(lease)).await? {
+    Ok(match read(flight, shared, &field, Some(lease), None).await? {
         (Reply { next: Next::Load(versions), .. }, Some(lease)) => Some(grant(flight, lease, field, versions)),
         _ => None,
     })
@@ -233,7 +291,9 @@ fn after_outage(flight: &Flight, outage: Outage) -> Fetch {
             && flight.may_admit(&entry)
         {
             match flight.plan.purpose {
-                Purpose::Read(oldest) if entry.window(now) <= oldest => return Fetch::End(Outcome::Unverified(entry)),
+                Purpose::Read(limit) if limit.allows_entry(&entry, now) => {
+                    return Fetch::End(Outcome::Unverified(entry));
+                }
                 _ => flight.set_old(entry),
             }
         }

@@ -16,18 +16,20 @@ use futures_util::future::BoxFuture;
 use tokio::sync::futures::Notified;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 
+use super::age_limit::AgeLimit;
 use super::assurance::Assurance;
 use super::batch::Batch;
+use super::outcome::Outcome;
 use super::permits::Claim;
 use super::request::Request;
 use super::scope::LoadScope;
 use super::watchdog::Appointment;
 use crate::key::Token;
 use crate::local::{Entry, Fence, FenceSet, NewEntry, Sequence, VerifiedAt};
-use crate::remote::{Effect, Lease, LeaseHandle, Stored, TagVersions};
+use crate::remote::{Dependency, Effect, Lease, LeaseHandle, Stored, TagVersions};
 use crate::runtime::{Liveness, Mutex, UserValue, Worker};
-use crate::time::{Deadlines, Millis, Tick, Window};
-use crate::value::{AnyValue, Failure};
+use crate::time::{Deadlines, Millis, Tick};
+use crate::value::AnyValue;
 
 /// The watchdog probes this many times in a lease.
 const PROBES_PER_LEASE: u32 = 10;
@@ -36,7 +38,7 @@ const PROBES_PER_LEASE: u32 = 10;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     /// A caller waits, and takes a value up to this old.
-    Read(Window),
+    Read(AgeLimit),
     /// Loads in the background, to replace a value that is being served.
     Refresh,
     /// Its creator brings the value or the origin, whatever the store has.
@@ -70,6 +72,7 @@ pub(super) struct Attempt {
 /// A value from the store, still encoded.
 pub(super) struct Fetched {
     pub stored: Stored,
+    pub late: Vec<Dependency>,
     pub attempt: Attempt,
 }
 
@@ -78,32 +81,6 @@ pub(super) struct Grant {
     pub lease: Lease,
     pub field: String,
     pub tag_versions: TagVersions,
-}
-
-/// How a flight ended.
-pub(super) enum Outcome {
-    /// The store had this value.
-    Found(Arc<Entry>),
-    /// The store did not answer, and memory has this value, which may have missed an invalidation.
-    Unverified(Arc<Entry>),
-    /// A load gave this value, and it was stored.
-    Stored(Arc<Entry>),
-    /// A load gave this value, which is only for the callers that waited.
-    Unstored(Arc<Entry>),
-    /// The load failed or could not start. An old value may stand in.
-    Failed(Failure),
-    /// The origin says that the thing is gone, so no old value may stand in.
-    Gone(Failure),
-    /// A background load is not needed, because another pod runs one.
-    LeftToAnotherPod,
-    /// A background load is not allowed for this long, because earlier ones failed.
-    BackedOff(Millis),
-    /// The load passed its `load_limit`.
-    PastLimit,
-    /// Those who had to take the next step were not polled for a whole lease.
-    Unattended,
-    /// Those who had to take the next step have left.
-    Abandoned,
 }
 
 enum Stage {
@@ -165,7 +142,9 @@ struct State {
     undecoded_old: Option<Box<Fetched>>,
     /// The copy in memory that may have missed an invalidation.
     unverified: Option<Arc<Entry>>,
-    /// A value in the store that did not decode, or is too old for warming.
+    /// The fences of its result, once that is known to have late dependencies.
+    late: Option<FenceSet>,
+    /// A value in the store that did not decode, is too old for warming, or cites something invalidated.
     ignored: Option<Token>,
     /// The store did not answer this flight, though other shards may answer others.
     met_outage: bool,
@@ -214,6 +193,7 @@ impl Flight {
             old: None,
             undecoded_old: None,
             unverified: None,
+            late: None,
             ignored: None,
             met_outage: false,
             may_wait_for_pod: true,
@@ -225,7 +205,7 @@ impl Flight {
             request: Arc::clone(request),
             permit: Claim::default(),
             plan,
-            fences: request.engine.fences.watch(&request.variant.name, request.tags.digests()),
+            fences: FenceSet::new(&request.engine.fences, &request.variant.name, request.tags.digests()),
             key_fence: Fence::default(),
             state: Mutex::new(state),
             outcome: OnceLock::new(),
@@ -238,10 +218,12 @@ impl Flight {
 
 /// For the table of flights, which calls these under its lock.
 impl Flight {
-    /// Adds a caller, if the result will be new enough for a call that begins now.
-    pub(super) fn try_join(&self, assurance: Assurance) -> bool {
+    /// Adds a caller, if the result will be new enough for a call that begins now, and was not asked
+    /// for before the invalidation `not_before`.
+    pub(super) fn try_join(&self, assurance: Assurance, not_before: Sequence) -> bool {
         let mut state = self.state.lock();
-        let may_join = self.is_current(&state, assurance);
+        let is_too_early = state.attempt.is_some_and(|attempt| attempt.since < not_before);
+        let may_join = !is_too_early && self.is_current(&state, assurance);
         state.callers += usize::from(may_join);
         may_join
     }
@@ -256,6 +238,7 @@ impl Flight {
         // In an outage an unverified load is joined anyway, to keep to one load per pod.
         let is_excused = || assurance == Assurance::Ordinary && engine.is_cut_off();
         !self.is_touched_since(attempt.since)
+            && state.late.as_ref().is_none_or(FenceSet::is_untouched)
             && (assurance.accepts(engine, attempt.verified, Tick::now()) || is_excused())
     }
 
@@ -275,12 +258,15 @@ impl Flight {
     }
 
     pub(super) fn raise_key_fence(&self, number: Sequence, effect: Effect) {
-        self.key_fence.raise(number, effect);
+        self.key_fence.raise(number, effect, Tick::now());
     }
 
-    /// Whether no invalidation has overtaken this entry of the flight's.
+    /// Whether no invalidation has overtaken this entry of the flight's. If a mark of the key has, this
+    /// passes it on to the entry, which has no fence for its own key.
     pub(super) fn may_admit(&self, entry: &Entry) -> bool {
-        !self.key_fence.is_touched_since(entry.fences.since()) && !entry.fences.is_invalidated()
+        let since = entry.fences.since();
+        entry.mark_stale(self.key_fence.marked_since(since));
+        !self.key_fence.is_invalidated_since(since) && !entry.is_invalidated()
     }
 
     /// Returns what it held, or `None` if the outcome does not apply, or comes too late.
@@ -373,12 +359,43 @@ impl Flight {
         self.state.lock().met_outage
     }
 
-    pub(super) fn entry(&self, value: AnyValue, weight: usize, attempt: Attempt, deadlines: Deadlines) -> Arc<Entry> {
+    /// The fences for a value with these late dependencies. `None` is for one whose are not all known.
+    pub(super) fn fences_with(&self, late: Option<&[Dependency]>, attempt: Attempt) -> FenceSet {
+        match late {
+            Some(late) => self.fences.with_late(&self.request.engine.fences, late, attempt.since),
+            None => self.fences.incomplete(attempt.since),
+        }
+    }
+
+    /// The same for the flight's result. From here on a caller joins only while they are untouched.
+    pub(super) fn fences_of_result(&self, late: Option<&[Dependency]>, attempt: Attempt) -> FenceSet {
+        if late.is_some_and(<[_]>::is_empty) {
+            return self.fences_with(late, attempt);
+        }
+        // Under the lock, so that whoever joins after an invalidation either sees a raised fence now, or
+        // finds the invalidation among the missed ones later.
+        let mut state = self.state.lock();
+        state.late.insert(self.fences_with(late, attempt)).clone()
+    }
+
+    /// The fences of its value or error, if that has late dependencies.
+    pub(super) fn late_fences(&self) -> Option<FenceSet> {
+        self.state.lock().late.clone()
+    }
+
+    pub(super) fn entry(
+        &self,
+        value: AnyValue,
+        weight: usize,
+        fences: FenceSet,
+        verified: VerifiedAt,
+        deadlines: Deadlines,
+    ) -> Arc<Entry> {
         Arc::new(Entry::new(NewEntry {
             key: self.request.key.clone(),
             fingerprint: self.request.id.digest.fingerprint(),
-            fences: self.fences.starting_at(attempt.since),
-            verified: attempt.verified,
+            fences,
+            verified,
             deadlines,
             value: UserValue::new(value),
             value_weight: weight,
@@ -480,6 +497,7 @@ impl Flight {
     pub(super) fn retry_without(&self, ignored: Token) {
         self.advance(Stage::Unstarted, |state| {
             state.attempt = None;
+            state.late = None;
             state.ignored = Some(ignored);
         });
     }
@@ -523,6 +541,10 @@ impl Flight {
 
     pub(super) fn ignored(&self) -> Option<Token> {
         self.state.lock().ignored
+    }
+
+    pub(super) fn ignore(&self, value: Token) {
+        self.state.lock().ignored = Some(value);
     }
 
     pub(super) fn take_unverified(&self) -> Option<Arc<Entry>> {

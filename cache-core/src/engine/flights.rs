@@ -12,11 +12,12 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::assurance::Assurance;
-use super::flight::{Flight, Held, Outcome, When};
+use super::flight::{Flight, Held, When};
+use super::outcome::Outcome;
 use super::pod::Engine;
 use super::request::Request;
 use crate::key::Digest;
-use crate::local::Entry;
+use crate::local::{Entry, Sequence};
 use crate::remote::Effect;
 use crate::runtime::{Mutex, MutexGuard};
 
@@ -45,6 +46,7 @@ impl Flights {
         &self,
         request: &Request,
         assurance: Assurance,
+        not_before: Sequence,
         create: impl FnOnce() -> Option<Flight>,
     ) -> Entered {
         let mut shard = self.shard(&request.id.digest);
@@ -52,7 +54,7 @@ impl Flights {
         let mut has_queued = false;
         if request.policy.sync {
             for flight in shared_with(request, shard.get(&request.id.digest)) {
-                if flight.try_join(assurance) {
+                if flight.try_join(assurance, not_before) {
                     return Entered::Joined(Arc::clone(flight));
                 }
                 running += 1;
@@ -115,7 +117,7 @@ impl Flights {
 
     pub fn invalidate_key(&self, engine: &Engine, key: &Digest, effect: Effect, spared: Option<&Flight>) {
         let shard = self.shard(key);
-        let number = engine.fences.next();
+        let number = engine.fences.raise(key.fingerprint(), effect);
         for flight in shard.get(key).into_iter().flatten() {
             if !spared.is_some_and(|spared| std::ptr::eq(spared, &**flight)) {
                 flight.raise_key_fence(number, effect);

@@ -1,11 +1,12 @@
 //! The hit path: no lock, no allocation, no digest, and no write to a shared cache line.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 
+use super::age_limit::AgeLimit;
 use super::assurance::Assurance;
-use super::context;
 use super::pod::Engine;
+use super::{context, inherit};
 use crate::key::KeyWriter;
 use crate::local::{Entry, Identity, Key, KeyRef};
 use crate::time::{Tick, Window};
@@ -25,6 +26,11 @@ impl Miss {
         Self(Box::new(Missed { engine: Arc::clone(engine), key }))
     }
 
+    #[cold]
+    fn of_key(engine: &Arc<Engine>, key: KeyRef<'_>) -> Self {
+        Self::new(engine, Some(key.to_owned()))
+    }
+
     /// Addresses a key without reading it.
     pub(crate) fn of(engine: &Arc<Engine>, identity: &Identity, write_key: impl FnOnce(&mut KeyWriter)) -> Self {
         KeyWriter::encode(write_key, |key| Self::new(engine, key.map(|key| KeyRef(identity.owner, key).to_owned())))
@@ -37,12 +43,28 @@ pub(crate) fn lookup<V: Any + Clone>(
     identity: &Identity,
     write_key: impl FnOnce(&mut KeyWriter),
 ) -> Result<V, Miss> {
+    lookup_as(engine, identity, TypeId::of::<V>(), write_key, |entry| {
+        let value: &V = entry.value().downcast_ref()?;
+        serve(engine, entry)?;
+        Some(value.clone())
+    })
+}
+
+/// As [`Memory::read_as`](crate::local::Memory::read_as), where `read` must check the value's type.
+#[inline(always)]
+pub(crate) fn lookup_as<R>(
+    engine: &Arc<Engine>,
+    identity: &Identity,
+    value_type: TypeId,
+    write_key: impl FnOnce(&mut KeyWriter),
+    read: impl FnOnce(&Entry) -> Option<R>,
+) -> Result<R, Miss> {
     KeyWriter::encode(write_key, |key| {
         let Some(key) = key else { return Err(Miss::new(engine, None)) };
         let key = KeyRef(identity.owner, key);
-        match engine.memory.read(key, |entry, value: &V| serve(engine, entry).map(|_| value.clone())) {
+        match engine.memory.read_as(key, value_type, read) {
             Some(value) => Ok(value),
-            None => Err(Miss::new(engine, Some(key.to_owned()))),
+            None => Err(Miss::of_key(engine, key)),
         }
     })
 }
@@ -66,9 +88,14 @@ pub(crate) fn serve(engine: &Engine, entry: &Entry) -> Option<Tick> {
 fn serve_rare_hit(engine: &Engine, entry: &Entry, now: Tick) -> bool {
     let window = entry.window(now);
     let needs_no_load = window == Window::Fresh || (window <= Window::Stale && !entry.may_refresh(now));
+    let outer = context::load();
+    let outer = outer.as_ref();
     let is_hit = needs_no_load
         && context::warming().is_none()
-        && Assurance::needed(engine, context::load().as_ref()).accepts(engine, entry.verified(), now);
+        // Such a load needs the digests of the key and the tags, which only a request has.
+        && inherit::inheriting(outer).is_none()
+        && AgeLimit::new(Window::Stale, outer).allows(window, entry.is_marked())
+        && Assurance::needed(engine, outer).accepts(engine, entry.verified(), now);
     if is_hit {
         entry.count_as_served(window);
     }

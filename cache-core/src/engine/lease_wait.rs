@@ -7,7 +7,8 @@ use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
 use super::fetch::Fetch;
-use super::flight::{Attempt, Flight, Outcome, When};
+use super::flight::{Attempt, Flight, When};
+use super::outcome::Outcome;
 use crate::key::Token;
 use crate::local::{Name, Sequence};
 use crate::remote::Outage;

@@ -4,10 +4,16 @@
 //! creates a [`flight`]. The flight's [`fetch`] gets the value from the store, or the right to
 //! load. One of the flight's callers then runs the [`load`], whose value goes to the store, to
 //! memory and to the other callers.
+//!
+//! While a load runs it collects [`inputs`]: late tags, and with [`inherit`] those of the calls inside
+//! it. [`citations`] keeps them right in the store.
 
+mod age_limit;
 mod assurance;
 mod batch;
 mod call;
+mod citations;
+mod commit;
 mod context;
 mod cycles;
 mod deadline;
@@ -15,10 +21,13 @@ mod fetch;
 mod flight;
 mod flights;
 pub(crate) mod hit;
+mod inherit;
 mod inline;
+mod inputs;
 mod lease_wait;
 mod load;
 mod locks;
+mod outcome;
 mod owned;
 mod peek;
 mod permits;
@@ -32,11 +41,15 @@ mod store;
 mod waiter;
 mod warming;
 mod watchdog;
+mod writes;
 
 pub(crate) use self::batch::{Batch, Member};
 pub(crate) use self::call::Answer;
 pub use self::call::Source;
-pub(crate) use self::context::{carry_cache_scope, in_cache_scope, previous_value, scoped_cache};
+pub(crate) use self::context::{
+    CarriedContext, add_late_tag, carry_cache_scope, in_cache_scope, keep_previous_dependencies, previous_value,
+    scoped_cache,
+};
 pub use self::hit::Miss;
 pub(crate) use self::inline::{Begun, InlineLoad, begin_read, begin_refresh};
 pub(crate) use self::locks::{HeldLock, LockLine};
@@ -49,3 +62,4 @@ pub(crate) use self::replace::{begin_unshared, set};
 pub(crate) use self::request::{Options, Request};
 pub(crate) use self::store::Leader;
 pub(crate) use self::warming::Warming;
+pub(crate) use self::writes::{Written, run_write};

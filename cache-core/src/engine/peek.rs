@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::age_limit::AgeLimit;
 use super::assurance::Assurance;
-use super::context;
+use super::citations::{self, Checked, Valid};
 use super::request::Request;
+use super::{context, inherit};
 use crate::error::Error;
 use crate::local::Entry;
-use crate::remote::{Next, Outage, Read, Stored, Want};
+use crate::remote::{Next, Outage, Read, Want};
 use crate::time::{Lifetime, Tick, Window};
 use crate::value::AnyValue;
 
@@ -20,34 +22,52 @@ pub(crate) enum Peeked {
 
 /// Finds the fresh or stale value.
 pub(crate) async fn peek(request: &Arc<Request>) -> Result<Peeked, Error> {
+    let engine = &request.engine;
+    let outer = context::load();
+    let outer = outer.as_ref();
+    inherit::note_call(outer, request);
     if !request.is_cacheable() {
         return Ok(Peeked::Absent);
     }
-    let engine = &request.engine;
-    let assurance = Assurance::after_catching_up(engine, context::load().as_ref()).await;
+    let assurance = Assurance::after_catching_up(engine, outer).await;
+    let limit = AgeLimit::new(Window::Stale, outer);
     let now = Tick::now();
     if let Some(entry) = request.in_memory()
-        && entry.window(now) <= Window::Stale
+        && limit.allows_entry(&entry, now)
         && assurance.accepts(engine, entry.verified(), now)
     {
+        inherit::note_result(outer, request, entry.fences.late());
         return Ok(Peeked::InMemory(entry));
     }
     if engine.shared.is_none() {
         return Ok(Peeked::Absent);
     }
-    let read = engine.tasks.run(read_store(Arc::clone(request)));
-    let Some(stored) = read.await.unwrap_or_else(|| Err(Outage::runtime_ended()))? else { return Ok(Peeked::Absent) };
+    let read = engine.tasks.run(read_store(Arc::clone(request), limit));
+    let valid = read.await.unwrap_or_else(|| Err(Outage::runtime_ended()))?;
+    let Some(Valid { stored, late, .. }) = valid else { return Ok(Peeked::Absent) };
+    inherit::note_result(outer, request, Some(&late));
     Ok(request.decode(&stored).map_or(Peeked::Absent, |value| Peeked::InStore(value, stored.remaining)))
 }
 
-async fn read_store(request: Arc<Request>) -> Result<Option<Stored>, Outage> {
+async fn read_store(request: Arc<Request>, limit: AgeLimit) -> Result<Option<Valid>, Outage> {
     let Some((shared, field)) = request.engine.shared.as_ref().zip(request.field()) else { return Ok(None) };
-    let key = &request.id;
-    let tags = request.tags.digests();
+    let read = Read {
+        key: &request.id,
+        field: &field,
+        tags: request.tags.digests(),
+        want: Want::Value(limit.oldest),
+        takes_marked: limit.takes_marked,
+        request: None,
+        waits: false,
+        ignored: None,
+        marked: None,
+    };
     shared.remote.ready().await;
-    shared.outbox.send_covering(key, tags).await?;
-    let want = Want::Value(Window::Stale);
-    let read = Read { key, field: &field, tags, want, request: None, waits: false, ignored: None };
+    shared.outbox.send_covering(read.key, read.tags).await?;
     let reply = shared.remote.read(&read).await?;
-    Ok(reply.stored.filter(|_| reply.next == Next::Serve))
+    let Some(stored) = reply.stored.filter(|_| reply.next == Next::Serve) else { return Ok(None) };
+    Ok(match citations::check(shared, stored).await? {
+        Checked::Valid(valid) if limit.allows(valid.stored.remaining.at(0), valid.stored.is_marked) => Some(valid),
+        Checked::Valid(_) | Checked::Invalid(_) => None,
+    })
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
 
 use super::flight::Flight;
 use super::flights::Flights;
@@ -11,11 +12,11 @@ use super::locks::Locks;
 use super::permits::Permits;
 use super::watchdog::Watchdog;
 use crate::error::Error;
-use crate::invalidation::{Outbox, Trust};
+use crate::invalidation::{Outbox, Trust, Unanswered};
 use crate::key::{Digest, Token};
 use crate::local::{Fences, Limits, Memory, Names};
 use crate::observe::{self, CacheSource, INVALIDATIONS};
-use crate::remote::{Effect, Listener, Notice, Outage, Remote};
+use crate::remote::{Dependency, Effect, Listener, Notice, Outage, Remote};
 use crate::runtime::{Driver, Singleton, Tasks};
 use crate::time::Tick;
 
@@ -23,6 +24,9 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
 /// How long `shutdown` waits for each of its steps.
 const SHUTDOWN_STEP: Duration = Duration::from_secs(5);
+
+/// How long `shutdown` waits for the writes that are to invalidate.
+const SHUTDOWN_WRITES: Duration = Duration::from_secs(60);
 
 /// What a miss does while Redis cannot be used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,6 +46,7 @@ pub(crate) struct Settings {
     pub permits: Permits,
     pub max_background_loads: usize,
     pub on_outage: OnOutage,
+    pub inherits: bool,
 }
 
 /// The store that the pod shares with others.
@@ -57,6 +62,9 @@ pub(crate) struct Engine {
     pub shared: Option<Shared>,
     pub on_outage: OnOutage,
     pub tasks: Tasks,
+    /// For the entries whose policy does not say.
+    pub(super) inherits: bool,
+    pub(super) writes: TaskTracker,
     pub(super) trust: Trust,
     pub(super) fences: Fences,
     pub(super) flights: Flights,
@@ -81,6 +89,8 @@ impl Engine {
             shared: connect(engine.clone()).map(share),
             on_outage: settings.on_outage,
             tasks: tasks.clone(),
+            inherits: settings.inherits,
+            writes: TaskTracker::new(),
             trust: settings.trust,
             fences: Fences::default(),
             flights: Flights::default(),
@@ -143,17 +153,21 @@ impl Engine {
     pub(super) fn apply(&self, notice: &Notice, spared: Option<&Flight>) {
         match notice {
             Notice::Key(key, effect) => self.flights.invalidate_key(self, &key.digest, *effect, spared),
-            Notice::Tag(tag, effect) => self.fences.raise_tag(tag, *effect),
-            Notice::Name(name) => {
-                if let Some(name) = self.names.get(name) {
-                    name.fence.raise(self.fences.next(), Effect::Remove);
-                }
-            }
+            Notice::Tag(tag, effect) => _ = self.fences.raise(tag.fingerprint(), *effect),
+            Notice::Name(name) => self.invalidate_name(name),
             Notice::Namespace => {
                 for name in self.names.all() {
-                    name.fence.raise(self.fences.next(), Effect::Remove);
+                    self.invalidate_name(&name.text);
                 }
             }
+        }
+    }
+
+    fn invalidate_name(&self, name: &Arc<str>) {
+        // Entries from the store may have inherited a name that this pod has never used.
+        let number = self.fences.raise(Dependency::Name(Arc::clone(name)).digest().fingerprint(), Effect::Remove);
+        if let Some(name) = self.names.get(name) {
+            name.fence.raise(number, Effect::Remove, Tick::now());
         }
     }
 
@@ -164,6 +178,15 @@ impl Engine {
     }
 
     pub async fn shutdown(self: &Arc<Self>) {
+        // First, since their invalidations need the connections.
+        self.writes.close();
+        if !self.writes.is_empty() && tokio::time::timeout(SHUTDOWN_WRITES, self.writes.wait()).await.is_err() {
+            let writes = self.writes.len();
+            tracing::warn!(
+                writes,
+                "shutting down before some writes have ended; other pods will miss their invalidations"
+            );
+        }
         self.tasks.stop.cancel();
         let engine = Arc::clone(self);
         let steps = self.tasks.driver.spawn(async move {
@@ -234,12 +257,15 @@ pub(super) struct Invalidation {
     /// The flight that is to store the key's next value.
     spared: Option<Arc<Flight>>,
     is_confirmed: bool,
+    /// As a field it is dropped last, after the invalidation has been applied again.
+    _unanswered: Option<Unanswered>,
 }
 
 impl Invalidation {
     pub fn begin(engine: &Arc<Engine>, notice: Notice, spared: Option<&Arc<Flight>>) -> Self {
+        let _unanswered = engine.shared.as_ref().map(|shared| shared.outbox.note_sending(&notice));
         engine.apply(&notice, spared.map(Arc::as_ref));
-        Self { engine: Arc::clone(engine), notice, spared: spared.cloned(), is_confirmed: false }
+        Self { engine: Arc::clone(engine), notice, spared: spared.cloned(), is_confirmed: false, _unanswered }
     }
 
     pub async fn send(self) -> Result<(), Outage> {

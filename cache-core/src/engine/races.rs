@@ -6,13 +6,16 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use shuttle::future::block_on;
 use shuttle::thread;
 
-use super::{Answer, Begun, Engine, InlineLoad, Miss, OnOutage, Options, Permits, Request, Settings, begin_read, hit};
+use super::{
+    Answer, Begun, Engine, InlineLoad, Miss, OnOutage, Options, Permits, Request, Settings, add_late_tag, begin_read,
+    hit,
+};
 use crate::invalidation::{Tags, Trust, digest_of};
 use crate::local::{Identity, Limits};
 use crate::remote::{Effect, Notice};
@@ -31,6 +34,7 @@ struct Row {
     /// The newest version whose invalidation has returned.
     invalidated: AtomicU64,
     loads: AtomicU64,
+    late_tags: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -38,10 +42,11 @@ enum Target {
     Key,
     Tag,
     Name,
+    LateTag,
 }
 
 impl Row {
-    fn new() -> Arc<Self> {
+    fn new(late_tags: usize) -> Arc<Self> {
         let settings = Settings {
             driver: Driver::Caller,
             limits: Limits { entries: 8, bytes: u64::MAX },
@@ -49,6 +54,7 @@ impl Row {
             permits: Permits::new(None, 0),
             max_background_loads: 0,
             on_outage: OnOutage::Bypass,
+            inherits: false,
         };
         Arc::new(Self {
             engine: Engine::new(settings, |_| None),
@@ -56,6 +62,7 @@ impl Row {
             version: AtomicU64::new(0),
             invalidated: AtomicU64::new(0),
             loads: AtomicU64::new(0),
+            late_tags,
         })
     }
 
@@ -76,7 +83,13 @@ impl Row {
         let answer = match begin_read(self.request(miss)).await {
             Begun::Answered(answer) => answer,
             Begun::Load(mut load) => {
-                poll_fn(|context| InlineLoad::poll(Some(&mut load), context, &mut |_| Poll::Ready(()))).await;
+                let mut origin = |_: &mut Context<'_>| {
+                    for tag in 0..self.late_tags {
+                        add_late_tag(&|| digest_of(&tag.to_string()));
+                    }
+                    Poll::Ready(())
+                };
+                poll_fn(|context| InlineLoad::poll(Some(&mut load), context, &mut origin)).await;
                 self.loads.fetch_add(1, SeqCst);
                 let version = self.version.load(SeqCst);
                 preemption_point();
@@ -93,6 +106,7 @@ impl Row {
         let notice = match target {
             Target::Key => self.request(Miss::of(&self.engine, &self.identity, |_| ())).notice(Effect::Remove),
             Target::Tag => Notice::Tag(digest_of("tag"), Effect::Remove),
+            Target::LateTag => Notice::Tag(digest_of("0"), Effect::Remove),
             Target::Name => Notice::Name("row".into()),
         };
         self.engine.apply(&notice, None);
@@ -105,9 +119,9 @@ impl Row {
     }
 }
 
-fn race_reads_with_a_write(target: Target) {
+fn race_reads_with_a_write(target: Target, late_tags: usize) {
     explore(SCHEDULES, move || {
-        let row = Row::new();
+        let row = Row::new(late_tags);
         let read_twice = |row: &Row| {
             row.read();
             row.read();
@@ -129,23 +143,34 @@ fn race_reads_with_a_write(target: Target) {
 
 #[test]
 fn no_read_after_a_keys_invalidation_gets_the_old_value() {
-    race_reads_with_a_write(Target::Key);
+    race_reads_with_a_write(Target::Key, 0);
 }
 
 #[test]
 fn no_read_after_a_tags_invalidation_gets_the_old_value() {
-    race_reads_with_a_write(Target::Tag);
+    race_reads_with_a_write(Target::Tag, 0);
 }
 
 #[test]
 fn no_read_after_a_names_invalidation_gets_the_old_value() {
-    race_reads_with_a_write(Target::Name);
+    race_reads_with_a_write(Target::Name, 0);
+}
+
+#[test]
+fn no_read_after_a_late_tags_invalidation_gets_the_old_value() {
+    race_reads_with_a_write(Target::LateTag, 1);
+}
+
+#[test]
+fn no_read_after_an_invalidation_gets_the_old_value_of_an_entry_with_an_alarm() {
+    race_reads_with_a_write(Target::LateTag, 6);
+    race_reads_with_a_write(Target::Tag, 6);
 }
 
 #[test]
 fn a_caller_that_misses_just_before_an_admission_starts_no_second_load() {
     explore(SCHEDULES, || {
-        let row = Row::new();
+        let row = Row::new(0);
         for thread in [(); 3].map(|()| row.on_thread(Row::read)) {
             thread.join().unwrap();
         }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use super::assurance::Assurance;
 use super::call::Call;
 use super::fetch::{self, Fetch};
-use super::flight::{Flight, Grant, Outcome, Plan, Purpose};
+use super::flight::{Flight, Grant, Plan, Purpose};
+use super::outcome::Outcome;
 use super::pod::{self, Invalidation};
 use super::request::Request;
 use super::store::Leader;
+use super::{context, inherit};
 use crate::error::Error;
 use crate::remote::Effect;
 use crate::value::AnyValue;
@@ -31,6 +33,9 @@ pub(crate) async fn set(request: &Arc<Request>, value: AnyValue) -> Result<(), E
 /// Invalidates the key on every pod, and returns the right to store its next value. `None` if that
 /// value cannot be stored.
 pub(super) async fn begin(request: &Arc<Request>, with: With) -> Result<Option<(Call, Leader)>, Error> {
+    if with == With::Load {
+        inherit::note_call(context::load().as_ref(), request);
+    }
     if !request.take_bypass() {
         let mut call = Call::new(Arc::clone(request), None, false).without_deadline();
         let flight = create_flight(request, request.policy.sync);
@@ -57,6 +62,7 @@ pub(crate) async fn begin_unshared(request: &Arc<Request>) -> Option<Leader> {
     if request.take_bypass() {
         return None;
     }
+    inherit::note_call(context::load().as_ref(), request);
     if let Some(remote) = engine.remote().filter(|remote| !remote.is_ready()).cloned() {
         engine.tasks.run(async move { remote.ready().await }).await;
     }

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use super::context;
 use super::hit::{Miss, Missed};
+use super::inherit;
+use super::inputs::TOO_MANY_TAGS;
 use super::pod::Engine;
 use super::warming::{self, Warming};
-use crate::invalidation::{MAX_TAGS, Tags};
-use crate::key::Digest;
+use crate::invalidation::Tags;
 use crate::local::{Entry, Identity, Key, Name, Variant};
 use crate::observe::Counters;
-use crate::remote::{Effect, KeyId, Lease, LeaseRequest, Notice, Remote, Stored, strip_checksum};
+use crate::remote::{Effect, Format, KeyId, Lease, Notice, Remote, Stored, strip_checksum};
 use crate::time::{Lifetime, Policy, Tick};
 use crate::value::{AnyValue, ErrorType, Hook, ValueType};
 
@@ -25,6 +26,7 @@ pub(crate) struct Options {
     pub ttl_with: Option<Hook<Duration>>,
     pub store_if: Option<Hook<bool>>,
     pub weigh: Option<Hook<usize>>,
+    pub tags_with: Option<Hook<Tags>>,
     pub evict_on: Option<Hook<bool>>,
     /// Whether the caller can be given an `Error` in place of another caller's error.
     pub takes_load_errors: bool,
@@ -41,6 +43,7 @@ impl Options {
             ttl_with: None,
             store_if: None,
             weigh: None,
+            tags_with: None,
             evict_on: None,
             takes_load_errors: true,
             takes_cache_errors: true,
@@ -63,6 +66,7 @@ pub(crate) struct Request {
     pub id: KeyId,
     pub(super) tags: Tags,
     pub policy: Policy,
+    pub(super) inherits: bool,
     pub(super) options: Options,
     pub(super) warming: Option<Arc<Warming>>,
     bypass: Option<Bypass>,
@@ -78,14 +82,13 @@ impl Request {
         let bypass = match &key {
             _ if variant.name.is_off() => Some(Bypass::SwitchedOff),
             None => Some(Bypass::PastLimit("the key is longer than 4 MiB")),
-            Some(_) if tags.digests().len() > MAX_TAGS => Some(Bypass::PastLimit("the entry has more than 64 tags")),
+            Some(_) if tags.is_past_limit() => Some(Bypass::PastLimit(TOO_MANY_TAGS)),
             Some(_) => None,
         };
         let key = key.unwrap_or_default();
-        // Without the version, so that an invalidation from either release removes both.
-        let digest = Digest::of(&[b"key", identity.name.as_bytes(), key.components()]);
-        let id = KeyId { name: Arc::clone(&identity.name), digest };
-        Arc::new(Self { engine, variant, key, id, tags, policy, options, warming, bypass })
+        let id = KeyId::new(&identity.name, key.components());
+        let inherits = policy.inherit.unwrap_or(engine.inherits);
+        Arc::new(Self { engine, variant, key, id, tags, policy, inherits, options, warming, bypass })
     }
 
     pub fn is_cacheable(&self) -> bool {
@@ -97,9 +100,10 @@ impl Request {
         match self.bypass {
             Some(Bypass::SwitchedOff) => _ = self.counters().bypassed.increment(),
             Some(Bypass::PastLimit(cause)) => self.name().note_uncacheable(cause),
-            None => {}
+            None => return false,
         }
-        self.bypass.is_some()
+        inherit::note_call(context::load().as_ref(), self);
+        true
     }
 
     pub async fn invalidate(&self, effect: Effect) -> Result<(), crate::error::Error> {
@@ -128,7 +132,19 @@ impl Request {
     pub(super) fn field(&self) -> Option<String> {
         let field = self.variant.field.as_ref()?;
         let tags = self.tags.digests().iter().fold(0, |sum, tag| sum ^ tag.as_number());
-        Some(format!("{field}:{tags:x}"))
+        // A value that was stored without these options lacks the tags that they give.
+        let sources = match (self.inherits, self.options.tags_with.is_some()) {
+            (false, false) => "",
+            (true, false) => ":inherit",
+            (false, true) => ":tags_with",
+            (true, true) => ":inherit+tags_with",
+        };
+        Some(format!("{}:{field}:{tags:x}{sources}", self.least_format().number()))
+    }
+
+    /// The format of a value with no late dependency.
+    pub(super) fn least_format(&self) -> Format {
+        if self.inherits || self.options.tags_with.is_some() { Format::WithHeader } else { Format::Plain }
     }
 
     pub(super) fn is_young_enough(&self, entry: &Entry, now: Tick) -> bool {
@@ -137,10 +153,6 @@ impl Request {
 
     pub(super) fn new_lease(&self, remote: &Arc<dyn Remote>) -> Lease {
         Lease::new(remote, &self.engine.tasks, &self.id, self.policy.lease)
-    }
-
-    pub(super) fn ask_for(&self, lease: &Lease) -> LeaseRequest {
-        LeaseRequest { token: lease.token(), lease: self.policy.lease, load_limit: self.policy.load_limit }
     }
 
     /// Runs the user's codec, so it must not be called on the driver.

@@ -1,7 +1,7 @@
 //! A running load, as the cached calls inside it see it. The keys of a batch share one.
 
 use std::iter::successors;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use foldhash::HashSet;
@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::context;
 use super::flight::Flight;
+use super::inputs::Inputs;
 use super::permits::LoadPermit;
 use crate::key::{Digest, Token};
 use crate::local::Entry;
@@ -17,11 +18,15 @@ use crate::remote::LeaseHandle;
 use crate::runtime::Mutex;
 
 pub(super) struct LoadScope {
-    engine: Token,
+    pub engine: Token,
     /// The load that made the call which runs this one.
     outer: Option<Arc<LoadScope>>,
     /// How many threads are inside a poll of the load.
     polls: AtomicUsize,
+    /// False for a batch whose keys are all answered uncached.
+    is_cached: AtomicBool,
+    inherits: AtomicBool,
+    inputs: Mutex<Inputs>,
     state: Mutex<State>,
 }
 
@@ -42,7 +47,15 @@ struct State {
 
 impl LoadScope {
     pub fn new(engine: Token, outer: Option<Arc<Self>>) -> Arc<Self> {
-        Arc::new(Self { engine, outer, polls: AtomicUsize::new(0), state: Mutex::default() })
+        Arc::new(Self {
+            engine,
+            outer,
+            polls: AtomicUsize::new(0),
+            is_cached: AtomicBool::new(false),
+            inherits: AtomicBool::new(false),
+            inputs: Mutex::default(),
+            state: Mutex::default(),
+        })
     }
 
     /// Notes that the load is for this flight, or also for it.
@@ -51,6 +64,8 @@ impl LoadScope {
         let lease = flight.lease();
         let permit = flight.permit.permit();
         let previous = flight.old();
+        self.is_cached.store(true, Relaxed);
+        self.inherits.store(flight.request.inherits, Relaxed);
         let mut state = self.state.lock();
         match state.first_key {
             None => state.first_key = Some(key),
@@ -86,6 +101,29 @@ impl LoadScope {
             let state = scope.state.lock();
             state.first_key == Some(*key) || state.other_keys.as_ref().is_some_and(|keys| keys.contains(key))
         })
+    }
+
+    /// The load whose entry is built from what runs here.
+    pub fn nearest_cached(&self) -> Option<&Self> {
+        self.and_outer().find(|scope| scope.is_cached.load(Relaxed))
+    }
+
+    pub fn inherits(&self) -> bool {
+        self.inherits.load(Relaxed)
+    }
+
+    pub fn inputs(&self) -> Inputs {
+        self.inputs.lock().clone()
+    }
+
+    /// The loads that inherit from this one get the change at once, since they may end first. That
+    /// happens when a layer streams a response to its caller while it is still being stored.
+    pub fn change_inputs(&self, change: impl Fn(&mut Inputs)) {
+        let heirs =
+            successors(Some(self), |load| load.outer.as_ref()?.nearest_cached().filter(|outer| outer.inherits()));
+        for load in heirs {
+            change(&mut load.inputs.lock());
+        }
     }
 
     pub fn nearest_leased(&self) -> Option<&Self> {

@@ -4,11 +4,14 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::call::Source;
-use super::flight::{Flight, Grant, Outcome, When};
+use super::commit::{Encoded, commit, keep_in_memory, release_without_value};
+use super::flight::{Flight, When};
+use super::inputs::Late;
+use super::outcome::Outcome;
 use super::request::{Options, Request};
 use super::scope::LoadScope;
-use crate::local::Entry;
-use crate::remote::{Commit, Effect, Release, add_checksum};
+use crate::local::{Entry, FenceSet};
+use crate::remote::{Effect, add_checksum};
 use crate::time::{Lifetime, Tick, millis};
 use crate::value::{AnyValue, CodecError, Failure, Kind, MAX_VALUE_BYTES};
 
@@ -20,7 +23,12 @@ pub(crate) struct Leader {
 }
 
 /// What the user's options and codec make of a value.
-pub(super) enum Prepared {
+pub(super) struct Prepared {
+    verdict: Verdict,
+    late: Late,
+}
+
+enum Verdict {
     Storable(Storable),
     /// The origin has answered, but its value may not be kept.
     Unstorable,
@@ -28,7 +36,7 @@ pub(super) enum Prepared {
     Failed,
 }
 
-pub(super) struct Storable {
+struct Storable {
     lifetime: Lifetime,
     weight: usize,
     /// Empty unless it goes to the store.
@@ -76,24 +84,42 @@ impl Leader {
         self.request.engine.shared.is_some() && self.flight.lease().is_some()
     }
 
+    /// Runs a piece of a load that its caller polls itself.
+    pub fn enter<R>(&self, run: impl FnOnce() -> R) -> R {
+        self.scope.enter(run)
+    }
+
     /// For a value that needs no load.
     pub async fn put(self, value: AnyValue) {
-        let prepared = self.scope.enter(|| self.prepare(&*value));
+        let prepared = self.enter(|| self.prepare(&*value));
         self.store(value, prepared).finish().await;
     }
 
     /// Runs the user's closures and codec.
     pub(super) fn prepare(&self, value: &dyn Any) -> Prepared {
+        let mut inputs = self.scope.inputs();
+        if let Some(tags_with) = &self.request.options.tags_with {
+            inputs.add_tags(tags_with.call(value).digests());
+        }
+        let late = inputs.finish(&self.request.id, self.request.tags.digests());
+        Prepared { verdict: self.judge(value, &late), late }
+    }
+
+    fn judge(&self, value: &dyn Any, late: &Late) -> Verdict {
         let kind = self.request.options.value.kind_of(value);
         if kind == Kind::Err {
-            return Prepared::Failed;
+            return Verdict::Failed;
         }
-        let Some(lifetime) = self.lifetime(value, &kind) else { return Prepared::Unstorable };
-        match self.measure(value) {
-            Ok((weight, bytes)) => Prepared::Storable(Storable { lifetime, weight, bytes }),
+        let Some(lifetime) = self.lifetime(value, &kind) else { return Verdict::Unstorable };
+        let measured = match late.dependencies {
+            Ok(_) => self.measure(value),
+            Err(cause) => Err(cause),
+        };
+        match measured {
+            Ok((weight, bytes)) => Verdict::Storable(Storable { lifetime, weight, bytes }),
             Err(cause) => {
                 self.request.name().note_uncacheable(cause);
-                Prepared::Unstorable
+                Verdict::Unstorable
             }
         }
     }
@@ -139,20 +165,27 @@ impl Leader {
         Ok((weight, Vec::new()))
     }
 
-    pub(super) fn store(&self, value: AnyValue, prepared: Prepared) -> Storing {
+    pub(super) fn store(&self, value: AnyValue, Prepared { verdict, late }: Prepared) -> Storing {
         let flight = &self.flight;
-        let (lifetime, weight) = match &prepared {
-            Prepared::Storable(storable) => (storable.lifetime, storable.weight),
-            Prepared::Unstorable | Prepared::Failed => (Lifetime::exactly(0), 0),
+        let (lifetime, weight) = match &verdict {
+            Verdict::Storable(storable) => (storable.lifetime, storable.weight),
+            Verdict::Unstorable | Verdict::Failed => (Lifetime::exactly(0), 0),
         };
-        let entry = flight.entry(value, weight, flight.attempt(), lifetime.starting(Tick::now()));
-        match (flight.begin_storing(), prepared) {
+        let attempt = flight.attempt();
+        let fences = flight.fences_of_result(late.dependencies.as_deref().ok(), attempt);
+        let now = Tick::now();
+        let entry = flight.entry(value, weight, fences, attempt.verified, lifetime.starting(now));
+        if late.is_stale {
+            entry.mark_stale(now);
+        }
+        match (flight.begin_storing(), verdict) {
             (None, _) => self.count_late_value(),
-            (Some(Some(grant)), Prepared::Storable(storable)) => {
-                flight.spawn(Box::pin(commit(Arc::clone(flight), grant, storable, Arc::clone(&entry))));
+            (Some(Some(grant)), Verdict::Storable(Storable { bytes, .. })) => {
+                let encoded = Encoded { lifetime, bytes };
+                flight.spawn(Box::pin(commit(Arc::clone(flight), grant, encoded, Arc::clone(&entry))));
             }
-            (Some(None), Prepared::Storable(_)) => keep_in_memory(flight, Arc::clone(&entry)),
-            (Some(grant), Prepared::Unstorable) => {
+            (Some(None), Verdict::Storable(_)) => keep_in_memory(flight, Arc::clone(&entry)),
+            (Some(grant), Verdict::Unstorable) => {
                 release_without_value(grant);
                 // The origin has a newer answer than the old value, so that must not be served on.
                 if flight.old().is_some() {
@@ -160,7 +193,7 @@ impl Leader {
                 }
                 flight.end(Outcome::Unstored(Arc::clone(&entry)), None);
             }
-            (Some(grant), Prepared::Failed) => {
+            (Some(grant), Verdict::Failed) => {
                 release_without_value(grant);
                 if let Some(old) = flight.old() {
                     old.back_off();
@@ -186,87 +219,38 @@ impl Leader {
         if !matches!(flight.outcome(), Some(Outcome::PastLimit)) {
             note_failure(flight, "a load failed");
         }
+        let fences = self.fences_of_failure();
         let Some(grant) = flight.begin_storing() else { return };
         release_without_value(grant);
         let error_ttl = self.request.policy.error_ttl;
         let remembered = (error_ttl > 0).then(|| {
             let deadlines = Lifetime::exactly(error_ttl).starting(Tick::now());
-            flight.entry(Box::new(failure.clone()), failure.weight(), flight.attempt(), deadlines)
+            flight.entry(Box::new(failure.clone()), failure.weight(), fences, flight.attempt().verified, deadlines)
         });
         flight.end(Outcome::Failed(failure), remembered);
     }
 
     /// The error is a definite answer, such as "deleted", so the old value goes on every pod.
     pub(super) fn evict(&self, failure: Failure) {
+        self.fences_of_failure();
         self.request.counters().loads_failed.increment();
         self.request.engine.invalidate_soon(&self.request.notice(Effect::Remove));
         self.flight.forget_old();
         release_without_value(self.flight.begin_storing().flatten());
         self.flight.end(Outcome::Gone(failure), None);
     }
+
+    /// An error such as "not found" is outdated by an invalidation just as a value is.
+    fn fences_of_failure(&self) -> FenceSet {
+        let inputs = self.scope.inputs();
+        let late = inputs.finish(&self.request.id, self.request.tags.digests());
+        self.flight.fences_of_result(late.dependencies.as_deref().ok(), self.flight.attempt())
+    }
 }
 
 impl Drop for Leader {
     fn drop(&mut self) {
         self.flight.end_if(When::Loading, Outcome::Abandoned, None);
-    }
-}
-
-/// Runs on the driver. The store takes the value if the lease and the tags are unchanged, and wakes
-/// the pods that wait for it.
-async fn commit(flight: Arc<Flight>, grant: Grant, storable: Storable, entry: Arc<Entry>) {
-    let request = &flight.request;
-    let tags = request.tags.digests();
-    // The store has not yet had an invalidation that this pod owes it, so it would not refuse.
-    let Some(shared) = request.engine.shared.as_ref().filter(|shared| !shared.outbox.covers(&request.id, tags)) else {
-        return keep_in_memory(&flight, entry);
-    };
-    let commit = Commit {
-        key: &request.id,
-        field: &grant.field,
-        tags,
-        snapshot: &grant.tag_versions,
-        token: grant.lease.token(),
-        lifetime: storable.lifetime,
-        bytes: &storable.bytes,
-    };
-    let verified = request.engine.trust.verified_now();
-    match shared.remote.commit(&commit).await {
-        Ok(true) => {
-            grant.lease.disown();
-            entry.verify(verified);
-            flight.end(Outcome::Stored(Arc::clone(&entry)), Some(entry));
-        }
-        Ok(false) => {
-            drop(grant);
-            // The notice of an invalidation takes another connection, and may come after the refusal.
-            let is_touched = || flight.is_touched_since(entry.fences.since());
-            let was_invalidated = is_touched() || (shared.remote.catch_up().await && is_touched());
-            let counters = request.counters();
-            let counter = if was_invalidated { &counters.refused_invalidated } else { &counters.refused_lease_lost };
-            counter.increment();
-            flight.end(Outcome::Unstored(entry), None);
-        }
-        Err(_no_reply) => {
-            release_without_value(Some(grant));
-            keep_in_memory(&flight, entry);
-        }
-    }
-}
-
-fn keep_in_memory(flight: &Flight, entry: Arc<Entry>) {
-    if flight.may_admit(&entry) {
-        flight.end(Outcome::Stored(Arc::clone(&entry)), Some(entry));
-    } else {
-        flight.request.counters().refused_invalidated.increment();
-        flight.end(Outcome::Unstored(entry), None);
-    }
-}
-
-/// Tells the waiting pods to load side by side, since the next holder might leave no value either.
-fn release_without_value(grant: Option<Grant>) {
-    if let Some(Grant { lease, field, .. }) = grant {
-        lease.release_as(Release::NoValue { field });
     }
 }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::batch::Member;
 use super::fetch;
-use super::flight::{Action, Fetched, Flight, Outcome};
+use super::flight::{Action, Fetched, Flight};
+use super::outcome::Outcome;
 use super::request::Request;
 use super::scope::LoadScope;
 use super::store::{Leader, weigh};
-use crate::local::Entry;
+use crate::local::{Entry, FenceSet};
 use crate::time::Tick;
 
 /// Dropping it leaves the flight.
@@ -36,7 +37,8 @@ impl Waiter {
                 Action::Start => fetch::start(flight),
                 Action::Decode(fetched) => self.accept(&fetched),
                 Action::DecodeOld(fetched) => {
-                    if let Some(old) = self.decode(&fetched) {
+                    let fences = flight.fences_with(Some(&fetched.late), fetched.attempt);
+                    if let Some(old) = self.decode(&fetched, fences) {
                         self.keep_as_old(old);
                     }
                 }
@@ -61,7 +63,8 @@ impl Waiter {
     fn accept(&self, fetched: &Fetched) {
         let flight = &self.flight;
         let _if_codec_panics = scopeguard::guard_on_unwind((), |()| _ = flight.end(Outcome::Abandoned, None));
-        match self.decode(fetched) {
+        let fences = flight.fences_of_result(Some(&fetched.late), fetched.attempt);
+        match self.decode(fetched, fences) {
             Some(entry) if flight.request.is_young_enough(&entry, Tick::now()) => {
                 self.request.counters().redis_hits.increment();
                 flight.end(Outcome::Found(Arc::clone(&entry)), Some(entry));
@@ -79,12 +82,17 @@ impl Waiter {
         self.request.engine.flights.admit(&self.flight, old);
     }
 
-    fn decode(&self, Fetched { stored, attempt }: &Fetched) -> Option<Arc<Entry>> {
+    fn decode(&self, Fetched { stored, attempt, .. }: &Fetched, fences: FenceSet) -> Option<Arc<Entry>> {
         let value = self.request.decode(stored)?;
         let length = stored.bytes.len();
         let weight = weigh(&self.request.options, &*value, Some(length)).unwrap_or(length);
         let deadlines = stored.remaining.starting(attempt.verified.at);
-        Some(self.flight.entry(value, weight, *attempt, deadlines))
+        let entry = self.flight.entry(value, weight, fences, attempt.verified, deadlines);
+        if stored.is_marked {
+            // The deadlines count the mark already. This tells it from a value that is merely old.
+            entry.mark_stale(deadlines.fresh);
+        }
+        Some(entry)
     }
 }
 

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::flight::{Flight, Health, Outcome, When};
+use super::flight::{Flight, Health, When};
+use super::outcome::Outcome;
 use super::store::note_failure;
 use crate::runtime::{Driver, Singleton, Tasks};
 use crate::time::{Tick, duration};

@@ -4,7 +4,7 @@ mod outbox;
 mod tag;
 mod trust;
 
-pub(crate) use self::outbox::Outbox;
+pub(crate) use self::outbox::{Outbox, Unanswered};
 pub(crate) use self::tag::{MAX_TAGS, digest_of};
 pub use self::tag::{Tag, Tags};
 pub(crate) use self::trust::Trust;

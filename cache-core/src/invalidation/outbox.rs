@@ -2,7 +2,7 @@
 //!
 //! They are retried until it does. Meanwhile the pod does not read what they cover from the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::key::{Digest, Token};
-use crate::remote::{Effect, KeyId, Notice, Outage, Remote};
+use crate::remote::{Dependency, Effect, KeyId, Notice, Outage, Remote};
 use crate::runtime::{Singleton, Tasks};
 
 /// Past this many, one invalidation of the namespace stands for them all.
@@ -30,6 +30,14 @@ pub(crate) struct Outbox {
     sending: tokio::sync::Mutex<()>,
     added: Notify,
     retrier: Singleton,
+    /// The invalidations that are on their way for the first time, each with how many are.
+    unanswered: Mutex<BTreeMap<Notice, usize>>,
+}
+
+/// Counts an invalidation as on its way, until it is dropped.
+pub(crate) struct Unanswered {
+    outbox: Arc<Outbox>,
+    notice: Notice,
 }
 
 impl Outbox {
@@ -42,6 +50,7 @@ impl Outbox {
             sending: tokio::sync::Mutex::default(),
             added: Notify::new(),
             retrier: Singleton::default(),
+            unanswered: Mutex::default(),
         }
     }
 
@@ -69,6 +78,37 @@ impl Outbox {
             self.send(&notice).await?;
         }
         Ok(())
+    }
+
+    /// Must succeed before the versions of these are compared in the store.
+    pub async fn send_for(&self, dependencies: impl Iterator<Item = &Dependency>) -> Result<(), Outage> {
+        if !self.owes_any.load(SeqCst) {
+            return Ok(());
+        }
+        let notices = dependencies.flat_map(notices_for);
+        let owed = Vec::from_iter(notices.filter(|notice| self.owed.lock().contains_key(notice)));
+        for notice in &owed {
+            self.send(notice).await?;
+        }
+        Ok(())
+    }
+
+    pub fn note_sending(self: &Arc<Self>, notice: &Notice) -> Unanswered {
+        *self.unanswered.lock().entry(notice.clone()).or_default() += 1;
+        Unanswered { outbox: Arc::clone(self), notice: notice.clone() }
+    }
+
+    /// The strongest effect that the invalidations on their way have on any of these.
+    pub fn unanswered_effect(&self, dependencies: &[Dependency]) -> Option<Effect> {
+        let unanswered = self.unanswered.lock();
+        if unanswered.is_empty() {
+            return None;
+        }
+        let is_on_its_way = |effect| {
+            let mut notices = dependencies.iter().filter_map(|dependency| dependency.notice(effect));
+            notices.any(|notice| unanswered.contains_key(&notice))
+        };
+        [Effect::Remove, Effect::MarkStale].into_iter().find(|effect| is_on_its_way(*effect))
     }
 
     /// Says whether all were confirmed. It goes on after a failure, since only one shard may be down.
@@ -121,4 +161,20 @@ impl Outbox {
             .chain(with_effect(Effect::MarkStale))
             .find(|notice| owed.contains_key(notice))
     }
+}
+
+impl Drop for Unanswered {
+    fn drop(&mut self) {
+        let mut unanswered = self.outbox.unanswered.lock();
+        if let btree_map::Entry::Occupied(mut count) = unanswered.entry(self.notice.clone()) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+    }
+}
+
+fn notices_for(dependency: &Dependency) -> impl Iterator<Item = Notice> {
+    [Effect::Remove, Effect::MarkStale].into_iter().filter_map(|effect| dependency.notice(effect))
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use crate::key::Digest;
 
 /// The most tags that one entry may carry.
-pub(crate) const MAX_TAGS: usize = 64;
+pub(crate) const MAX_TAGS: usize = 4_096;
 
 /// A label that entries carry, so that they can be invalidated together.
 ///
@@ -88,14 +88,22 @@ impl Tags {
     /// Adds a tag.
     #[must_use]
     pub fn with(mut self, tag: &(impl Tag + ?Sized)) -> Self {
+        self.add(&tag.text());
+        self
+    }
+
+    pub(crate) fn add(&mut self, text: &str) {
         // One past the limit is kept, to show that the limit was passed.
-        if self.0.len() <= MAX_TAGS {
-            let digest = digest_of(tag);
+        if !self.is_past_limit() {
+            let digest = digest_of(text);
             if let Err(index) = self.0.binary_search(&digest) {
                 self.0.insert(index, digest);
             }
         }
-        self
+    }
+
+    pub(crate) fn is_past_limit(&self) -> bool {
+        self.0.len() > MAX_TAGS
     }
 
     pub(crate) fn digests(&self) -> &[Digest] {
@@ -105,6 +113,13 @@ impl Tags {
 
 impl<T: Tag> FromIterator<T> for Tags {
     fn from_iter<I: IntoIterator<Item = T>>(tags: I) -> Self {
-        tags.into_iter().fold(Self::default(), |all, tag| all.with(&tag))
+        let mut all = Self::default();
+        for tag in tags {
+            all.add(&tag.text());
+            if all.is_past_limit() {
+                break;
+            }
+        }
+        all
     }
 }

@@ -64,6 +64,11 @@ impl Trust {
         verified.epoch == self.epoch.load(SeqCst) && now - heard_until.max(verified.at) < self.max_disconnected
     }
 
+    /// Whether notices may have been lost since then.
+    pub fn has_gap_since(&self, verified: VerifiedAt) -> bool {
+        verified.epoch != self.epoch.load(SeqCst)
+    }
+
     pub fn note_gap(&self) {
         self.epoch.fetch_add(1, SeqCst);
     }

@@ -23,6 +23,14 @@ impl Digest {
         Self(sha.finalize().into())
     }
 
+    pub(crate) fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         Fingerprint(self.as_number())
     }
@@ -78,6 +86,14 @@ impl Token {
         });
         static ISSUED: AtomicU64 = AtomicU64::new(0);
         Self(*SEED + u128::from(ISSUED.fetch_add(1, Ordering::SeqCst)))
+    }
+
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(u128::from_be_bytes(bytes))
+    }
+
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0.to_be_bytes()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::any::{Any, TypeId};
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
-use super::fences::FenceSet;
+use super::fence_set::FenceSet;
 use super::key::Key;
 use super::names::Name;
 use crate::key::Fingerprint;
@@ -35,7 +35,7 @@ pub(crate) struct Entry {
     verified_at: AtomicTick,
     value: UserValue,
     weight: u32,
-    /// When the key was marked as stale.
+    /// The first mark, once that has been noticed.
     marked_at: AtomicTick,
     /// No background load starts before this.
     retry_at: AtomicTick,
@@ -116,8 +116,28 @@ impl Entry {
         if self.fences.is_invalidated() {
             return Window::Expired;
         }
-        let marked_at = self.fences.marked_at().min(self.marked_at.get());
-        self.deadlines.marked_stale(marked_at).at(now)
+        self.deadlines.marked_stale(self.marked_at()).at(now)
+    }
+
+    /// When it was first marked as stale, or [`Tick::NEVER`].
+    pub fn marked_at(&self) -> Tick {
+        // It is kept here, so that later hits need not lock the fences' histories.
+        if self.marked_at.get() == Tick::NEVER
+            && let first = self.fences.marked_at()
+            && first != Tick::NEVER
+        {
+            self.marked_at.lower_to(first);
+        }
+        self.marked_at.get()
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.marked_at() != Tick::NEVER
+    }
+
+    /// Whether an invalidation, or a mark with no window left after it, has ended it.
+    pub fn is_invalidated(&self) -> bool {
+        self.fences.is_invalidated() || (self.is_marked() && self.window(Tick::now()) == Window::Expired)
     }
 
     /// Whether it may be served in place of an error.
@@ -125,8 +145,10 @@ impl Entry {
         self.window(now) <= Window::IfError
     }
 
-    pub fn mark_stale(&self, now: Tick) {
-        self.marked_at.lower_to(now);
+    pub fn mark_stale(&self, at: Tick) {
+        if at < self.marked_at() {
+            self.marked_at.lower_to(at);
+        }
     }
 
     pub fn count_as_served(&self, window: Window) {

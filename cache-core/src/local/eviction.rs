@@ -40,7 +40,8 @@ struct Node {
     queue: Which,
     older: NodeId,
     newer: NodeId,
-    /// The next entry with the same fingerprint: another version or value type of the key.
+    /// The next entry with the same half of a fingerprint. That is nearly always another version or
+    /// value type of the key.
     sibling: NodeId,
 }
 
@@ -64,7 +65,8 @@ impl Queue {
 pub(super) struct Eviction {
     limits: Limits,
     nodes: Slab<Node>,
-    by_key: HashMap<Fingerprint, NodeId>,
+    /// By half of a fingerprint, which halves the table.
+    by_key: HashMap<u32, NodeId>,
     queues: [Queue; 2],
     recently_evicted: Ghosts,
     /// Seeded, so that a test can be replayed.
@@ -91,7 +93,7 @@ impl Eviction {
 
     /// The entries of one key.
     pub fn variants(&self, key: Fingerprint) -> impl Iterator<Item = &Arc<Entry>> {
-        self.ids_of(key).map(|id| &self.node(id).entry)
+        self.ids_of(key).map(|id| &self.node(id).entry).filter(move |entry| entry.fingerprint == key)
     }
 
     /// Adds an entry in place of `replaced`, and hands `evict` those that must make room for it.
@@ -111,7 +113,7 @@ impl Eviction {
         }
         let id = self.nodes.vacant_key();
         self.id_bound = self.id_bound.max(id + 1);
-        let sibling = self.by_key.insert(entry.fingerprint, id as NodeId).unwrap_or(NONE);
+        let sibling = self.by_key.insert(half(entry.fingerprint), id as NodeId).unwrap_or(NONE);
         self.nodes.insert(Node { entry, queue, older: NONE, newer: NONE, sibling });
         self.push(id as NodeId, queue);
     }
@@ -184,7 +186,7 @@ impl Eviction {
 
     fn ids_of(&self, key: Fingerprint) -> impl Iterator<Item = NodeId> {
         let next = |id: &NodeId| Some(self.node(*id).sibling).filter(|sibling| *sibling != NONE);
-        std::iter::successors(self.by_key.get(&key).copied(), next)
+        std::iter::successors(self.by_key.get(&half(key)).copied(), next)
     }
 
     fn id_of(&self, entry: &Arc<Entry>) -> Option<NodeId> {
@@ -198,8 +200,8 @@ impl Eviction {
         let previous = self.ids_of(key).find(|other| self.node(*other).sibling == id);
         match previous {
             Some(previous) => self.node_mut(previous).sibling = next,
-            None if next == NONE => _ = self.by_key.remove(&key),
-            None => _ = self.by_key.insert(key, next),
+            None if next == NONE => _ = self.by_key.remove(&half(key)),
+            None => _ = self.by_key.insert(half(key), next),
         }
         self.nodes.remove(id as usize)
     }
@@ -236,6 +238,10 @@ impl Eviction {
     }
 }
 
+fn half(key: Fingerprint) -> u32 {
+    key.0 as u32
+}
+
 /// The keys that last left the small queue unread. Half of a fingerprint is enough, since a false
 /// match only gives one entry a longer stay.
 #[derive(Default)]
@@ -246,7 +252,7 @@ struct Ghosts {
 
 impl Ghosts {
     fn contains(&self, key: Fingerprint) -> bool {
-        self.members.contains(&(key.0 as u32))
+        self.members.contains(&half(key))
     }
 
     fn add(&mut self, key: Fingerprint, capacity: usize) {
@@ -255,8 +261,8 @@ impl Ghosts {
         {
             self.members.remove(&oldest);
         }
-        if self.members.insert(key.0 as u32) {
-            self.order.push_back(key.0 as u32);
+        if self.members.insert(half(key)) {
+            self.order.push_back(half(key));
         }
     }
 }

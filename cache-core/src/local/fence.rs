@@ -6,31 +6,28 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use crate::remote::Effect;
-use crate::runtime::preemption_point;
-use crate::time::{AtomicTick, Tick};
+use crate::runtime::{Mutex, preemption_point};
+use crate::time::{MarkHistory, Tick};
 
 /// The number of an invalidation in this pod.
 pub(crate) type Sequence = u64;
 
+#[derive(Default)]
 pub(crate) struct Fence {
     /// The last invalidation or mark.
     touched: AtomicU64,
     invalidated: AtomicU64,
-    marked_at: AtomicTick,
-}
-
-impl Default for Fence {
-    fn default() -> Self {
-        Self { touched: 0.into(), invalidated: 0.into(), marked_at: AtomicTick::new(Tick::NEVER) }
-    }
+    /// Boxed, since few things are ever marked.
+    marks: Mutex<Option<Box<MarkHistory>>>,
 }
 
 impl Fence {
-    pub fn raise(&self, number: Sequence, effect: Effect) {
+    /// Marks must come in the order of their numbers.
+    pub fn raise(&self, number: Sequence, effect: Effect, at: Tick) {
         preemption_point();
         match effect {
             Effect::Remove => _ = self.invalidated.fetch_max(number, SeqCst),
-            Effect::MarkStale => self.marked_at.set(Tick::now()),
+            Effect::MarkStale => self.marks.lock().get_or_insert_default().add(number, at),
         }
         preemption_point();
         // Last, because a hit reads only this, and reads the others if it has changed.
@@ -48,8 +45,11 @@ impl Fence {
         self.invalidated.load(SeqCst) > since
     }
 
-    /// When it was marked as stale, or [`Tick::NEVER`].
+    /// The time of the first mark after `since`, or [`Tick::NEVER`].
     pub fn marked_since(&self, since: Sequence) -> Tick {
-        if self.is_touched_since(since) { self.marked_at.get() } else { Tick::NEVER }
+        if !self.is_touched_since(since) {
+            return Tick::NEVER;
+        }
+        self.marks.lock().as_ref().map_or(Tick::NEVER, |marks| marks.first_after(since))
     }
 }

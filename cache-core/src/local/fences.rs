@@ -1,29 +1,64 @@
-//! Invalidation of tags and names inside a pod, at a cost that does not depend on the entries.
+//! Invalidation inside a pod, at a cost that does not depend on the entries.
 //!
-//! Each entry points to the fences of its name and its tags. An invalidation raises one fence, and
-//! the entries behind it find out when they are next read.
+//! Each entry points to the fences of its name and its dependencies. An invalidation raises one fence,
+//! and the entries behind it find out when they are next read.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::fence::{Fence, Sequence};
-use super::names::Name;
-use crate::key::{Digest, Fingerprint};
+use super::log::{Event, Log};
+use crate::key::Fingerprint;
 use crate::remote::Effect;
 use crate::runtime::{Mutex, preemption_point};
 use crate::time::Tick;
 
-/// What a tag's fence and its row in the table take, if no other entry shares them.
-const TAG_BYTES: usize = 96;
-
-type TagTable = Mutex<HashMap<Fingerprint, Weak<TagFence>>>;
+/// Set when any of an entry's many fences is raised, so that a hit need not read them all.
+pub(super) type Alarm = Arc<AtomicBool>;
 
 #[derive(Default)]
 pub(crate) struct Fences {
+    /// The number of the log's last event, for readers that take no lock.
     sequence: AtomicU64,
-    tags: Arc<TagTable>,
+    table: Arc<Mutex<Table>>,
+}
+
+/// One lock for all three, so an invalidation is either in the log when a fence is made, or raises it.
+#[derive(Default)]
+struct Table {
+    fences: HashMap<Fingerprint, Weak<SharedFence>>,
+    alarms: HashMap<Fingerprint, Vec<Weak<AtomicBool>>>,
+    log: Log,
+}
+
+/// The fence of one dependency. It lives as long as an entry or a flight has that, which bounds the table.
+pub(super) struct SharedFence {
+    pub fence: Fence,
+    subject: Fingerprint,
+    table: Arc<Mutex<Table>>,
+}
+
+/// The invalidations of some dependencies that came before their fences were asked for.
+#[derive(Default)]
+pub(super) struct Missed {
+    pub fence: Fence,
+    pub first: Option<Sequence>,
+}
+
+impl Missed {
+    /// For when it cannot be known what came after `since`.
+    pub fn everything(since: Sequence) -> Self {
+        let mut missed = Self::default();
+        missed.add(since + 1, Effect::Remove, Tick::now());
+        missed
+    }
+
+    fn add(&mut self, number: Sequence, effect: Effect, at: Tick) {
+        self.first.get_or_insert(number);
+        self.fence.raise(number, effect, at);
+    }
 }
 
 impl Fences {
@@ -33,140 +68,93 @@ impl Fences {
         self.sequence.load(SeqCst)
     }
 
-    /// The number for a new invalidation.
-    pub fn next(&self) -> Sequence {
-        preemption_point();
-        self.sequence.fetch_add(1, SeqCst) + 1
-    }
-
-    /// Starts to watch a name and some tags.
-    pub fn watch(&self, name: &Arc<Name>, tags: &[Digest]) -> FenceSet {
-        let tags = match tags {
-            [] => TagFences::AtMostOne(None),
-            [tag] => TagFences::AtMostOne(Some(self.fence_of(tag))),
-            _ => TagFences::Several(tags.iter().map(|tag| self.fence_of(tag)).collect()),
-        };
-        FenceSet { name: Arc::clone(name), tags, since: self.current() }
-    }
-
-    pub fn raise_tag(&self, tag: &Digest, effect: Effect) {
-        let in_use = self.tags.lock().get(&tag.fingerprint()).and_then(Weak::upgrade);
-        if let Some(tag) = in_use {
-            tag.fence.raise(self.next(), effect);
+    /// Invalidates or marks whatever depends on the tag, key or name with this fingerprint. Returns the
+    /// invalidation's number.
+    pub fn raise(&self, subject: Fingerprint, effect: Effect) -> Sequence {
+        let mut table = self.table.lock();
+        let at = Tick::now();
+        let number = table.log.add(Event { subject, effect, at });
+        self.sequence.store(number, SeqCst);
+        let Some(shared) = table.fences.get(&subject).and_then(Weak::upgrade) else { return number };
+        shared.fence.raise(number, effect, at);
+        // An alarm stays set, so each is needed only once.
+        for alarm in table.alarms.remove(&subject).iter().flatten().filter_map(Weak::upgrade) {
+            alarm.store(true, SeqCst);
         }
+        // This may be the fence's last reference, and dropping that takes the lock.
+        drop(table);
+        number
     }
 
-    fn fence_of(&self, tag: &Digest) -> Arc<TagFence> {
-        let tag = tag.fingerprint();
-        let mut table = self.tags.lock();
-        let row = table.entry(tag).or_default();
+    pub(super) fn fence_of(&self, subject: Fingerprint) -> Arc<SharedFence> {
+        let mut table = self.table.lock();
+        let row = table.fences.entry(subject).or_default();
         row.upgrade().unwrap_or_else(|| {
-            let fence = Arc::new(TagFence { fence: Fence::default(), tag, table: Arc::clone(&self.tags) });
-            *row = Arc::downgrade(&fence);
-            fence
+            let table = Arc::clone(&self.table);
+            let shared = Arc::new(SharedFence { fence: Fence::default(), subject, table });
+            *row = Arc::downgrade(&shared);
+            shared
         })
     }
+
+    /// What the log has for the subjects of these fences.
+    pub(super) fn missed(&self, fences: &[Arc<SharedFence>], since: Sequence) -> Missed {
+        let mut missed = Missed::default();
+        if fences.is_empty() || self.current() == since {
+            return missed;
+        }
+        let wanted: HashSet<_> = fences.iter().map(|shared| shared.subject).collect();
+        let table = self.table.lock();
+        let Some(events) = table.log.since(since) else { return Missed::everything(since) };
+        for (number, event) in events.filter(|(_, event)| wanted.contains(&event.subject)) {
+            missed.add(number, event.effect, event.at);
+        }
+        missed
+    }
+
+    /// Makes an alarm that is set when one of these fences is next raised.
+    pub(super) fn alarm_for(&self, fences: &[Arc<SharedFence>]) -> Alarm {
+        let alarm = Alarm::default();
+        let mut table = self.table.lock();
+        for shared in fences {
+            let alarms = table.alarms.entry(shared.subject).or_insert_with(|| Vec::with_capacity(1));
+            // The alarms of entries that are gone are cleared out whenever the list would have to grow.
+            if alarms.len() == alarms.capacity() {
+                alarms.retain(|other| other.strong_count() > 0);
+                alarms.reserve_exact(alarms.len() + 1);
+            }
+            alarms.push(Arc::downgrade(&alarm));
+        }
+        alarm
+    }
 }
 
-/// Lives as long as an entry or a flight carries the tag, which bounds the table.
-struct TagFence {
-    fence: Fence,
-    tag: Fingerprint,
-    table: Arc<TagTable>,
-}
-
-impl Drop for TagFence {
+impl Drop for SharedFence {
     fn drop(&mut self) {
         let mut table = self.table.lock();
         // A new fence may have taken the row since the last reference to this one went.
-        if table.get(&self.tag).is_some_and(|fence| fence.strong_count() == 0) {
-            table.remove(&self.tag);
+        if table.fences.get(&self.subject).is_some_and(|fence| fence.strong_count() == 0) {
+            table.fences.remove(&self.subject);
+            table.alarms.remove(&self.subject);
         }
-    }
-}
-
-/// One tag is the usual case, and takes no allocation.
-#[derive(Clone)]
-enum TagFences {
-    AtMostOne(Option<Arc<TagFence>>),
-    Several(Arc<[Arc<TagFence>]>),
-}
-
-/// Tells whether a name or one of some tags was invalidated after a certain moment.
-#[derive(Clone)]
-pub(crate) struct FenceSet {
-    name: Arc<Name>,
-    tags: TagFences,
-    since: Sequence,
-}
-
-impl FenceSet {
-    #[inline]
-    pub fn name(&self) -> &Name {
-        &self.name
-    }
-
-    pub fn since(&self) -> Sequence {
-        self.since
-    }
-
-    /// The same fences, from a later moment on.
-    pub fn starting_at(&self, since: Sequence) -> Self {
-        Self { since, ..self.clone() }
-    }
-
-    #[inline]
-    pub fn is_untouched(&self) -> bool {
-        !self.is_touched_since(self.since)
-    }
-
-    #[inline]
-    pub fn is_touched_since(&self, since: Sequence) -> bool {
-        self.name.fence.is_touched_since(since) || self.tags().iter().any(|tag| tag.fence.is_touched_since(since))
-    }
-
-    pub fn is_invalidated(&self) -> bool {
-        self.fences().any(|fence| fence.is_invalidated_since(self.since))
-    }
-
-    /// When a tag was marked as stale, or [`Tick::NEVER`].
-    pub fn marked_at(&self) -> Tick {
-        self.fences().map(|fence| fence.marked_since(self.since)).min().unwrap_or(Tick::NEVER)
-    }
-
-    pub fn weight(&self) -> usize {
-        self.tags().len() * TAG_BYTES
-    }
-
-    #[inline]
-    fn tags(&self) -> &[Arc<TagFence>] {
-        match &self.tags {
-            TagFences::AtMostOne(tag) => tag.as_slice(),
-            TagFences::Several(tags) => tags,
-        }
-    }
-
-    fn fences(&self) -> impl Iterator<Item = &Fence> {
-        std::iter::once(&self.name.fence).chain(self.tags().iter().map(|tag| &tag.fence))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::local::{Identity, Names};
 
     #[test]
     fn a_tag_takes_memory_only_while_something_carries_it() {
         let fences = Fences::default();
-        let name = Names::default().declare(&Identity::new("n", "", false));
-        let kept = fences.watch(&name, &[Digest::of(&[b"kept"])]);
-        for number in 0..100_000_u32 {
-            let tag = Digest::of(&[&number.to_le_bytes()]);
-            drop(fences.watch(&name, &[tag]));
-            fences.raise_tag(&tag, Effect::Remove);
+        let kept = fences.fence_of(Fingerprint(0));
+        for tag in (1..100_000).map(Fingerprint) {
+            drop(fences.alarm_for(&[fences.fence_of(tag), Arc::clone(&kept)]));
+            fences.raise(tag, Effect::Remove);
         }
-        assert_eq!(fences.tags.lock().len(), 1);
-        assert!(kept.is_untouched());
+        let table = fences.table.lock();
+        assert_eq!(table.fences.len(), 1);
+        assert_eq!(table.alarms.values().map(Vec::len).collect::<Vec<_>>(), [1]);
+        assert!(!kept.fence.is_touched_since(0));
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 use foldhash::fast::RandomState;
 use nohash_hasher::BuildNoHashHasher;
-use papaya::Guard;
+use papaya::{Guard, LocalGuard};
 use smallvec::SmallVec;
 
 use super::entry::Entry;
@@ -47,12 +47,25 @@ impl Memory {
     /// Runs `read` on the entry with exactly this key and value type.
     #[inline(always)]
     pub fn read<V: Any, R>(&self, key: KeyRef<'_>, read: impl FnOnce(&Entry, &V) -> Option<R>) -> Option<R> {
-        let slot = key.slot(TypeId::of::<V>(), &self.hashers);
+        self.read_as(key, TypeId::of::<V>(), |entry| read(entry, entry.value().downcast_ref()?))
+    }
+
+    /// The same, except that the entry may have another value type with the same hash.
+    #[inline(always)]
+    pub fn read_as<R>(&self, key: KeyRef<'_>, value_type: TypeId, read: impl FnOnce(&Entry) -> Option<R>) -> Option<R> {
         let guard = self.index.guard();
-        let entry = self.index.get(&slot, &guard).filter(|entry| key.is(&entry.key))?;
+        read(self.find(key, key.slot(value_type, &self.hashers), &guard)?)
+    }
+
+    #[inline]
+    fn find<'guard>(&self, key: KeyRef<'_>, slot: u64, guard: &'guard LocalGuard<'_>) -> Option<&'guard Entry> {
+        let entry = self.index.get(&slot, guard)?;
+        if !key.is(&entry.key) {
+            return None;
+        }
         preemption_point();
         entry.note_use();
-        read(entry, entry.value().downcast_ref()?)
+        Some(entry)
     }
 
     pub fn get(&self, key: &Key, value_type: TypeId) -> Option<Arc<Entry>> {

@@ -4,15 +4,18 @@
 mod entry;
 mod eviction;
 mod fence;
+mod fence_set;
 mod fences;
 mod key;
+mod log;
 mod memory;
 mod names;
 
 pub(crate) use self::entry::{Entry, NewEntry, VerifiedAt};
 pub(crate) use self::eviction::Limits;
 pub(crate) use self::fence::{Fence, Sequence};
-pub(crate) use self::fences::{FenceSet, Fences};
+pub(crate) use self::fence_set::FenceSet;
+pub(crate) use self::fences::Fences;
 pub(crate) use self::key::{Key, KeyRef};
 pub(crate) use self::memory::Memory;
 pub use self::names::Identity;

@@ -11,7 +11,6 @@ use parking_lot::{Mutex, RwLock};
 use super::fence::Fence;
 use super::key::Owner;
 use crate::observe::{self, Counters, Counts, NameSource, Throttle, Timings};
-use crate::remote::FORMAT;
 use crate::time::{Durations, Overrides, Policy};
 use crate::value::{ValueType, without_paths};
 
@@ -141,9 +140,8 @@ impl Names {
 
         let mut tables = self.0.write();
         let name = tables.name(&identity.name);
-        let mut field = codec.map(|codec| {
-            format!("{FORMAT}:{}:{}:{}", without_paths(codec), without_paths(value.name), identity.version)
-        });
+        let mut field =
+            codec.map(|codec| format!("{}:{}:{}", without_paths(codec), without_paths(value.name), identity.version));
         let is_namesake = |(other, variant): (&(_, TypeId, _), &Arc<Variant>)| {
             other.0 == id.0 && other.1 != id.1 && variant.field == field
         };

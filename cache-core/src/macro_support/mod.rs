@@ -1,13 +1,17 @@
-//! What the expansion of `#[cached]` calls.
+//! What the expansion of `#[cached]` or `#[invalidates]` calls.
 
 mod handle;
 mod owned;
 mod probe;
 mod shape;
 mod site;
+mod tags;
+mod write;
 
 pub use self::handle::{Handle, PlainHandle};
 pub use self::owned::{Owned, own};
 pub use self::probe::*;
 pub use self::shape::*;
 pub use self::site::Site;
+pub use self::tags::{Each, EntryTags, WriteTags, each};
+pub use self::write::{Output, cache_of_write, outputs, run_write};

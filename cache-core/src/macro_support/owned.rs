@@ -3,9 +3,9 @@
 use std::borrow::Borrow;
 
 #[diagnostic::on_unimplemented(
-    message = "a background load needs its own copy of this `&{Self}`, and cannot make one",
+    message = "a load or write that outlives its caller needs its own copy of this `&{Self}`, and cannot make one",
     label = "`{Self}` is not `Clone + Send + Sync + 'static`",
-    note = "`stale`, `refresh`, `timeout` and `soft_timeout` let a load outlive its caller",
+    note = "`stale`, `refresh`, `timeout` and `soft_timeout` let a load outlive its caller, and `#[invalidates]` a write",
     note = "take it as `&Arc<{Self}>` (in a method, `self: &Arc<Self>`), or add `#[derive(Clone)]` if a copy is cheap"
 )]
 pub trait Ownable {

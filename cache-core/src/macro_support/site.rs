@@ -1,12 +1,13 @@
 //! One annotated function.
 
+use std::any::{Any, TypeId};
 use std::sync::OnceLock;
 
 use crate::api::{CLOSURE, Cache, Declaration};
 use crate::engine::{Miss, hit};
 use crate::key::KeyWriter;
 use crate::local::Identity;
-use crate::value::Value;
+use crate::value::{Value, typed, wrong_type};
 
 /// A static in the function, which all its instantiations share.
 pub struct Site {
@@ -38,7 +39,12 @@ impl Site {
         let mut scoped = None;
         let cache = cache.unwrap_or_else(|| Cache::borrow_global(&mut scoped));
         if resolved.has_generic_owner {
-            return resolved.lookup_with_owner(cache, closure, key);
+            let mut value = None;
+            let mut copy = |found: &dyn Any| value = Some(typed::<V>(found).clone());
+            let mut key = Some(key);
+            let mut write_key = |writer: &mut KeyWriter| _ = key.take().map(|key| key(writer));
+            resolved.lookup_with_owner(cache, closure, TypeId::of::<V>(), &mut write_key, &mut copy)?;
+            return Ok(value.unwrap_or_else(|| wrong_type()));
         }
         hit::lookup(&cache.engine, &resolved.identity, key)
     }
@@ -72,15 +78,21 @@ impl Site {
 }
 
 impl Resolved {
-    /// Apart, so that the usual key starts at a known place and is built in registers.
-    #[inline(never)]
-    fn lookup_with_owner<V: Value>(
+    /// Apart, so that the usual key starts at a known place and is built in registers. It has no type
+    /// parameters, or every function would compile the hit path twice.
+    fn lookup_with_owner(
         &self,
         cache: &Cache,
         closure: &str,
-        key: impl FnOnce(&mut KeyWriter),
-    ) -> Result<V, Miss> {
-        hit::lookup(&cache.engine, &self.identity, |writer| self.write_key(closure, key, writer))
+        value_type: TypeId,
+        key: &mut dyn FnMut(&mut KeyWriter),
+        copy: &mut dyn FnMut(&dyn Any),
+    ) -> Result<(), Miss> {
+        let write_key = |writer: &mut KeyWriter| self.write_key(closure, key, writer);
+        hit::lookup_as(&cache.engine, &self.identity, value_type, write_key, |entry| {
+            (entry.value_type() == value_type && hit::serve(&cache.engine, entry).is_some())
+                .then(|| copy(entry.value()))
+        })
     }
 
     #[inline]

@@ -172,7 +172,7 @@ impl<V: Value, E: 'static> Call<V, E> {
         let storing = match (polled.await, load) {
             (Ok(instead), _) => return self.restore(instead),
             (Err(Some(Ok(value))), Some(load)) => load.succeed(Box::new(value)),
-            (Err(Some(Ok(value))), None) => return Ok(Served::uncached(value)),
+            (Err(Some(Ok(value))), None) => return self.restore(Answer::OwnValue(Box::new(value))),
             (Err(Some(Err(error))), load) => match load.and_then(|load| load.fail(&error)) {
                 Some(old) => return self.restore(old),
                 None => return Err(Fault::Origin(error)),
@@ -183,6 +183,7 @@ impl<V: Value, E: 'static> Call<V, E> {
     }
 
     pub(crate) fn restore(&self, answer: Answer) -> Result<Served<V>, Fault<E>> {
+        answer.pass_to_outer_load(&self.request);
         match answer {
             Answer::Entry(entry, source) => {
                 Ok(Served::of(typed::<V>(entry.value()).clone(), &entry, Tick::now(), source))

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use crate::engine::Options;
+use crate::invalidation::Tags;
 use crate::value::{Failure, Hook, Sharing, ValueType};
 
 /// Each closure goes straight to a parameter of its type, so the user need not annotate it.
@@ -41,6 +42,12 @@ impl<V: 'static, E: 'static> Hooks<V, E> {
     /// As [`Named::weigh`](crate::Named::weigh).
     pub fn weigh(mut self, bytes: impl Fn(&V) -> usize + Send + Sync + 'static) -> Self {
         self.options.weigh = Some(Hook::new(bytes));
+        self
+    }
+
+    /// As [`Named::tags_with`](crate::Named::tags_with).
+    pub fn tags_with(mut self, tags: impl Fn(&V) -> Tags + Send + Sync + 'static) -> Self {
+        self.options.tags_with = Some(Hook::new(tags));
         self
     }
 

@@ -1,9 +1,11 @@
 //! What an origin is told, and the load that nobody waits for.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::marker::PhantomData;
+use std::pin::pin;
 
-use crate::engine::{Leader, Request, previous_value};
+use crate::engine::{Leader, Request, keep_previous_dependencies, previous_value};
 use crate::value::Value;
 
 /// What [`Call::get`](super::Call::get) tells its origin.
@@ -23,6 +25,14 @@ impl<V: Value> Load<V> {
     pub fn previous(&self) -> Option<&V> {
         self.previous.as_ref()
     }
+
+    /// Gives the new value the late tags of the [`previous`](Self::previous) one. Call it in the origin
+    /// when that confirms the previous value, since it may not have named them again.
+    pub fn keep_previous_tags(&self) {
+        if self.previous.is_some() {
+            keep_previous_dependencies();
+        }
+    }
 }
 
 /// A load that nobody waits for, from [`Call::load_unshared`](super::Call::load_unshared). Drop it
@@ -37,6 +47,13 @@ pub struct UnsharedLoad<V> {
 impl<V: Value> UnsharedLoad<V> {
     pub(super) fn new(leader: Option<Leader>) -> Self {
         Self { leader, value: PhantomData }
+    }
+
+    /// Runs the origin as part of this load, so that the value gets its [late tags](crate::depends_on).
+    pub async fn run<F: Future>(&self, origin: F) -> F::Output {
+        let Some(leader) = &self.leader else { return origin.await };
+        let mut origin = pin!(origin);
+        poll_fn(|context| leader.enter(|| origin.as_mut().poll(context))).await
     }
 
     /// Puts the value in this pod's memory, unless its entry was invalidated since the load began.

@@ -4,6 +4,8 @@ mod checksum;
 mod connection;
 #[cfg(all(test, feature = "redis"))]
 mod contract;
+mod dependency;
+mod header;
 mod lease;
 #[cfg(feature = "test-util")]
 pub(crate) mod memory;
@@ -14,6 +16,8 @@ pub(crate) mod redis;
 
 pub(crate) use self::checksum::{add_checksum, strip_checksum};
 pub use self::connection::Connection;
+pub(crate) use self::dependency::{Change, Citation, Dependency, Version};
+pub(crate) use self::header::Header;
 pub(crate) use self::lease::{Lease, LeaseHandle};
-pub(crate) use self::notice::{Effect, FORMAT, KeyId, Notice};
+pub(crate) use self::notice::{Effect, KeyId, Notice};
 pub(crate) use self::protocol::*;

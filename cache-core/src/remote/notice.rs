@@ -4,14 +4,21 @@ use std::sync::Arc;
 
 use crate::key::{Digest, Token};
 
-/// The version of everything that is stored in Redis or published there.
-pub(crate) const FORMAT: &str = "1";
+/// The version of a notice's text.
+const FORMAT: &str = "1";
 
 /// One key in the store, where its values and its lease are.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct KeyId {
     pub name: Arc<str>,
     pub digest: Digest,
+}
+
+impl KeyId {
+    /// The digest leaves out the entry's version, so that an invalidation from either release removes both.
+    pub fn new(name: &Arc<str>, components: &[u8]) -> Self {
+        Self { name: Arc::clone(name), digest: Digest::of(&[b"key", name.as_bytes(), components]) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

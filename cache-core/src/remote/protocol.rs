@@ -8,6 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::connection::Connection;
+use super::dependency::{Change, Citation, Dependency, Version};
 use super::notice::{KeyId, Notice};
 use crate::error::Error;
 use crate::key::{Digest, Token};
@@ -31,8 +32,14 @@ pub(crate) trait Remote: Send + Sync + 'static {
     /// Returns the value if it is good enough, else takes the lease, else says who has it.
     async fn read(&self, read: &Read<'_>) -> Result<Reply, Outage>;
 
-    /// Stores the value if the lease is still this load's, and releases it. False is a refusal.
-    async fn commit(&self, commit: &Commit<'_>) -> Result<bool, Outage>;
+    /// Stores the value if the lease is still this load's, and releases it.
+    async fn commit(&self, commit: &Commit<'_>) -> Result<Committed, Outage>;
+
+    /// Returns each dependency's version, after making those that are missing. They last at least `keep`.
+    async fn versions(&self, dependencies: &[Dependency], keep: Millis) -> Result<Vec<Version>, Outage>;
+
+    /// Compares the cited versions with the present ones.
+    async fn changes(&self, citations: &[Citation]) -> Result<Change, Outage>;
 
     /// Takes a lease that guards no value. If another has it, says how long that has left, and
     /// wakes this pod on its release.
@@ -76,15 +83,46 @@ pub(crate) trait Listener: Send + Sync {
 
 pub(crate) struct Read<'a> {
     pub key: &'a KeyId,
+    /// It begins with its format's number. One of format 1 also finds the same field in format 2.
     pub field: &'a str,
     pub tags: &'a [Digest],
     pub want: Want,
+    /// Whether a stale value, or a running load, will do even if it has been marked.
+    pub takes_marked: bool,
     /// `None` only looks.
     pub request: Option<LeaseRequest>,
     /// Whether to wake this pod when another's lease ends.
     pub waits: bool,
-    /// A stored value to be treated as absent: it did not decode, or is too old for warming.
+    /// A stored value to be treated as absent: it did not decode, is too old for warming, or cites
+    /// something that was invalidated.
     pub ignored: Option<Token>,
+    /// A stored value to be treated as marked, because something that it cites was.
+    pub marked: Option<Marked>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Marked {
+    pub value: Token,
+    pub ago: Millis,
+}
+
+/// How a value is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    /// Format 1, which every release reads.
+    Plain,
+    /// Format 2. The bytes begin with a [`Header`](super::Header), which the reader must check.
+    WithHeader,
+}
+
+impl Format {
+    /// What a field of this format begins with.
+    pub fn number(self) -> &'static str {
+        match self {
+            Self::Plain => "1",
+            Self::WithHeader => "2",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +142,8 @@ pub(crate) struct LeaseRequest {
     pub lease: Millis,
     /// How long the tags' versions must last for the load to be able to commit.
     pub load_limit: Millis,
+    /// Whether the value would be served as stale. If so, the load keeps its lease when it is marked.
+    pub has_stale_window: bool,
 }
 
 #[derive(Debug)]
@@ -118,6 +158,9 @@ pub(crate) struct Reply {
 pub(crate) struct Stored {
     pub id: Token,
     pub remaining: Lifetime,
+    /// Whether one of its tags has been marked since its load began.
+    pub is_marked: bool,
+    pub format: Format,
     pub bytes: Vec<u8>,
 }
 
@@ -150,12 +193,23 @@ pub(crate) struct TagVersions(pub Vec<String>);
 
 pub(crate) struct Commit<'a> {
     pub key: &'a KeyId,
+    /// As in the read. The value goes under this field in `format`, and leaves the other format.
     pub field: &'a str,
+    pub format: Format,
     pub tags: &'a [Digest],
     pub snapshot: &'a TagVersions,
     pub token: Token,
     pub lifetime: Lifetime,
     pub bytes: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Committed {
+    Stored,
+    /// A mark came during the load.
+    StoredAsStale,
+    /// The lease was lost, the entry was invalidated, or it was marked and has no stale window.
+    Refused,
 }
 
 /// Why a lease is released without a commit.

@@ -72,6 +72,11 @@ pub(crate) mod scheduler {
         IS_ACTIVE.get() && !std::thread::panicking()
     }
 
+    /// Until the result is dropped, no other thread runs. It would share this one's task-locals.
+    pub fn without_preemption() -> impl Drop {
+        scopeguard::guard(IS_ACTIVE.replace(false), |was_active| IS_ACTIVE.set(was_active))
+    }
+
     pub fn explore(schedules: usize, test: impl Fn() + Send + Sync + 'static) {
         let scheduler = shuttle::scheduler::RandomScheduler::new_from_seed(1, schedules);
         let mut config = shuttle::Config::new();

@@ -1,12 +1,14 @@
 //! The clock, and how long entries live on it.
 
 mod clock;
+mod marks;
 mod overrides;
 mod policy;
 mod window;
 
 pub use self::clock::Millis;
 pub(crate) use self::clock::{AtomicTick, TEN_YEARS, Tick, duration, millis};
+pub(crate) use self::marks::MarkHistory;
 pub(crate) use self::overrides::Durations;
 pub use self::overrides::Overrides;
 pub use self::policy::Policy;

@@ -40,6 +40,8 @@ pub struct Policy {
     pub(crate) error_ttl: Millis,
     pub(crate) sync: bool,
     pub(crate) local: bool,
+    /// `None` leaves it to the cache.
+    pub(crate) inherit: Option<bool>,
     pub(crate) timeout: Option<Millis>,
     pub(crate) soft_timeout: Option<Millis>,
     pub(crate) lease: Millis,
@@ -63,6 +65,7 @@ impl Policy {
             error_ttl: 0,
             sync: false,
             local: false,
+            inherit: None,
             timeout: None,
             soft_timeout: None,
             lease: 3_000,
@@ -84,6 +87,17 @@ impl Policy {
     /// Values never leave the pod. Invalidations still reach them.
     pub fn local(self) -> Self {
         Self { local: true, ..self }
+    }
+
+    /// Whatever invalidates or marks a cached call inside the load, by tag, key or name, does so to
+    /// this entry too. Lifetimes are not inherited.
+    pub fn inherit(self) -> Self {
+        Self { inherit: Some(true), ..self }
+    }
+
+    /// Leaves these entries out of [`CacheBuilder::inherit`](crate::CacheBuilder::inherit).
+    pub fn no_inherit(self) -> Self {
+        Self { inherit: Some(false), ..self }
     }
 
     /// Adds 0 to `jitter` to the lifetime. The amount comes from the key, so it is the same on

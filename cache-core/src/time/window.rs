@@ -76,6 +76,12 @@ impl Lifetime {
     pub(crate) fn starting(self, start: Tick) -> Deadlines {
         self.map(|ms| start + ms)
     }
+
+    /// As [`Deadlines::marked_stale`], for a mark that came this long ago.
+    pub fn marked_stale(self, ago: Millis) -> Self {
+        let now = Tick::now();
+        self.starting(now).marked_stale(now + -ago).map(|deadline| deadline - now)
+    }
 }
 
 impl Deadlines {

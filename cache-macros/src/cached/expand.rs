@@ -14,37 +14,18 @@
 //! All of this is compiled once for each annotated function, so whatever can live in `cache_core`'s
 //! `macro_support` does. That module also explains the probes, such as `(&&shape.error()).__conversion()`.
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
+use proc_macro2::{Group, TokenStream};
+use quote::{ToTokens, quote};
 use syn::spanned::Spanned;
-use syn::{Expr, GenericParam, parse_quote};
+use syn::{Expr, GenericParam};
 
 use super::options::Given;
 use super::plan::{KeyPart, Plan};
-use crate::capture::OwnedBody;
-use crate::function::Function;
 use crate::hygiene::hygienic;
-use crate::tokens::{calls, has_word};
+use crate::tokens::has_word;
 
 pub fn function(plan: &Plan) -> TokenStream {
-    let Function { attributes, visibility, signature, output, .. } = &plan.function;
-    let mut body = body(plan);
-
-    if let Some(bindings) = &plan.function.async_trait_bindings {
-        body = quote!(::std::boxed::Box::pin(async move { #(#bindings)* #body }));
-    } else if plan.background.is_some() && calls(plan.function.body.stream(), &signature.ident) {
-        // The compiler cannot infer that a recursive `async fn` is `Send`, but it can check it.
-        let mut signature = signature.clone();
-        signature.asyncness = None;
-        signature.output = parse_quote!(-> impl ::core::future::Future<Output = #output> + ::core::marker::Send);
-        return quote! {
-            #(#attributes)*
-            #[allow(clippy::manual_async_fn)]
-            #visibility #signature { async move { #body } }
-        };
-    }
-    let block = quote_spanned!(plan.function.body.span()=> { #body });
-    quote!(#(#attributes)* #visibility #signature #block)
+    plan.function.with_body(body(plan), plan.background.is_some())
 }
 
 fn body(plan: &Plan) -> TokenStream {
@@ -214,13 +195,16 @@ pub fn call(plan: &Plan, error_handling: &TokenStream) -> TokenStream {
     let private = plan.private();
     let value_type = value_type(plan);
     let hooks = plan.options.hooks().into_iter().map(|Given { name, value, .. }| quote!(.#name(#value)));
-    let tags = plan.tags.expand(&plan.krate());
+    let tags_with = plan.options.tags_with.as_ref().map(|Given { value: closure, .. }| {
+        hygienic!(@closure.span() => .tags_with(move |value| #private::EntryTags::of(value, #closure)))
+    });
+    let tags = plan.tags.expand(&private, &quote!(EntryTags));
     let policy = policy(plan);
     let at_output = plan.function.output.span();
     let call = hygienic!(@at_output => shape.call(miss, site.identity(closure), #policy, tags, hooks));
     hygienic!({
         let (sharing, cloning) = { use #private::probes::*; (&&&shape.error()).__sharing() };
-        let hooks = shape.hooks(#value_type, sharing) #(#hooks)*;
+        let hooks = shape.hooks(#value_type, sharing) #(#hooks)* #tags_with;
         #error_handling
         let tags = #tags;
         #call
@@ -236,7 +220,9 @@ fn policy(plan: &Plan) -> TokenStream {
     };
     let durations = options.policy_durations().into_iter().map(|Given { name, value, .. }| quote!(.#name(#value)));
     let flags = options.policy_flags().into_iter().map(|Given { name, .. }| quote!(.#name()));
-    quote!(#krate::Policy::new(#ttl) #(#durations)* #(#flags)*)
+    let inherit =
+        options.inherit.as_ref().map(|inherit| if inherit.value { quote!(.inherit()) } else { quote!(.no_inherit()) });
+    quote!(#krate::Policy::new(#ttl) #(#durations)* #(#flags)* #inherit)
 }
 
 /// A `ValueType`, which tells the engine how to encode and weigh the value.
@@ -256,19 +242,15 @@ fn value_type(plan: &Plan) -> TokenStream {
 fn loader(plan: &Plan) -> TokenStream {
     let function = &plan.function;
     let Some(background) = &plan.background else {
-        let future = future(&block_at_body(function, function.body.stream()));
+        let future = future(&function.block_at_body(function.body.stream()));
         return hygienic!(move || shape.run(#future));
     };
-    let OwnedBody { copies, statements } = background.captures.expand(function, &plan.private());
-    let future = future(&block_at_body(function, statements));
+    let owned = background.captures.expand(function, &plan.private());
+    let copies = &owned.copies;
+    let borrows = &owned.borrows;
+    let body = owned.adapt(function.body.stream());
+    let future = future(&function.block_at_body(quote!(#borrows #body)));
     hygienic!(@background.option => move || { #copies shape.run(#future) })
-}
-
-/// A block in the place of the user's own, so that a type error points at its last expression.
-fn block_at_body(function: &Function, statements: TokenStream) -> Group {
-    let mut block = Group::new(Delimiter::Brace, statements);
-    block.set_span(Span::mixed_site().located_at(function.body.span()));
-    block
 }
 
 /// The old body as a future. The first `return` never runs. It gives the body's own `return` and `?`

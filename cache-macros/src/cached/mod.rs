@@ -18,6 +18,8 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::Result;
 
+use crate::function::Function;
+
 pub fn expand(options: TokenStream, item: &TokenStream) -> TokenStream {
     try_expand(options, item.clone()).unwrap_or_else(|error| {
         // With the function left as it was, its callers still compile and editors keep working.
@@ -28,7 +30,7 @@ pub fn expand(options: TokenStream, item: &TokenStream) -> TokenStream {
 
 fn try_expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let options = syn::parse2(options)?;
-    let function = syn::parse2(item)?;
+    let function = Function::parse(item, "`#[cached]`")?;
     let plan = validate::validate(options, function)?;
     let function = expand::function(&plan);
     let handle = handle::function(&plan);

@@ -24,6 +24,8 @@ pub type Flag = Given<()>;
 pub struct Options {
     pub sync: Option<Flag>,
     pub local: Option<Flag>,
+    /// `inherit = false` differs from leaving it out, which leaves it to the cache.
+    pub inherit: Option<Given<bool>>,
 
     pub ttl: Option<Given<DurationValue>>,
     pub jitter: Option<Given<DurationValue>>,
@@ -42,6 +44,7 @@ pub struct Options {
     pub store_if: Option<Given<Expr>>,
     pub weigh: Option<Given<Expr>>,
     pub evict_on: Option<Given<Expr>>,
+    pub tags_with: Option<Given<Expr>>,
 
     pub fallback: Option<Given<Expr>>,
     pub map_err: Option<Given<Expr>>,

@@ -42,6 +42,8 @@ const OPTIONS: &[(&str, ReadOption)] = &[
     ("key", |reader, options| reader.value_with(&mut options.key, key_template)),
     ("skip", |reader, options| reader.list(&mut options.skip, parameter_name)),
     ("tags", |reader, options| reader.list(&mut options.tags, Tag::parse)),
+    ("tags_with", |reader, options| reader.value(&mut options.tags_with)),
+    ("inherit", |reader, options| reader.switch(&mut options.inherit)),
     ("handle", |reader, options| reader.value_with(&mut options.handle, bare_or_quoted)),
     ("codec", |reader, options| reader.value(&mut options.codec)),
     ("crate", |reader, options| reader.value_with(&mut options.krate, bare_or_quoted)),
@@ -83,12 +85,18 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// Reads `name`, `name = true` or `name = false`.
-    fn flag(&self, field: &mut Option<Flag>) -> Result<()> {
+    fn switch(&self, field: &mut Option<Given<bool>>) -> Result<()> {
         self.check_not_repeated()?;
         let is_on = if self.take_equals()? { self.input.parse::<LitBool>()?.value } else { true };
-        if is_on {
-            *field = Some(self.given(()));
-        }
+        *field = Some(self.given(is_on));
+        Ok(())
+    }
+
+    /// The same for an option that is off unless it is given.
+    fn flag(&self, field: &mut Option<Flag>) -> Result<()> {
+        let mut switch = None;
+        self.switch(&mut switch)?;
+        *field = switch.filter(|switch| switch.value).map(|_| self.given(()));
         Ok(())
     }
 

@@ -152,7 +152,8 @@ fn missing_from_key(name: &Ident, template: &Template) -> Error {
 
 fn background(options: &Options, function: &Function) -> Result<Option<Background>> {
     let Some(option) = options.background_option() else { return Ok(None) };
-    let captures = Captures::new(function, &format!("`{option}` lets a load outlive its caller"))?;
+    let reason = format!("`{option}` lets a load outlive its caller");
+    let captures = Captures::new(function, &function.body.stream(), &reason)?;
     Ok(Some(Background { option: option.span(), captures }))
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cache_core::raw::{Lookup, Served, Source};
+use cache_core::raw::{Load, Lookup, Served, Source};
 use cache_core::{Error, Policy};
 use http::request::Parts;
 use http::{Request, Response};
@@ -15,6 +15,7 @@ use super::settings::Settings;
 use super::wire::MAX_REQUEST_BYTES;
 use crate::handoff::{EngineAnswer, EngineCall, InnerCall, LentRequest, LoadFailure, Reclaimed, ResponseResult};
 use crate::response::body::ResponseBody;
+use crate::response::entry::Entry;
 use crate::response::limits::Limits;
 use crate::response::recorder::{Recorder, UNKNOWN_LENGTH_TIMEOUT};
 
@@ -66,7 +67,8 @@ where
     E: Send + 'static,
 {
     let lifetime = engine.terms().lifetime;
-    let run_load = move |borrowed, previous| load(settings, lifetime, borrowed, previous);
+    let run_load =
+        move |borrowed, info: Load<Entry>| load(settings, lifetime, borrowed, info.previous().cloned().flatten());
     let (answer, lent) = LentRequest::get_or_load(engine, call, run_load).await;
     let has_service_failed = match answer {
         EngineAnswer::Entry(served) => {

@@ -1,7 +1,7 @@
 use std::pin::pin;
 
 use cache_core::Error;
-use cache_core::raw::{Fault, Served};
+use cache_core::raw::{Fault, Load, Served};
 use http_body::Body;
 use tokio::sync::oneshot;
 
@@ -52,15 +52,15 @@ where
     E: Send + 'static,
 {
     /// Asks the engine for the entry. If the engine needs a load, it runs `load` with the request
-    /// and the previous entry.
+    /// and what the engine knows of the previous entry.
     pub async fn get_or_load<F: Future<Output = Result<Entry, LoadFailure>> + Send + 'static>(
         engine: &EngineCall,
         call: InnerCall<B, E>,
-        load: impl FnOnce(BorrowedRequest<B, E>, Entry) -> F + Send + 'static,
+        load: impl FnOnce(BorrowedRequest<B, E>, Load<Entry>) -> F + Send + 'static,
     ) -> (EngineAnswer, Self) {
         let (to_caller, from_load) = oneshot::channel();
         let borrowed = BorrowedRequest::new(call, to_caller);
-        let mut answer = pin!(engine.get(|info| load(borrowed, info.previous().cloned().flatten())));
+        let mut answer = pin!(engine.get(|info| load(borrowed, info)));
         let mut lent = Self { from_load, returned: None };
         tokio::select! {
             biased;

@@ -148,7 +148,7 @@ impl PendingRead {
             let report = |response| respond::forwarded(&self.settings, response, ForwardReason::Bypass, false);
             return Step::Done(result.map(report));
         }
-        let run_load = |borrowed, previous| load.run_shared(borrowed, previous);
+        let run_load = |borrowed, info| load.run_shared(borrowed, info);
         let (answer, lent) = LentRequest::get_or_load(&engine, call, run_load).await;
         self.after_engine(answer, lent).await
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use cache_core::raw;
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Response, StatusCode, request, response};
 use http_body::Body;
@@ -51,12 +52,13 @@ impl Load {
     pub async fn run_shared<B, E>(
         self,
         mut borrowed: BorrowedRequest<B, E>,
-        previous: Entry,
+        info: raw::Load<Entry>,
     ) -> Result<Entry, LoadFailure>
     where
         B: Body<Error: Send> + Send + 'static,
         E: 'static,
     {
+        let previous = info.previous().cloned().flatten();
         let previous = previous.filter(|previous| previous.is_variant_for(&self.request));
         let previous_status = previous.as_ref().map(|previous| previous.status);
         let began = Instant::now();
@@ -67,6 +69,10 @@ impl Load {
         let is_withdrawn = has_status_changed && matches!(status.as_u16(), 401 | 403 | 404 | 410 | 451);
         if is_withdrawn || response.extensions().get() == Some(&Revalidation::Unconfirmed) {
             return Err(LoadFailure::StoredIsObsolete);
+        }
+        // A handler that answers 304 may return before the code that names its tags.
+        if response.extensions().get::<Revalidation>().is_some() {
+            info.keep_previous_tags();
         }
         let Some(head) = self.storable_head(response, began) else {
             return if status.is_server_error() { Err(LoadFailure::ServiceFailed) } else { Ok(None) };
@@ -84,12 +90,12 @@ impl Load {
     {
         let unshared = self.engine.load_unshared().await;
         let began = Instant::now();
-        let mut response = call.send().await?;
+        let mut response = unshared.run(async { call.send().await }).await?;
         let Some(head) = self.storable_head(&mut response, began) else { return Ok(response) };
 
         let recorder = Recorder::attach(response.body_mut(), &self.settings.common.limits);
         let record_and_store = tokio::spawn(async move {
-            let Some(recording) = recorder.run(head.body_timeout).await else { return };
+            let Some(recording) = unshared.run(recorder.run(head.body_timeout)).await else { return };
             if let Some(stored) = head.with_body(recording) {
                 unshared.store(Some(stored)).await;
             }

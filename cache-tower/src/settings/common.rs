@@ -34,6 +34,8 @@ pub(crate) struct CommonSettings {
     /// A layer that needs a name and has none warns about it once.
     pub unnamed_warning: Arc<Once>,
     pub when: Hook<Parts, bool>,
+    /// `None` leaves it to the policy and the cache.
+    pub inherit: Option<bool>,
     pub key_headers: Vec<HeaderName>,
     pub limits: Limits,
 }
@@ -49,6 +51,7 @@ impl CommonSettings {
             is_named: false,
             unnamed_warning: Arc::new(Once::new()),
             when: None,
+            inherit: None,
             key_headers: Vec::new(),
             limits: Limits { max_body_bytes: DEFAULT_MAX_BODY_BYTES, free_bytes },
         }
@@ -88,7 +91,12 @@ impl CommonSettings {
             tags = tags.with(&tag);
         }
         let evicts = |failure: &LoadFailure| *failure == LoadFailure::StoredIsObsolete;
-        self.entries.call_evicting_on(&slot_key(key, slot), policy.clone().sync(), tags, evicts)
+        let policy = match self.inherit {
+            Some(true) => policy.clone().inherit(),
+            Some(false) => policy.clone().no_inherit(),
+            None => policy.clone(),
+        };
+        self.entries.call_evicting_on(&slot_key(key, slot), policy.sync(), tags, evicts)
     }
 }
 

@@ -71,6 +71,19 @@ macro_rules! common_options {
                 self
             }
 
+            /// Whatever invalidates or marks a cached call that the inner service makes, does so to the
+            /// answer too. See [`Policy::inherit`](cache_core::Policy::inherit).
+            pub fn inherit(mut self) -> Self {
+                self.settings.common.inherit = Some(true);
+                self
+            }
+
+            /// Leaves this layer out of [`CacheBuilder::inherit`](cache_core::CacheBuilder::inherit).
+            pub fn no_inherit(mut self) -> Self {
+                self.settings.common.inherit = Some(false);
+                self
+            }
+
             /// Adds a request header to the key.
             pub fn key_header(mut self, name: http::HeaderName) -> Self {
                 self.settings.common.key_headers.push(name);

@@ -1,8 +1,7 @@
 //! The same random operations on a server and in memory must get the same answers.
 
 use super::*;
-use crate::remote::Effect;
-use crate::remote::Release;
+use crate::remote::{Change, Citation, Dependency, Effect, Release, Stored};
 
 /// Whole hours, so that the time a run takes changes no answer.
 fn hours(length: Millis) -> Millis {
@@ -13,6 +12,7 @@ struct Run {
     pods: [Pod; 2],
     random: fastrand::Rng,
     loads: Vec<Load>,
+    cited: Vec<Vec<Citation>>,
     /// Without names and the namespace, which cost a Cluster a command per slot.
     is_narrow: bool,
 }
@@ -29,16 +29,21 @@ impl Run {
         let pod = &self.pods[random.usize(..2)];
         let recent = self.loads.iter().rev().nth(random.usize(..3)).cloned();
         let number = |token| self.loads.iter().position(|load| load.token == token);
-        match (random.u8(..10), recent) {
+        match (random.u8(..12), recent) {
             (0..3, Some(load)) => {
                 let [refresh, fresh] = [[1, 2], [0, 2], [0, 0]][random.usize(..3)].map(|length| length * HOUR);
                 let lifetime = Lifetime { refresh, fresh, stale: random.i64(0..2) * 4 * HOUR, ..FRESH };
                 // A commit is repeated only after a lost reply, so with nothing in between.
                 let is_repeat = !pod.remote.renew(&load.entry.key, load.token, HOUR, &[]).await.unwrap();
-                let is_stored = pod.commit(&load, lifetime, &random.u64(..).to_le_bytes()).await;
+                let format = [Format::Plain, Format::WithHeader][random.usize(..2)];
+                let committed = pod.commit_as(format, &load, lifetime, &random.u64(..).to_le_bytes()).await;
                 // As the engine does, since a refusal need not end the lease.
                 pod.remote.release(&load.entry.key, load.token, &Release::Done).await.unwrap();
-                format!("commit {:?}: {}", number(load.token), is_stored && !is_repeat)
+                format!(
+                    "commit {:?}: {:?}.",
+                    number(load.token),
+                    if is_repeat { Committed::Refused } else { committed }
+                )
             }
             (3, Some(Load { entry, token, .. })) => {
                 pod.remote.release(&entry.key, token, &Release::Done).await.unwrap();
@@ -55,6 +60,22 @@ impl Run {
                 pod.remote.invalidate(&notice).await.unwrap();
                 format!("{notice:?}")
             }
+            (5, _) => {
+                let key = Dependency::Key(Arc::new(entry.key.clone()));
+                let mut dependencies = vec![Dependency::Tag(entry.tags[1]), key, Dependency::Name(entry.key.name)];
+                dependencies.remove(random.usize(..3));
+                let versions = pod.remote.versions(&dependencies, HOUR).await.unwrap();
+                let cite = |(dependency, version)| Citation { dependency, version };
+                self.cited.push(dependencies.into_iter().zip(versions).map(cite).collect());
+                "cite".to_owned()
+            }
+            (6, _) => {
+                let citations = self.cited.iter().rev().nth(random.usize(..4)).cloned().unwrap_or_default();
+                match pod.remote.changes(&citations).await.unwrap() {
+                    Change::Marked { ago } => format!("change: Marked {}", hours(ago)),
+                    change => format!("change: {change:?}"),
+                }
+            }
             _ => {
                 let wants = [Window::Fresh, Window::Due, Window::Stale].map(Want::Value);
                 let want = *random
@@ -62,9 +83,12 @@ impl Run {
                     .unwrap();
                 let (token, asks_for_lease) = (Token::new(), want == Want::Replace || random.u8(..4) > 0);
                 let read = entry.read(token);
-                let Reply { stored, next } =
-                    pod.ask(Read { want, request: read.request.filter(|_| asks_for_lease), ..read }).await;
-                let stored = stored.map(|stored| (number(stored.id), stored.remaining.map(hours), stored.bytes));
+                let request = read.request.map(|request| LeaseRequest { has_stale_window: random.bool(), ..request });
+                let request = request.filter(|_| asks_for_lease);
+                let Reply { stored, next } = pod.ask(Read { want, request, takes_marked: random.bool(), ..read }).await;
+                let stored = stored.map(|Stored { id, remaining, is_marked, format, bytes }| {
+                    (number(id), remaining.map(hours), is_marked, format, bytes)
+                });
                 let asked = format!("read {entry:?} for {want:?}: {stored:?}");
                 match next {
                     Next::Wait { holder, remaining, .. } => {
@@ -93,6 +117,7 @@ async fn agrees_with_memory(server: Server) {
         pods: [server.pod().await, server.pod().await],
         random: fastrand::Rng::with_seed(1),
         loads: Vec::new(),
+        cited: Vec::new(),
         is_narrow,
     };
     let (mut real, mut model) = (start(&server).await, start(&Server::memory()).await);
@@ -103,8 +128,10 @@ async fn agrees_with_memory(server: Server) {
         answers += &answer;
     }
     assert_eq!(real.notices().await, model.notices().await);
-    for kind in [": true", ": false", " wait ", " load", "Serve", "Unleased"] {
-        assert!(answers.matches(kind).count() > 50, "too few answers with {kind:?}");
+    let commits = ["Stored.", "StoredAsStale.", "Refused."];
+    let changes = ["change: None", "change: Marked", "change: Invalidated"];
+    for kind in [" wait ", " load", "Serve", "Unleased"].into_iter().chain(commits).chain(changes) {
+        assert!(answers.matches(kind).count() > 10, "too few answers with {kind:?}");
     }
 }
 

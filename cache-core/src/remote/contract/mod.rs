@@ -11,7 +11,7 @@ use test_servers::{Cluster, Redis};
 
 use super::memory::MemoryStore;
 use super::redis::{Target, Tls, Urls};
-use super::{Commit, KeyId, LeaseRequest, Listener, Next, Read, Remote, Reply, TagVersions, Want};
+use super::{Commit, Committed, Format, KeyId, LeaseRequest, Listener, Next, Read, Remote, Reply, TagVersions, Want};
 use crate::key::{Digest, Token};
 use crate::remote::Notice;
 use crate::time::{Lifetime, Window};
@@ -112,9 +112,11 @@ impl Entry {
             field: self.field,
             tags: &self.tags,
             want: Want::Value(Window::Due),
-            request: Some(LeaseRequest { token, lease: HOUR, load_limit: HOUR }),
+            takes_marked: false,
+            request: Some(LeaseRequest { token, lease: HOUR, load_limit: HOUR, has_stale_window: false }),
             waits: true,
             ignored: None,
+            marked: None,
         }
     }
 }
@@ -143,8 +145,13 @@ impl Pod {
     }
 
     async fn commit(&self, load: &Load, lifetime: Lifetime, bytes: &[u8]) -> bool {
+        self.commit_as(Format::Plain, load, lifetime, bytes).await != Committed::Refused
+    }
+
+    async fn commit_as(&self, format: Format, load: &Load, lifetime: Lifetime, bytes: &[u8]) -> Committed {
         let Load { entry: Entry { key, field, tags }, token, snapshot } = load;
-        self.remote.commit(&Commit { key, field, tags, snapshot, token: *token, lifetime, bytes }).await.unwrap()
+        let commit = Commit { key, field, format, tags, snapshot, token: *token, lifetime, bytes };
+        self.remote.commit(&commit).await.unwrap()
     }
 
     async fn look(&self, entry: &Entry) -> Option<Vec<u8>> {

@@ -11,7 +11,10 @@ use super::server::Server;
 use super::store::Store;
 use super::subscriber::Subscriber;
 use crate::key::Token;
-use crate::remote::{Commit, Connection, KeyId, Listener, Notice, Outage, OutageKind, Read, Release, Remote, Reply};
+use crate::remote::{
+    Change, Citation, Commit, Committed, Connection, Dependency, KeyId, Listener, Notice, Outage, OutageKind, Read,
+    Release, Remote, Reply, Version,
+};
 use crate::runtime::{Driver, Singleton, Tasks};
 use crate::time::Millis;
 
@@ -100,8 +103,17 @@ impl Remote for Client {
         self.call(|store, pod| store.read(pod, read)).await
     }
 
-    async fn commit(&self, commit: &Commit<'_>) -> Result<bool, Outage> {
+    async fn commit(&self, commit: &Commit<'_>) -> Result<Committed, Outage> {
         self.call(|store, _| store.commit(commit)).await
+    }
+
+    async fn versions(&self, dependencies: &[Dependency], _: Millis) -> Result<Vec<Version>, Outage> {
+        let dependencies = dependencies.iter().cloned();
+        self.call(|store, _| dependencies.map(|dependency| store.versions.cite(dependency).version).collect()).await
+    }
+
+    async fn changes(&self, citations: &[Citation]) -> Result<Change, Outage> {
+        self.call(|store, _| store.versions.changes(citations)).await
     }
 
     async fn lock(&self, key: &KeyId, token: Token, lease: Millis) -> Result<Result<(), Millis>, Outage> {

@@ -48,7 +48,7 @@ impl MemoryStore {
         MemoryLink { store: self.clone(), faults: Arc::default() }
     }
 
-    /// Forgets all values and leases, and tells nobody, like `FLUSHALL`.
+    /// Forgets all values and leases, like `FLUSHALL`. Pods find out within a second, and drop their memory.
     pub fn flush(&self) {
         self.0.flush();
     }

@@ -10,5 +10,6 @@ mod link;
 mod server;
 mod store;
 mod subscriber;
+mod versions;
 
 pub use self::link::{MemoryLink, MemoryStore};

@@ -42,6 +42,9 @@ impl Server {
     pub fn flush(&self) {
         for namespace in self.namespaces.lock().values_mut() {
             namespace.store = Store::default();
+            for subscriber in namespace.subscribers.iter().filter_map(Weak::upgrade) {
+                subscriber.note_flush();
+            }
         }
     }
 }

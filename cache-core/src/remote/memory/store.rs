@@ -3,20 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::versions::Versions;
 use crate::key::{Digest, Token};
 use crate::remote::{
-    Commit, Effect, KeyId, LeaseRequest, Next, Notice, Read, Release, Reply, Stored, TagVersions, Want,
+    Change, Citation, Commit, Committed, Dependency, Effect, Format, KeyId, LeaseRequest, Next, Notice, Read, Release,
+    Reply, Stored, TagVersions, Want,
 };
 use crate::time::{Deadlines, Millis, Tick, Window, backoff};
 
 /// The data of one namespace.
 #[derive(Default)]
 pub(super) struct Store {
+    /// By key, and by field without its format's number.
     values: BTreeMap<KeyId, BTreeMap<String, Value>>,
     leases: BTreeMap<KeyId, Lease>,
     failed_load: BTreeMap<KeyId, Token>,
-    names: BTreeMap<Arc<str>, Token>,
-    tags: BTreeMap<Digest, TagState>,
+    pub versions: Versions,
     /// Messages that have been published and not yet taken.
     outbox: Vec<Message>,
 }
@@ -27,25 +29,12 @@ pub(super) enum Message {
     Wake { pod: Token, key: Digest },
 }
 
-#[derive(Clone, Copy, PartialEq)]
-struct TagState {
-    version: Token,
-    /// How often the tag has been marked stale.
-    marks: u64,
-    marked_at: Tick,
-}
-
-/// The versions that a lease or value was made under.
-#[derive(Clone, Default, PartialEq)]
-struct Versions {
-    name: Option<Token>,
-    tags: Vec<Option<TagState>>,
-}
-
 struct Value {
     id: Token,
     deadlines: Deadlines,
-    versions: Versions,
+    /// The name and the tags, as they were when its lease was taken.
+    citations: Vec<Citation>,
+    format: Format,
     bytes: Vec<u8>,
     failures: u32,
     retry_at: Tick,
@@ -55,7 +44,10 @@ struct Lease {
     token: Token,
     until: Tick,
     field: String,
-    versions: Versions,
+    /// The name, and then the tags.
+    citations: Vec<Citation>,
+    has_stale_window: bool,
+    is_key_marked: bool,
     waiters: BTreeSet<Token>,
     wait_chain: Vec<Token>,
 }
@@ -69,35 +61,26 @@ impl Store {
         }
 
         // Serve the stored value if it is valid and recent enough.
-        let current = self.versions(key, read.tags);
-        let value = self.value(key, read.field).filter(|value| Some(value.id) != read.ignored);
-        let live = value.and_then(|value| {
-            let deadlines = value.deadlines_under(&current)?;
-            (now < deadlines.end()).then_some((value, deadlines))
-        });
-        let mut stored = live.map(|(value, deadlines)| Stored {
-            id: value.id,
-            remaining: deadlines.map(|tick| tick - now),
-            bytes: value.bytes.clone(),
-        });
-        let oldest = if let Want::Value(oldest) = read.want { oldest } else { Window::Fresh };
-        if live.is_some_and(|(_, deadlines)| deadlines.at(now) <= oldest) {
-            return Reply { stored, next: Next::Serve };
-        }
-        if read.want == Want::Refresh {
-            stored = None;
-            if let Some((value, _)) = live.filter(|(value, _)| now < value.retry_at) {
-                return Reply { stored, next: Next::BackOff(value.retry_at - now) };
+        let mut stored = self.live_value(read, now);
+        if let Some(live) = &stored {
+            let oldest = match read.want {
+                Want::Value(oldest) if live.is_marked && !read.takes_marked => oldest.min(Window::Due),
+                Want::Value(oldest) => oldest,
+                Want::Refresh | Want::Replace => Window::Fresh,
+            };
+            if live.remaining.at(0) <= oldest {
+                return Reply { stored, next: Next::Serve };
             }
         }
+        if read.want == Want::Refresh
+            && stored.take().is_some()
+            && let Some(value) = self.value(key, read.field).filter(|value| now < value.retry_at)
+        {
+            return Reply { stored: None, next: Next::BackOff(value.retry_at - now) };
+        }
 
-        // Wait for another load's lease, or take it. A lease that is older than an invalidation does not count.
-        let is_valid = |lease: &&mut Lease| {
-            now < lease.until
-                && lease.versions.name == current.name
-                && (lease.field != read.field || lease.versions == current)
-        };
-        let holder = self.leases.get_mut(key).filter(is_valid);
+        // Wait for another load's lease, or take it.
+        let holder = self.leases.get_mut(key).filter(|lease| lease.counts_for(read, &self.versions, now));
         let is_own =
             holder.as_ref().is_some_and(|lease| read.request.is_some_and(|request| request.token == lease.token));
         let next = match (holder, read.request) {
@@ -121,27 +104,35 @@ impl Store {
         Reply { stored, next }
     }
 
-    pub fn commit(&mut self, commit: &Commit<'_>) -> bool {
+    pub fn commit(&mut self, commit: &Commit<'_>) -> Committed {
+        let now = Tick::now();
         let key = commit.key;
-        let current = self.versions(key, commit.tags);
         let Some(lease) = self.lease_of(key, commit.token) else {
             // This may be a retry of a commit that succeeded and whose reply was lost.
-            return self.value(key, commit.field).is_some_and(|value| value.id == commit.token);
+            let is_repeat = self.value(key, commit.field).is_some_and(|value| value.id == commit.token);
+            return if is_repeat { Committed::Stored } else { Committed::Refused };
         };
-        let is_accepted = lease.versions == current;
-        if is_accepted {
-            let value = Value {
-                id: commit.token,
-                deadlines: commit.lifetime.starting(Tick::now()),
-                versions: current,
-                bytes: commit.bytes.to_vec(),
-                failures: 0,
-                retry_at: Tick::LONG_AGO,
-            };
-            self.values.entry(key.clone()).or_default().insert(commit.field.to_owned(), value);
-        }
+        let citations = lease.citations.clone();
+        let is_key_marked = lease.is_key_marked;
         self.end_lease(key);
-        is_accepted
+
+        let change = self.versions.changes(&citations);
+        let is_marked = is_key_marked || change != Change::None;
+        let lifetime = if is_marked { commit.lifetime.marked_stale(0) } else { commit.lifetime };
+        if change == Change::Invalidated || lifetime.end() <= 0 {
+            return Committed::Refused;
+        }
+        let value = Value {
+            id: commit.token,
+            deadlines: lifetime.starting(now),
+            citations,
+            format: commit.format,
+            bytes: commit.bytes.to_vec(),
+            failures: 0,
+            retry_at: Tick::LONG_AGO,
+        };
+        self.values.entry(key.clone()).or_default().insert(without_format(commit.field).to_owned(), value);
+        if is_marked { Committed::StoredAsStale } else { Committed::Stored }
     }
 
     pub fn lock(&mut self, pod: Token, key: &KeyId, token: Token, length: Millis) -> Result<(), Millis> {
@@ -154,7 +145,9 @@ impl Store {
             token,
             until: now + length,
             field: String::new(),
-            versions: Versions::default(),
+            citations: Vec::new(),
+            has_stale_window: false,
+            is_key_marked: false,
             waiters: BTreeSet::new(),
             wait_chain: Vec::new(),
         };
@@ -175,7 +168,7 @@ impl Store {
             if !lease.waiters.is_empty() {
                 self.failed_load.insert(key.clone(), token);
             }
-            if let Some(value) = self.values.get_mut(key).and_then(|fields| fields.get_mut(field)) {
+            if let Some(value) = self.values.get_mut(key).and_then(|fields| fields.get_mut(without_format(field))) {
                 value.failures += 1;
                 value.retry_at = Tick::now() + backoff(value.failures);
             }
@@ -185,26 +178,11 @@ impl Store {
     }
 
     pub fn invalidate(&mut self, sender: Token, notice: &Notice) {
-        let now = Tick::now();
         match notice {
-            Notice::Key(key, Effect::Remove) => _ = self.values.remove(key),
-            Notice::Key(key, Effect::MarkStale) => {
-                for value in self.values.get_mut(key).into_iter().flat_map(BTreeMap::values_mut) {
-                    value.deadlines = value.deadlines.marked_stale(now);
-                }
-            }
-            Notice::Tag(tag, Effect::Remove) => _ = self.tags.remove(tag),
-            Notice::Tag(tag, Effect::MarkStale) => {
-                if let Some(state) = self.tags.get_mut(tag) {
-                    state.marks += 1;
-                    state.marked_at = now;
-                }
-            }
-            Notice::Name(name) => _ = self.names.remove(name),
-            Notice::Namespace => self.names.clear(),
-        }
-        if let Notice::Key(key, _) = notice {
-            self.end_lease(key);
+            Notice::Key(key, effect) => self.invalidate_key(key, *effect),
+            Notice::Tag(tag, effect) => self.versions.invalidate(&Dependency::Tag(*tag), *effect),
+            Notice::Name(name) => self.versions.invalidate(&Dependency::Name(Arc::clone(name)), Effect::Remove),
+            Notice::Namespace => self.versions.remove_names(),
         }
         self.outbox.push(Message::Notice { sender, notice: notice.clone() });
     }
@@ -213,18 +191,31 @@ impl Store {
         std::mem::take(&mut self.outbox)
     }
 
-    /// A name or tag that has no version gets the lease's token as its version.
+    fn invalidate_key(&mut self, key: &KeyId, effect: Effect) {
+        self.versions.invalidate(&Dependency::Key(Arc::new(key.clone())), effect);
+        if effect == Effect::Remove {
+            self.values.remove(key);
+        }
+        for value in self.values.get_mut(key).into_iter().flat_map(BTreeMap::values_mut) {
+            value.deadlines = value.deadlines.marked_stale(Tick::now());
+        }
+        match self.leases.get_mut(key) {
+            Some(lease) if effect == Effect::MarkStale && lease.has_stale_window => lease.is_key_marked = true,
+            _ => self.end_lease(key),
+        }
+    }
+
     fn grant_lease(&mut self, read: &Read<'_>, request: LeaseRequest, now: Tick) {
         self.end_lease(read.key);
-        self.names.entry(Arc::clone(&read.key.name)).or_insert(request.token);
-        for tag in read.tags {
-            self.tags.entry(*tag).or_insert(TagState { version: request.token, marks: 0, marked_at: Tick::NEVER });
-        }
+        let name = Dependency::Name(Arc::clone(&read.key.name));
+        let dependencies = [name].into_iter().chain(read.tags.iter().copied().map(Dependency::Tag));
         let lease = Lease {
             token: request.token,
             until: now + request.lease,
             field: read.field.to_owned(),
-            versions: self.versions(read.key, read.tags),
+            citations: dependencies.map(|dependency| self.versions.cite(dependency)).collect(),
+            has_stale_window: request.has_stale_window,
+            is_key_marked: false,
             waiters: BTreeSet::new(),
             wait_chain: Vec::new(),
         };
@@ -232,14 +223,24 @@ impl Store {
     }
 
     fn value(&self, key: &KeyId, field: &str) -> Option<&Value> {
-        self.values.get(key)?.get(field)
+        self.values.get(key)?.get(without_format(field))
     }
 
-    fn versions(&self, key: &KeyId, tags: &[Digest]) -> Versions {
-        Versions {
-            name: self.names.get(&key.name).copied(),
-            tags: tags.iter().map(|tag| self.tags.get(tag).copied()).collect(),
+    /// The value, unless it is ignored, invalidated or past all its windows.
+    fn live_value(&self, read: &Read<'_>, now: Tick) -> Option<Stored> {
+        let value = self.value(read.key, read.field).filter(|value| Some(value.id) != read.ignored)?;
+        let known = read.marked.filter(|marked| marked.value == value.id);
+        let known = known.map_or(Change::None, |marked| Change::Marked { ago: marked.ago });
+        let change = self.versions.changes(&value.citations).max(known);
+        let mut remaining = value.deadlines.map(|deadline| deadline - now);
+        match change {
+            Change::None => {}
+            Change::Marked { ago } => remaining = remaining.marked_stale(ago.min(-remaining.born)),
+            Change::Invalidated => return None,
         }
+        let is_marked = change != Change::None;
+        let stored = || Stored { id: value.id, remaining, is_marked, format: value.format, bytes: value.bytes.clone() };
+        (remaining.end() > 0).then(stored)
     }
 
     fn lease_of(&mut self, key: &KeyId, token: Token) -> Option<&mut Lease> {
@@ -252,20 +253,21 @@ impl Store {
     }
 }
 
-impl Value {
-    /// The deadlines, shortened if a tag has been marked stale. `None` if the value has been invalidated.
-    fn deadlines_under(&self, current: &Versions) -> Option<Deadlines> {
-        let mut deadlines = self.deadlines;
-        for (stored, current) in self.versions.tags.iter().zip(&current.tags) {
-            let stored = (*stored)?;
-            let current = (*current)?;
-            if stored.version != current.version {
-                return None;
-            }
-            if current.marks > stored.marks {
-                deadlines = deadlines.marked_stale(current.marked_at);
-            }
-        }
-        (self.versions.name == current.name).then_some(deadlines)
+impl Lease {
+    /// A lease that is older than an invalidation does not count. One that is older than a mark counts
+    /// only if its value will be stored, and would do.
+    fn counts_for(&self, read: &Read<'_>, versions: &Versions, now: Tick) -> bool {
+        // Another field may have other tags, so only the name is compared.
+        let compared = if self.field == read.field { self.citations.len() } else { self.citations.len().min(1) };
+        let is_current = match versions.changes(&self.citations[..compared]) {
+            Change::None if !self.is_key_marked => true,
+            Change::None | Change::Marked { .. } => self.has_stale_window && read.takes_marked,
+            Change::Invalidated => false,
+        };
+        is_current && now < self.until
     }
+}
+
+fn without_format(field: &str) -> &str {
+    field.trim_start_matches(char::is_numeric)
 }

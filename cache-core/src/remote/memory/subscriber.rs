@@ -1,5 +1,6 @@
 //! One pod's subscription: it queues the store's messages, and passes them to the [`Listener`].
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -21,11 +22,20 @@ pub(super) struct Subscriber {
     /// `None` while not subscribed. The lock is held during delivery, which keeps messages in order.
     queue: Mutex<Option<Vec<Message>>>,
     arrived: Notify,
+    is_flushed: AtomicBool,
 }
 
 impl Subscriber {
     pub fn new(pod: Token, faults: Arc<FaultSwitches>, heartbeat: Duration, listener: Weak<dyn Listener>) -> Self {
-        Self { pod, faults, heartbeat, listener, queue: Mutex::default(), arrived: Notify::new() }
+        Self {
+            pod,
+            faults,
+            heartbeat,
+            listener,
+            queue: Mutex::default(),
+            arrived: Notify::new(),
+            is_flushed: AtomicBool::new(false),
+        }
     }
 
     pub fn is_subscribed(&self) -> bool {
@@ -50,6 +60,11 @@ impl Subscriber {
         self.arrived.notify_waiters();
     }
 
+    /// It wakes nobody, so the pod finds out at its next heartbeat, as with Redis.
+    pub fn note_flush(&self) {
+        self.is_flushed.store(true, SeqCst);
+    }
+
     /// Subscribes if need be, and delivers the queued messages. Returns false if a fault prevents that.
     pub fn catch_up(&self) -> bool {
         let mut queue = self.queue.lock();
@@ -62,6 +77,9 @@ impl Subscriber {
             return false;
         }
         let Some(listener) = self.listener.upgrade() else { return false };
+        if self.is_flushed.swap(false, SeqCst) {
+            listener.gap();
+        }
         let Some(messages) = queue.replace(Vec::new()) else {
             // This is a new subscription, so whatever was published before it is lost.
             listener.gap();

@@ -14,12 +14,13 @@ pub(super) async fn invalidate(router: &Router, notice: &Notice) -> Result<(), O
     match notice {
         Notice::Key(key, effect) => {
             let entry = router.layout().entry(key);
-            let keys = [entry.value(), entry.lock()];
+            let keys = [entry.value(), entry.lock(), router.layout().marks(&key.digest).1];
             run_and_publish(router, &INVALIDATE_KEY, entry.slot, &keys, &[verb(*effect)], notice).await
         }
         Notice::Tag(tag, effect) => {
             let (slot, key) = router.layout().tag(tag);
-            run_and_publish(router, &INVALIDATE_TAG, slot, &[key], &[verb(*effect)], notice).await
+            let keys = [key, router.layout().marks(tag).1];
+            run_and_publish(router, &INVALIDATE_TAG, slot, &keys, &[verb(*effect)], notice).await
         }
         Notice::Name(name) => invalidate_names(router, Some(name), notice).await,
         Notice::Namespace => invalidate_names(router, None, notice).await,

@@ -54,6 +54,12 @@ impl Layout {
         (slot_of(&digest), format!("{}:{{{digest}}}:tag", self.namespace))
     }
 
+    /// The slot and the key of the earlier marks of a tag or an entry's key. It shares their slot.
+    pub fn marks(&self, tag_or_key: &Digest) -> (u16, String) {
+        let digest = tag_or_key.to_string();
+        (slot_of(&digest), format!("{}:{{{digest}}}:marks", self.namespace))
+    }
+
     /// The hash of each name's version. A Cluster has one in every slot, because a script can read only
     /// keys in its own slot.
     pub fn versions(&self, slot: u16) -> String {
@@ -62,6 +68,11 @@ impl Layout {
 
     pub fn probe(&self, slot: u16) -> String {
         self.in_slot(slot, "probe")
+    }
+
+    /// Holds a token, so that pods notice when the server is flushed.
+    pub fn generation(&self, slot: u16) -> String {
+        self.in_slot(slot, "generation")
     }
 
     fn in_slot(&self, slot: u16, what: &str) -> String {

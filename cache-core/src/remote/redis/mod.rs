@@ -5,7 +5,7 @@
 //!
 //! The files depend one way, from the top of this list down:
 //!
-//! - [`read`], [`lease`] and [`invalidate`] turn each operation into calls of a Lua [`script`].
+//! - [`read`], [`states`], [`lease`] and [`invalidate`] turn each operation into calls of a Lua [`script`].
 //! - The [`router`] sends a call to the right primary, within the deadline.
 //! - The [`supervisor`] is the background task. It finds the primaries by [`discovery`], and keeps
 //!   a connection and a [`subscriber`] running for each.
@@ -23,6 +23,7 @@ mod read;
 mod router;
 mod script;
 mod settings;
+mod states;
 mod subscriber;
 mod subscription;
 mod supervisor;
@@ -40,7 +41,10 @@ pub(crate) use self::settings::{Tls, Urls};
 use self::subscriber::Subscriber;
 use self::supervisor::Supervisor;
 use self::topology::Topology;
-use super::{Commit, Connection, KeyId, Listener, Notice, Outage, Read, Release, Remote, Reply};
+use super::{
+    Change, Citation, Commit, Committed, Connection, Dependency, KeyId, Listener, Notice, Outage, Read, Release,
+    Remote, Reply, Version,
+};
 use crate::error::Error;
 use crate::key::Token;
 use crate::runtime::{Driver, Singleton, Tasks};
@@ -119,8 +123,16 @@ impl Remote for Redis {
         read::read(&self.router, read).await
     }
 
-    async fn commit(&self, commit: &Commit<'_>) -> Result<bool, Outage> {
+    async fn commit(&self, commit: &Commit<'_>) -> Result<Committed, Outage> {
         read::commit(&self.router, commit).await
+    }
+
+    async fn versions(&self, dependencies: &[Dependency], keep: Millis) -> Result<Vec<Version>, Outage> {
+        states::versions(&self.router, dependencies, keep).await
+    }
+
+    async fn changes(&self, citations: &[Citation]) -> Result<Change, Outage> {
+        states::changes(&self.router, citations).await
     }
 
     async fn lock(&self, key: &KeyId, token: Token, lease: Millis) -> Result<Result<(), Millis>, Outage> {

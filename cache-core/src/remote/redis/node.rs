@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::connect::{Backoff, attempt, connect};
 use super::error::{ErrorLog, ServerError};
 use super::layout::{Layout, SLOTS};
-use super::script::PROBE;
+use super::script::{GENERATION, PROBE};
 use super::subscription::{Subscription, SubscriptionState};
 use crate::key::Token;
 use crate::remote::Connection;
@@ -28,7 +28,7 @@ pub(super) struct Node {
     pub id: String,
     pub client: Client,
     pub subscription: Subscription,
-    /// A slot that this node serves, for the probe's key. It is [`SLOTS`] if there is none.
+    /// A slot that this node serves, for the keys of the probe and the generation. It is [`SLOTS`] if there is none.
     probe_slot: AtomicU16,
     link: watch::Sender<Link>,
     errors: ErrorLog,
@@ -59,6 +59,21 @@ impl Node {
 
     pub fn set_probe_slot(&self, slot: u16) {
         self.probe_slot.store(slot, Relaxed);
+    }
+
+    /// A token that changes when the server is flushed. `None` if the server does not say.
+    pub async fn generation(&self, layout: &Layout) -> Option<String> {
+        let slot = Some(self.probe_slot.load(Relaxed)).filter(|slot| *slot != SLOTS)?;
+        let (_, mut connection) = self.connection().await.ok()?;
+        let keys = [layout.generation(slot)];
+        for with_source in [false, true] {
+            let mut command = GENERATION.command(with_source, &keys);
+            match command.arg(Token::new().to_string()).query_async(&mut connection).await {
+                Err(error) if error.code() == Some("NOSCRIPT") => {}
+                reply => return reply.ok(),
+            }
+        }
+        None
     }
 
     pub fn is_up(&self) -> bool {

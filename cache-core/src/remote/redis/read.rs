@@ -3,14 +3,15 @@
 //! Each is one Lua script, so it is atomic. In a Cluster an entry's tags are in other slots, which
 //! the script cannot reach. There the tags are read first, and the script gets that snapshot.
 
-use futures_util::future::try_join_all;
-
 use super::layout::Layout;
 use super::router::{Router, unexpected_reply};
-use super::script::{COMMIT, READ, SNAPSHOT_TAG, or_empty};
+use super::script::{COMMIT, READ, or_empty};
+use super::states::{self, IfMissing, State};
 use crate::key::{Digest, Token};
+use crate::remote::header::MAX_HEADER_BYTES;
 use crate::remote::{
-    Commit, Effect, MAX_WAIT_CHAIN, Next, Notice, Outage, OutageKind, Read, Reply, Stored, TagVersions, Want,
+    Change, Citation, Commit, Committed, Dependency, Effect, Format, MAX_WAIT_CHAIN, Marked, Next, Notice, Outage,
+    OutageKind, Read, Reply, Stored, TagVersions, Want,
 };
 use crate::time::{LONGEST_BACKOFF, Lifetime, Millis, TEN_YEARS, Window};
 use crate::value::MAX_VALUE_BYTES;
@@ -18,14 +19,14 @@ use crate::value::MAX_VALUE_BYTES;
 /// A read is repeated only when an invalidation or a load ran between its snapshot and its script.
 const MAX_ATTEMPTS: usize = 8;
 
-/// The largest value, with its checksum.
-const MAX_STORED_BYTES: usize = MAX_VALUE_BYTES + size_of::<u32>();
+/// The largest value, with its header and checksum.
+const MAX_STORED_BYTES: usize = MAX_HEADER_BYTES + MAX_VALUE_BYTES + size_of::<u32>();
 
 /// What `read.lua` returns: the next step, its details, and the stored value's header and bytes.
 type RawReply = (String, Vec<String>, Option<RawHeader>, Option<Vec<u8>>);
 
-/// A value's id, and the time left in each window of its [`Lifetime`].
-type RawHeader = (String, Millis, Millis, Millis, Millis, Millis, Millis);
+/// A value's id, the time left in each window of its [`Lifetime`], its format, and whether it is marked.
+type RawHeader = (String, Millis, Millis, Millis, Millis, Millis, Millis, String, bool);
 
 /// Returns the value if it is good enough, else takes the lease, else says who has it.
 pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outage> {
@@ -36,6 +37,8 @@ pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outa
 
     let token = read.request.map(|request| request.token);
     let lease = read.request.map_or(0, |request| request.lease);
+    let has_stale_window = read.request.is_some_and(|request| request.has_stale_window);
+    let if_missing = if token.is_some() { IfMissing::Create } else { IfMissing::LeaveOut };
     // The commit checks the versions of the name and the tags, so they must outlast the load.
     let keep_versions = read.request.map_or(0, |request| request.load_limit + request.lease);
     // The script takes the name of the deadline that must not have passed.
@@ -52,14 +55,19 @@ pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outa
 
     // The ids of the value and the lease that did not match the previous snapshot of the tags.
     let mut mismatched = vec![String::new(); 2];
+    let mut marked = read.marked;
+    // The value whose first mark has been looked up.
+    let mut dated = None;
     for _ in 0..MAX_ATTEMPTS {
-        let snapshot = snapshot_tags(router, read.tags, token.is_some(), keep_versions).await?;
+        let snapshot = snapshot_tags(router, read.tags, if_missing, keep_versions).await?;
         let call = router.run(&READ, entry.slot, &keys, |command, node| {
             let wake_channel = read.waits.then(|| layout.wakes(&node.id));
             let notice_channel = notice.is_some().then(|| layout.notices(&node.id));
-            command.arg(&*read.key.name).arg(read.field).arg(want);
-            command.arg(or_empty(token)).arg(lease).arg(keep_versions);
+            command.arg(&*read.key.name).arg(read.field).arg(want).arg(read.takes_marked);
+            command.arg(or_empty(token)).arg(lease).arg(keep_versions).arg(has_stale_window);
             command.arg(or_empty(wake_channel)).arg(or_empty(read.ignored)).arg(MAX_STORED_BYTES);
+            command.arg(or_empty(marked.map(|marked| marked.value))).arg(marked.map_or(0, |marked| marked.ago));
+            command.arg(or_empty(dated));
             command.arg(or_empty(notice_channel)).arg(or_empty(notice.as_ref()));
             command.arg(&mismatched).arg(&snapshot);
         });
@@ -72,6 +80,16 @@ pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outa
             continue;
         }
 
+        if next == "date-marks" {
+            let (value, citations) = parse_marked_value(&details, read.tags).ok_or_else(unexpected_reply)?;
+            if let Change::Marked { ago } = states::changes(router, &citations).await? {
+                let known = marked.filter(|marked| marked.value == value).map_or(0, |marked| marked.ago);
+                marked = Some(Marked { value, ago: ago.max(known) });
+            }
+            dated = Some(value);
+            continue;
+        }
+
         let reply = parse_reply((next, details, header, bytes), read).ok_or_else(unexpected_reply)?;
         if let Next::Refused(reason) = &reply.next {
             router.report_refusal(reason.as_str().into()).count();
@@ -81,16 +99,27 @@ pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outa
     Err(OutageKind::Refused.because("the entry's tags keep changing"))
 }
 
+/// The value's id, and its tags with the versions that it was stored with.
+fn parse_marked_value(details: &[String], tags: &[Digest]) -> Option<(Token, Vec<Citation>)> {
+    let [value, states] = details else { return None };
+    let mut citations = Vec::new();
+    for (tag, state) in tags.iter().zip(states.split(',')) {
+        citations.push(Citation { dependency: Dependency::Tag(*tag), version: states::parse_version(state)? });
+    }
+    Some((value.parse().ok()?, citations))
+}
+
 /// `None` if the reply is malformed, or does not answer this read. Acting on such a reply could make
 /// the caller repeat the read forever.
 fn parse_reply((next, details, header, bytes): RawReply, read: &Read<'_>) -> Option<Reply> {
     let stored = match header {
         None => None,
-        Some((id, born, refresh, fresh, stale, if_error, kept)) => {
+        Some((id, born, refresh, fresh, stale, if_error, kept, format, is_marked)) => {
             let remaining = Lifetime { born, refresh, fresh, stale, if_error, kept };
             // The times are bounded so that no sum of them overflows.
             let remaining = remaining.map(|ms| ms.clamp(-TEN_YEARS, 3 * TEN_YEARS));
-            Some(Stored { id: id.parse().ok()?, remaining, bytes: bytes? })
+            let format = [Format::Plain, Format::WithHeader].into_iter().find(|known| known.number() == format)?;
+            Some(Stored { id: id.parse().ok()?, remaining, is_marked, format, bytes: bytes? })
         }
     };
     let next = match (next.as_str(), details.as_slice()) {
@@ -110,19 +139,24 @@ fn parse_reply((next, details, header, bytes): RawReply, read: &Read<'_>) -> Opt
     Some(Reply { stored, next })
 }
 
-/// Stores the loaded value and ends the lease. Returns false if the lease was lost, or the entry was
-/// invalidated during the load.
-pub(super) async fn commit(router: &Router, commit: &Commit<'_>) -> Result<bool, Outage> {
+/// Stores the loaded value and ends the lease.
+pub(super) async fn commit(router: &Router, commit: &Commit<'_>) -> Result<Committed, Outage> {
     let layout = router.layout();
-    let lifetime = commit.lifetime;
+    let mut lifetime = commit.lifetime;
 
     // In a Cluster the script cannot check the tags, so they are checked here. A value is valid only
     // while its tags exist, so the same call makes them outlast it.
     let keep_tags = lifetime.end() + router.deadline().as_millis() as Millis;
-    let current = snapshot_tags(router, commit.tags, false, keep_tags).await?;
-    let mut tags = current.iter().zip(&commit.snapshot.0);
-    if tags.any(|((state, _), state_at_lease)| state.is_empty() || state != state_at_lease) {
-        return Ok(false);
+    let current = snapshot_tags(router, commit.tags, IfMissing::LeaveOut, keep_tags).await?;
+    let mut is_marked = false;
+    for ((state, _), state_at_lease) in current.iter().zip(&commit.snapshot.0) {
+        match (states::parse_version(state), states::parse_version(state_at_lease)) {
+            (Some(now), Some(then)) if now.token == then.token => is_marked |= now.marks != then.marks,
+            _ => return Ok(Committed::Refused),
+        }
+    }
+    if is_marked {
+        lifetime = lifetime.marked_stale(0);
     }
 
     let entry = layout.entry(commit.key);
@@ -130,10 +164,16 @@ pub(super) async fn commit(router: &Router, commit: &Commit<'_>) -> Result<bool,
     keys.extend(tag_keys(layout, commit.tags));
     let windows = [lifetime.born, lifetime.refresh, lifetime.fresh, lifetime.stale, lifetime.if_error, lifetime.kept];
     let call = router.run(&COMMIT, entry.slot, &keys, |command, _| {
-        command.arg(&*commit.key.name).arg(commit.field).arg(commit.token.to_string()).arg(commit.bytes);
-        command.arg(&windows);
+        command.arg(&*commit.key.name).arg(commit.field).arg(commit.format.number());
+        command.arg(commit.token.to_string()).arg(commit.bytes).arg(&windows);
     });
-    call.await
+    let reply: String = call.await?;
+    match reply.as_str() {
+        "stored" if !is_marked => Ok(Committed::Stored),
+        "stored" | "stale" => Ok(Committed::StoredAsStale),
+        "refused" => Ok(Committed::Refused),
+        _ => Err(unexpected_reply()),
+    }
 }
 
 /// The keys of the tags that a script can read for itself, which is none in a Cluster.
@@ -147,20 +187,12 @@ fn tag_keys(layout: &Layout, tags: &[Digest]) -> impl Iterator<Item = String> {
 async fn snapshot_tags(
     router: &Router,
     tags: &[Digest],
-    create_missing: bool,
+    if_missing: IfMissing,
     keep: Millis,
-) -> Result<Vec<(String, Millis)>, Outage> {
+) -> Result<Vec<State>, Outage> {
     if !router.layout().is_cluster {
         return Ok(Vec::new());
     }
-    let calls = tags.iter().map(|tag| async move {
-        let (slot, key) = router.layout().tag(tag);
-        let keys = [key];
-        let new_version = create_missing.then(Token::new);
-        let call = router.run(&SNAPSHOT_TAG, slot, &keys, |command, _| {
-            command.arg(or_empty(new_version)).arg(keep);
-        });
-        call.await
-    });
-    try_join_all(calls).await
+    let tags = Vec::from_iter(tags.iter().copied().map(Dependency::Tag));
+    states::read(router, &tags, if_missing, keep).await
 }

@@ -25,10 +25,12 @@ scripts! {
     RELEASE = "value.lua" "release.lua";
     RENEW = "renew.lua";
     LOCK = "lock.lua";
-    INVALIDATE_KEY = "value.lua" "invalidate_key.lua";
-    INVALIDATE_TAG = "invalidate_tag.lua";
+    INVALIDATE_KEY = "value.lua" "marks.lua" "invalidate_key.lua";
+    INVALIDATE_TAG = "marks.lua" "invalidate_tag.lua";
     INVALIDATE_NAMES = "invalidate_names.lua";
-    SNAPSHOT_TAG = "snapshot_tag.lua";
+    STATES = "states.lua";
+    FIRST_MARK = "marks.lua" "first_mark.lua";
+    GENERATION = "generation.lua";
     PROBE = "probe.lua";
 }
 

@@ -11,7 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use redis::aio::PubSubStream;
 use redis::{Client, Msg};
 use tokio::task::unconstrained;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::connect::{Backoff, CONNECT_TIMEOUT, attempt};
 use super::error::{ErrorLog, ServerError};
@@ -51,6 +51,20 @@ impl Subscriber {
             if !had_logged_error && !node.has_logged_error() {
                 errors.report(&error, "other pods' invalidations are not heard");
             }
+        }
+    }
+
+    /// A flush invalidates everything and publishes nothing, so it counts as a gap.
+    pub async fn watch_for_flushes(&self, node: &Node) {
+        let mut known = None;
+        loop {
+            if let Ok(Some(generation)) = timeout(HEARTBEAT_TIMEOUT, node.generation(&self.layout)).await {
+                if known.is_some_and(|known| known != generation) {
+                    self.report_gap();
+                }
+                known = Some(generation);
+            }
+            sleep(self.heartbeat).await;
         }
     }
 

@@ -105,6 +105,10 @@ impl Supervisor {
     }
 
     async fn run_node(self: Arc<Self>, node: Arc<Node>) {
-        tokio::join!(node.keep_connected(&self.layout, self.deadline), self.subscriber.keep_subscribed(&node));
+        tokio::join!(
+            node.keep_connected(&self.layout, self.deadline),
+            self.subscriber.keep_subscribed(&node),
+            self.subscriber.watch_for_flushes(&node),
+        );
     }
 }

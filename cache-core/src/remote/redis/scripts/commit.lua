@@ -2,31 +2,38 @@
 --
 -- KEYS: value, lock, versions, then the tags (not in a Cluster)
 local value, lock, versions = KEYS[1], KEYS[2], KEYS[3]
+-- format: the number of the format that the bytes are in
 -- After these, one argument for each of WINDOWS, in milliseconds from now
-local name, field, token, bytes, FIRST_WINDOW = ARGV[1], ARGV[2], ARGV[3], ARGV[4], 5
+local name, leased_field, format, token, bytes, FIRST_WINDOW = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5], 6
 --
--- Returns: 1 if it is stored, 0 if it is refused
+-- Returns: 'stored', 'stale' if a mark came during the load, or 'refused'
 
 local MAX_FIELDS = 8
 
-local lease = try('HMGET', lock, 'token', 'version', 'tags') or {}
+local field = in_format(format, leased_field)
+local lease = try('HMGET', lock, 'token', 'version', 'tags', 'marked') or {}
 if lease[1] ~= token then
   -- This may be a retry of a commit that succeeded and whose reply was lost.
   local earlier = parse_meta(try('HGET', value, 'm:' .. field))
-  return earlier and earlier.id == token and 1 or 0
+  return earlier and earlier.id == token and 'stored' or 'refused'
 end
 
--- Refuse the value if its name or a tag was invalidated during the load.
+-- Compare the name and the tags with what they were when the lease was taken.
 local tags = {}
 for index = 4, #KEYS do tags[index - 3] = tag_state(KEYS[index]) or '' end
-if try('HGET', versions, name) ~= lease[2] or (#tags > 0 and table.concat(tags, ',') ~= lease[3]) then
-  end_lease(lock)
-  return 0
-end
+local states = #tags > 0 and table.concat(tags, ',') or lease[3]
+local is_invalidated = try('HGET', versions, name) ~= lease[2] or versions_in(states) ~= versions_in(lease[3])
+local is_marked = states ~= lease[3] or lease[4] == '1'
 
 local now = now_ms()
 local meta = { id = token, version = lease[2], tags = lease[3] }
 for index, window in ipairs(WINDOWS) do meta[window] = now + ARGV[FIRST_WINDOW + index - 1] end
+if is_marked then mark_stale(meta, now) end
+if is_invalidated or end_of(meta) <= now then
+  end_lease(lock)
+  return 'refused'
+end
+
 clear_unless_hash(value)
 call('HSET', value, 'd:' .. field, bytes, 'm:' .. field, format_meta(meta))
 call('HDEL', value, 'b:' .. field)
@@ -35,20 +42,19 @@ extend(value, keep_ms)
 for index = 3, #KEYS do extend(KEYS[index], keep_ms) end
 
 -- Each version of the application has its own field, and the hash does not expire while any of them
--- writes to it. So delete the other fields that have expired, and any beyond MAX_FIELDS.
+-- writes to it. So delete the other fields that have expired, and any beyond MAX_FIELDS. This field in the
+-- other format is deleted too, since it has the older value. Fields of unknown formats are left alone.
 local others = {}
 for _, other in ipairs(fields_of(value)) do
-  if other ~= field and string.sub(other, 1, 2) == string.sub(field, 1, 2) then
-    local other_meta = parse_meta(call('HGET', value, 'm:' .. other))
+  if other ~= field and string.match(other, '^[12]:') then
+    local other_meta = in_format(format, other) ~= field and parse_meta(call('HGET', value, 'm:' .. other))
     others[#others + 1] = { field = other, ends = other_meta and end_of(other_meta) or 0 }
   end
 end
 table.sort(others, function(a, b) return a.ends > b.ends end)
 for rank, other in ipairs(others) do
-  if other.ends <= now or rank >= MAX_FIELDS then
-    call('HDEL', value, 'm:' .. other.field, 'd:' .. other.field, 'b:' .. other.field)
-  end
+  if other.ends <= now or rank >= MAX_FIELDS then delete_field(value, other.field) end
 end
 
 end_lease(lock)
-return 1
+return is_marked and 'stale' or 'stored'

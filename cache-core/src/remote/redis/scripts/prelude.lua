@@ -40,11 +40,19 @@ local function extend(key, ms)
   if call('PTTL', key) < tonumber(ms) then call('PEXPIRE', key, ms) end
 end
 
--- A tag's state is "version:marks". Marks counts how often it was marked stale. Returns the state and the
--- time of the last mark.
-local function tag_state(key)
-  return string.match(try('GET', key) or '', '^(%x+:%d+):(%d+)$')
+-- A state is "version:marks", where marks counts how often the tag or key was marked stale. It is stored
+-- with the time of the last mark. Returns both.
+local function parse_state(text)
+  return string.match(text or '', '^(%x+:%d+):(%d+)$')
 end
+
+local function tag_state(key)
+  return parse_state(try('GET', key))
+end
+
+-- The field of a value's hash that has the key's own state, if an entry has inherited from that key.
+-- Release 0.1.0 takes it for a value in a later format, and so deletes it on a removal and on a mark.
+local KEY_STATE = 'm:2:dep'
 
 -- Ends a lease, and wakes the pods that wait for it. Returns whether there were any.
 local function end_lease(lock)

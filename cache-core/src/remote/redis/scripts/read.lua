@@ -4,20 +4,26 @@
 local value, lock, outcome, versions = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 -- want: 'refresh', 'fresh' or 'stale' names the deadline that the value must not have passed.
 --   'background' is a background refresh. 'replace' invalidates the key before taking its lease.
-local name, field, want = ARGV[1], ARGV[2], ARGV[3]
+-- takes_marked: whether a stale value or a running load will do even if it has been marked
+local name, field, want, takes_marked = ARGV[1], ARGV[2], ARGV[3], ARGV[4] == '1'
 -- token: the token for the lease, or empty to read without taking it
 -- keep_ms: how long the versions of the name and tags must last for the load to commit
-local token, lease_ms, keep_ms = ARGV[4], ARGV[5], ARGV[6]
+-- has_stale_window: whether the load keeps its lease when it is marked
+local token, lease_ms, keep_ms, has_stale_window = ARGV[5], ARGV[6], ARGV[7], ARGV[8] == '1'
 -- waiter: the channel to notify when another load's lease ends, or empty
 -- ignored: the id of a value to treat as absent
-local waiter, ignored, max_bytes = ARGV[7], ARGV[8], tonumber(ARGV[9])
+local waiter, ignored, max_bytes = ARGV[9], ARGV[10], tonumber(ARGV[11])
+-- marked_value: the id of a value to treat as marked, `marked_ago` ms ago
+-- dated_value: the id of a value for which the caller has looked up the first of several marks
+local marked_value, marked_ago, dated_value = ARGV[12], ARGV[13], ARGV[14]
 -- Only for 'replace': where to publish the invalidation, and its text
-local channel, notice = ARGV[10], ARGV[11]
+local channel, notice = ARGV[15], ARGV[16]
 -- In a Cluster: the ids of the value and lease that did not match the previous snapshot of the tags,
 -- then the new snapshot: for each tag, its state and how long ago it was marked stale
-local rechecked_value, rechecked_lease, FIRST_TAG = ARGV[12], ARGV[13], 14
+local rechecked_value, rechecked_lease, FIRST_TAG = ARGV[17], ARGV[18], 19
 --
--- Returns: the next step, its details, then the value's id with its remaining windows, and its bytes
+-- Returns: the next step, its details, then the value's id, remaining windows, format and whether it is
+-- marked, and its bytes
 
 -- Read the current versions of the name and the tags.
 local now = now_ms()
@@ -43,7 +49,12 @@ local function check_tags(meta)
     index = index + 1
     local current, marks = string.match(tags[index] or '', '^(%x+):(%d+)$')
     if current ~= stored_version then return false end
-    if tonumber(marks) > tonumber(stored_marks) then mark_stale(meta, marked_at[index]) end
+    local new_marks = marks - stored_marks
+    if new_marks > 0 then
+      mark_stale(meta, marked_at[index])
+      meta.is_marked = true
+    end
+    if new_marks > 1 then meta.has_earlier_mark = true end
   end
   return index == #tags
 end
@@ -53,8 +64,16 @@ local function stored(meta)
   if not meta then return false, false end
   local header = {
     meta.id, meta.born - now, meta.refresh - now, meta.fresh - now, meta.stale - now, meta.if_error - now, meta.kept - now,
+    string.sub(meta.field, 1, 1), meta.is_marked and 1 or 0,
   }
-  return header, call('HSTRLEN', value, 'd:' .. field) <= max_bytes and call('HGET', value, 'd:' .. field) or ''
+  local data = 'd:' .. meta.field
+  return header, call('HSTRLEN', value, data) <= max_bytes and call('HGET', value, data) or ''
+end
+
+local function served_until(meta)
+  if want == 'refresh' or want == 'background' then return meta.refresh end
+  if want == 'fresh' or (meta.is_marked and not takes_marked) then return meta.fresh end
+  return math.max(meta.fresh, meta.stale)
 end
 
 -- Serve the stored value if it is valid and recent enough.
@@ -64,9 +83,14 @@ if want == 'replace' then
   end_lease(lock)
   call('PUBLISH', channel, notice)
 else
-  local found = try('HMGET', value, 'm:' .. field, 'b:' .. field) or {}
-  meta = parse_meta(found[1])
-  backoff = found[2]
+  local stored_field, meta_text
+  stored_field, meta_text, backoff = find_value(value, field)
+  meta = parse_meta(meta_text)
+  if meta then meta.field = stored_field end
+  if meta and meta.id == marked_value then
+    mark_stale(meta, now - marked_ago)
+    meta.is_marked = true
+  end
   if meta and (meta.id == ignored or meta.version ~= version) then
     meta = nil
   elseif meta and not check_tags(meta) then
@@ -75,9 +99,11 @@ else
   elseif meta and end_of(meta) <= now then
     meta = nil
   end
-  if meta and now < math.max(meta[want == 'background' and 'refresh' or want], want == 'stale' and meta.fresh or 0) then
-    return { 'serve', {}, stored(meta) }
+  -- The stale window counts from the first mark, and a tag's state has only the time of the last.
+  if meta and meta.has_earlier_mark and meta.id ~= dated_value then
+    return { 'date-marks', { meta.id, meta.tags }, false, false }
   end
+  if meta and now < served_until(meta) then return { 'serve', {}, stored(meta) } end
 end
 if want == 'background' then
   local _, retry_at = parse_backoff(backoff)
@@ -86,13 +112,18 @@ if want == 'background' then
 end
 
 -- Find who holds the lease. A lease that is malformed, or older than an invalidation, does not count.
-local lease = try('HMGET', lock, 'token', 'field', 'version', 'tags', 'chain') or {}
+-- One that is older than a mark counts only if its value will be stored, and would do.
+local lease = try('HMGET', lock, 'token', 'field', 'version', 'tags', 'chain', 'marked') or {}
 local holder = lease[1]
 local remaining = call('PTTL', lock)
+local states = table.concat(tags, ',')
+local survives_marks = lease[6] and takes_marked
 local mismatched_lease
 if not holder or #holder ~= 32 or not string.match(holder, '^%x+$') or remaining < 0 or lease[3] ~= version then
   holder = nil
-elseif lease[2] == field and lease[4] ~= table.concat(tags, ',') then
+elseif lease[6] == '1' and not survives_marks then
+  holder = nil
+elseif lease[2] == field and lease[4] ~= states and not (survives_marks and versions_in(lease[4]) == versions_in(states)) then
   mismatched_lease = holder
   holder = nil
 end
@@ -128,6 +159,7 @@ if not is_taken then
   if meta and string.sub(reason, 1, 3) == 'OOM' then return { 'refused', { reason }, stored(meta) } end
   error({ err = reason })
 end
+if has_stale_window then call('HSET', lock, 'marked', 0) end
 call('PEXPIRE', lock, lease_ms)
 if not version then
   clear_unless_hash(versions)

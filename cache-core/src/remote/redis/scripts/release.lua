@@ -15,10 +15,10 @@ if field == '' then return 1 end
 
 -- Tell the waiters that this load left no value, and make background refreshes of the old value back off.
 if waited then call('SET', outcome, token, 'PX', OUTCOME_MS) end
-local found = try('HMGET', value, 'm:' .. field, 'b:' .. field) or {}
-if found[1] then
-  local failures = math.min(parse_backoff(found[2]), 16)
+local stored_field, meta, backoff = find_value(value, field)
+if meta then
+  local failures = math.min(parse_backoff(backoff), 16)
   local pause = math.min(first_backoff_ms * 2 ^ failures, longest_backoff_ms)
-  call('HSET', value, 'b:' .. field, integer(failures + 1) .. ' ' .. integer(now_ms() + pause))
+  call('HSET', value, 'b:' .. stored_field, integer(failures + 1) .. ' ' .. integer(now_ms() + pause))
 end
 return 1

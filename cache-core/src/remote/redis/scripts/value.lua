@@ -1,6 +1,7 @@
 -- Comes before the scripts that touch a value's hash.
 --
 -- For each field, the hash has its bytes under 'd:', its metadata under 'm:' and its back-off under 'b:'.
+-- A field begins with the number of its format.
 
 local WINDOWS = { 'born', 'refresh', 'fresh', 'stale', 'if_error', 'kept' }
 
@@ -26,6 +27,7 @@ end
 
 -- Ends the value's freshness at the time `mark`, and moves the stale windows back to start there.
 local function mark_stale(meta, mark)
+  mark = math.max(mark, meta.born)
   local cut = meta.fresh - mark
   if cut > 0 then
     meta.refresh, meta.fresh = math.min(meta.refresh, mark), mark
@@ -36,9 +38,31 @@ end
 local function fields_of(value)
   local fields = {}
   for _, name in ipairs(try('HKEYS', value) or {}) do
-    if string.sub(name, 1, 2) == 'm:' then fields[#fields + 1] = string.sub(name, 3) end
+    if string.sub(name, 1, 2) == 'm:' and name ~= KEY_STATE then fields[#fields + 1] = string.sub(name, 3) end
   end
   return fields
+end
+
+local function in_format(number, field)
+  return number .. string.sub(field, 2)
+end
+
+-- Only its load knows whether a value has late tags, so a field of format 1 may be stored in format 2.
+-- Returns the field that is in use, its metadata and its back-off.
+local function find_value(value, field)
+  local newer = in_format('2', field)
+  local found = try('HMGET', value, 'm:' .. newer, 'b:' .. newer, 'm:' .. field, 'b:' .. field) or {}
+  if found[1] then return newer, found[1], found[2] end
+  return field, found[3], found[4]
+end
+
+local function delete_field(value, field)
+  call('HDEL', value, 'm:' .. field, 'd:' .. field, 'b:' .. field)
+end
+
+-- Takes the counts of marks out of a list of states.
+local function versions_in(states)
+  return (string.gsub(states or '', ':%d+', ''))
 end
 
 local function parse_backoff(text)

@@ -1,0 +1,91 @@
+//! Tags that a load finds out for itself.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+
+use crate::engine::{CarriedContext, add_late_tag};
+use crate::invalidation::{Tag, digest_of};
+
+/// Gives a tag to the entry that is being loaded. Outside a load it does nothing.
+///
+/// Call it anywhere inside a cached function, a loader or a layer's handler, before or after the read
+/// that it describes. If the tag was invalidated at any time since the load began, the value is not
+/// stored. In a batch's loader the tag goes to every key. In a task that you spawn, use [`LoadContext`].
+///
+/// When you add it to a function whose values are already in Redis, raise the function's `version`,
+/// since those values lack the tag.
+///
+/// ```
+/// use cache_core::{Cache, cached, depends_on};
+/// # async fn query(_: &str) -> (u64, String) { (7, "by Ada".into()) }
+///
+/// #[cached(ttl = "1h", tags("article:{slug}"))]
+/// async fn byline(slug: &str) -> String {
+///     let (author_id, byline) = query(slug).await;
+///     depends_on(format!("user:{author_id}"));
+///     byline
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), cache_core::Error> {
+/// byline("hello").await;
+/// // The next call loads again.
+/// Cache::global().invalidate_tag("user:7").await?;
+/// # Ok(()) }
+/// ```
+pub fn depends_on(tag: impl Tag) {
+    add_late_tag(&|| digest_of(&tag));
+}
+
+/// Carries the present load into another task or thread.
+///
+/// Code that runs in its scope is part of the load: [`depends_on`] tags the load's entry, and with
+/// `inherit` so do cached calls. The load must wait for that code, since a tag that comes after its end
+/// is ignored. An enclosing [`Cache::scope`](crate::Cache::scope) is carried too.
+///
+/// ```
+/// use cache_core::{LoadContext, cached, depends_on};
+///
+/// #[cached(ttl = "1h")]
+/// async fn report(id: u64) -> std::io::Result<String> {
+///     let totals = tokio::spawn(LoadContext::current().scope(async {
+///         depends_on("orders");
+///         42
+///     }));
+///     let load = LoadContext::current();
+///     let chart = tokio::task::spawn_blocking(move || load.sync_scope(|| depends_on("theme")));
+///     chart.await?;
+///     Ok(format!("report {id}: {}", totals.await?))
+/// }
+/// # #[tokio::main] async fn main() { report(1).await.unwrap(); }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct LoadContext(CarriedContext);
+
+impl LoadContext {
+    /// The load that is running here. Outside a load, its scopes add no tag to anything.
+    pub fn current() -> Self {
+        Self(CarriedContext::current())
+    }
+
+    /// Runs a future as part of the load.
+    pub fn scope<F: IntoFuture>(self, future: F) -> impl Future<Output = F::Output> {
+        let future = future.into_future();
+        async move {
+            let mut future = pin!(future);
+            poll_fn(|context| self.0.enter(|| future.as_mut().poll(context))).await
+        }
+    }
+
+    /// Runs a closure as part of the load.
+    pub fn sync_scope<R>(&self, run: impl FnOnce() -> R) -> R {
+        self.0.enter(run)
+    }
+}
+
+impl fmt::Debug for LoadContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LoadContext").finish_non_exhaustive()
+    }
+}

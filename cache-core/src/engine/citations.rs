@@ -1,0 +1,90 @@
+//! Late dependencies in the store: how a commit cites them, and how a read checks them.
+//!
+//! The danger is an invalidation during a load, of a tag that the load names only at its end. The
+//! tag's version is then missing, just as if the tag had never been used. So a commit takes these steps:
+//!
+//! 1. Get or make the versions. Any later invalidation deletes one, and readers see that.
+//! 2. Wait for the notices that are on their way. Any earlier invalidation has then raised a fence.
+//! 3. Store the value with those versions, unless a fence is raised or notices may have been lost.
+
+use super::pod::{Engine, Shared};
+use crate::key::Token;
+use crate::local::Entry;
+use crate::remote::{Change, Citation, Dependency, Effect, Format, Header, Outage, Stored};
+use crate::time::{Millis, Tick};
+
+pub(super) enum Cited {
+    /// These may be stored, unless the entry's fences say that it is invalidated.
+    Versions(Vec<Citation>),
+    /// The value may be older than an invalidation that its fences do not show.
+    PerhapsInvalidated,
+    /// The store or the subscription does not answer.
+    Unavailable,
+}
+
+/// Takes the first two steps for an entry whose versions must last `keep`.
+pub(super) async fn cite(engine: &Engine, shared: &Shared, entry: &Entry, keep: Millis) -> Cited {
+    let Some(late) = entry.fences.late() else { return Cited::PerhapsInvalidated };
+    if late.is_empty() {
+        return Cited::Versions(Vec::new());
+    }
+    let Ok(versions) = shared.remote.versions(late, keep).await else { return Cited::Unavailable };
+    if !shared.remote.catch_up().await {
+        return Cited::Unavailable;
+    }
+    if engine.trust.has_gap_since(entry.verified()) {
+        return Cited::PerhapsInvalidated;
+    }
+    // A pod does not listen to its own notices. One of its invalidations may have run in the store
+    // after a call in this load read the old value, and it raises the fences only once it is answered.
+    match shared.outbox.unanswered_effect(late) {
+        Some(Effect::Remove) => return Cited::PerhapsInvalidated,
+        Some(Effect::MarkStale) => entry.mark_stale(Tick::now()),
+        None => {}
+    }
+    let citation = |(dependency, version)| Citation { dependency, version };
+    Cited::Versions(late.iter().cloned().zip(versions).map(citation).collect())
+}
+
+/// A value from the store, without its header.
+pub(super) struct Valid {
+    /// Its lifetime is cut short if something that it cites was marked.
+    pub stored: Stored,
+    pub late: Vec<Dependency>,
+    /// When that mark came. The store's read did not know of it.
+    pub marked_at: Option<Tick>,
+}
+
+pub(super) enum Checked {
+    Valid(Valid),
+    /// Something that this value cites was invalidated, or its header is damaged.
+    Invalid(Token),
+}
+
+/// Costs a round trip only if the value cites something.
+pub(super) async fn check(shared: &Shared, mut stored: Stored) -> Result<Checked, Outage> {
+    let header = match stored.format {
+        Format::Plain => Some(Header::default()),
+        Format::WithHeader => Header::take_from(&mut stored.bytes),
+    };
+    let Some(Header { was_marked, citations }) = header else { return Ok(Checked::Invalid(stored.id)) };
+    let mut change = if was_marked { Change::Marked { ago: 0 } } else { Change::None };
+    if !citations.is_empty() {
+        shared.outbox.send_for(citations.iter().map(|citation| &citation.dependency)).await?;
+        change = change.max(shared.remote.changes(&citations).await?);
+    }
+    let mut marked_at = None;
+    match change {
+        Change::None => {}
+        Change::Marked { ago } => {
+            // The store may know only that the mark came after some earlier moment.
+            let ago = ago.min(-stored.remaining.born);
+            stored.remaining = stored.remaining.marked_stale(ago);
+            stored.is_marked = true;
+            marked_at = Some(Tick::now() + -ago);
+        }
+        Change::Invalidated => return Ok(Checked::Invalid(stored.id)),
+    }
+    let late = citations.into_iter().map(|citation| citation.dependency).collect();
+    Ok(Checked::Valid(Valid { stored, late, marked_at }))
+}

@@ -1,0 +1,64 @@
+//! How a cached call tells the load around it what it was given.
+//!
+//! With `inherit`, the call's key, name and tags become late dependencies of that load. So an
+//! invalidation that comes before the load ends is caught like that of any late tag.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::inputs::{Inputs, OTHER_CACHE};
+use super::request::Request;
+use super::scope::LoadScope;
+use crate::local::Entry;
+use crate::remote::Dependency;
+use crate::time::{Tick, Window};
+
+/// The load that a call is made in, if any.
+type Outer<'a> = Option<&'a Arc<LoadScope>>;
+
+/// What is known of a call before it has a result.
+pub(super) fn note_call(outer: Outer<'_>, request: &Request) {
+    if_inheriting(outer, request, |inputs| {
+        inputs.add_key_and_name(&request.id);
+        inputs.add_tags(request.tags.digests());
+    });
+}
+
+/// The late dependencies of the value or the error that a call got. `None` if they are not all known.
+pub(super) fn note_result(outer: Outer<'_>, request: &Request, late: Option<&[Dependency]>) {
+    if_inheriting(outer, request, |inputs| inputs.add_late(late));
+}
+
+/// A call in a load does not ask for a marked value, but it may get one in place of an error.
+pub(super) fn note_old_value(outer: Outer<'_>, request: &Request, entry: &Entry) {
+    let Some(load) = outer.and_then(|outer| outer.nearest_cached()) else { return };
+    if load.inherits() && entry.window(Tick::now()) >= Window::Stale {
+        load.change_inputs(Inputs::note_stale);
+    } else if entry.is_marked() {
+        let late = entry.fences.late().unwrap_or_default();
+        load.change_inputs(|inputs| inputs.note_marked(request.tags.digests(), late));
+    }
+}
+
+/// The origin of an uncached call runs as part of the outer load. Only `tags_with` is left to pass on.
+pub(super) fn note_uncached_value(outer: Outer<'_>, request: &Request, value: &dyn Any) {
+    if let Some(tags_with) = &request.options.tags_with
+        && inheriting(outer).is_some()
+    {
+        // It is the user's code, so it runs before the inputs are locked.
+        let tags = tags_with.call(value);
+        if_inheriting(outer, request, |inputs| inputs.add_tags(tags.digests()));
+    }
+}
+
+pub(super) fn inheriting(outer: Outer<'_>) -> Option<&LoadScope> {
+    outer?.nearest_cached().filter(|load| load.inherits())
+}
+
+fn if_inheriting(outer: Outer<'_>, request: &Request, add: impl Fn(&mut Inputs)) {
+    match inheriting(outer) {
+        Some(load) if load.engine == request.engine.id => load.change_inputs(add),
+        Some(load) => load.change_inputs(|inputs| inputs.give_up(OTHER_CACHE)),
+        None => {}
+    }
+}

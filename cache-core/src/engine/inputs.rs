@@ -1,0 +1,116 @@
+//! What a load has been built from so far: its late tags, and what it inherits from cached calls.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::invalidation::MAX_TAGS;
+use crate::key::Digest;
+use crate::remote::{Dependency, KeyId};
+
+/// Inherited keys are counted apart, so that an entry with the most tags can still be inherited from.
+const MAX_KEYS: usize = 4_096;
+
+pub(super) const TOO_MANY_TAGS: &str = "the entry has more than 4,096 tags";
+const TOO_MANY_KEYS: &str = "the entry inherits from more than 4,096 keys";
+const INCOMPLETE_INPUT: &str = "the entry inherits from one that has too many tags, or that could not inherit";
+pub(super) const OTHER_CACHE: &str = "the entry inherits from a call on another `Cache`, and cannot follow that";
+
+#[derive(Clone, Default)]
+pub(super) struct Inputs {
+    dependencies: BTreeSet<Dependency>,
+    tags: usize,
+    keys: usize,
+    /// Why the dependencies are not all known. Nothing more is collected then.
+    problem: Option<&'static str>,
+    /// The load has inherited from a stale value, so its own is stale from the start.
+    is_stale: bool,
+    /// The tags of marked values that the load was given. Its own is stale if it has one of them.
+    marked_tags: BTreeSet<Digest>,
+}
+
+/// What a value depends on, beyond its own key and name and the tags from its arguments.
+pub(super) struct Late {
+    /// Or why they are not all known.
+    pub dependencies: Result<Vec<Dependency>, &'static str>,
+    pub is_stale: bool,
+}
+
+impl Inputs {
+    pub fn add(&mut self, dependency: &Dependency) {
+        if self.problem.is_some() || !self.dependencies.insert(dependency.clone()) {
+            return;
+        }
+        match dependency {
+            Dependency::Tag(_) => self.tags += 1,
+            Dependency::Key(_) => self.keys += 1,
+            Dependency::Name(_) => {}
+        }
+        if self.tags > MAX_TAGS {
+            self.give_up(TOO_MANY_TAGS);
+        } else if self.keys > MAX_KEYS {
+            self.give_up(TOO_MANY_KEYS);
+        }
+    }
+
+    pub fn add_tags(&mut self, tags: &[Digest]) {
+        for tag in tags {
+            self.add(&Dependency::Tag(*tag));
+        }
+    }
+
+    pub fn add_key_and_name(&mut self, key: &KeyId) {
+        self.add(&Dependency::Name(Arc::clone(&key.name)));
+        self.add(&Dependency::Key(Arc::new(key.clone())));
+    }
+
+    /// The late dependencies of another value. `None` if they are not all known.
+    pub fn add_late(&mut self, late: Option<&[Dependency]>) {
+        let Some(late) = late else { return self.give_up(INCOMPLETE_INPUT) };
+        for dependency in late {
+            self.add(dependency);
+        }
+    }
+
+    pub fn give_up(&mut self, problem: &'static str) {
+        self.problem.get_or_insert(problem);
+    }
+
+    pub fn note_stale(&mut self) {
+        self.is_stale = true;
+    }
+
+    pub fn note_marked(&mut self, early_tags: &[Digest], late: &[Dependency]) {
+        self.marked_tags.extend(early_tags);
+        for dependency in late {
+            if let Dependency::Tag(tag) = dependency {
+                self.marked_tags.insert(*tag);
+            }
+        }
+        if self.marked_tags.len() > MAX_TAGS {
+            self.marked_tags.clear();
+            self.is_stale = true;
+        }
+    }
+
+    /// For the entry with this key and these tags from its arguments, which are sorted.
+    pub fn finish(mut self, key: &KeyId, early_tags: &[Digest]) -> Late {
+        let is_early = |tag: &Digest| early_tags.binary_search(tag).is_ok();
+        let has_tag = |tag: &Digest| is_early(tag) || self.dependencies.contains(&Dependency::Tag(*tag));
+        let is_stale = self.is_stale || self.marked_tags.iter().any(has_tag);
+
+        self.dependencies.retain(|dependency| match dependency {
+            Dependency::Tag(tag) => !is_early(tag),
+            Dependency::Key(other) => **other != *key,
+            Dependency::Name(name) => *name != key.name,
+        });
+        let late_tags = self.dependencies.iter().filter(|dependency| matches!(dependency, Dependency::Tag(_)));
+        if early_tags.len() + late_tags.count() > MAX_TAGS {
+            self.give_up(TOO_MANY_TAGS);
+        }
+        let dependencies = match self.problem {
+            Some(problem) => Err(problem),
+            None => Ok(Vec::from_iter(self.dependencies)),
+        };
+        Late { dependencies, is_stale }
+    }
+}

@@ -1,0 +1,139 @@
+//! Format 2: a value that begins with a header, which cites what the value depends on.
+//!
+//! Numbers are little-endian.
+//!
+//! ```text
+//! header   = length: u32, body, CRC-32 of the body     (the length counts those two)
+//! body     = was_marked: u8, citation*
+//! citation = token: 16 bytes, marks: u64, then one of
+//!            't', tag: 32 bytes
+//!            'k', key: 32 bytes, name
+//!            'n', name
+//! name     = length: u32, UTF-8
+//! ```
+//!
+//! The value's own bytes and checksum follow, as in format 1.
+
+use std::sync::Arc;
+
+use super::checksum::{add_checksum, strip_checksum};
+use super::dependency::{Citation, Dependency, Version};
+use super::notice::KeyId;
+use crate::key::{Digest, Token};
+
+/// Room for as many tags and keys as an entry may have, with names of 800 bytes.
+pub(crate) const MAX_HEADER_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Header {
+    /// A mark came during the load. The cited versions count it, so they cannot show it.
+    pub was_marked: bool,
+    pub citations: Vec<Citation>,
+}
+
+impl Header {
+    /// The header and then the value. `None` if the header is past its limit.
+    pub fn before(&self, value: &[u8]) -> Option<Vec<u8>> {
+        let mut body = vec![u8::from(self.was_marked)];
+        for citation in &self.citations {
+            write_citation(&mut body, citation)?;
+        }
+        add_checksum(&mut body);
+        let length = length_of(&body)?;
+        Some([&length, body.as_slice(), value].concat())
+    }
+
+    /// Takes the header off the front of `bytes`. `None` if it is damaged.
+    pub fn take_from(bytes: &mut Vec<u8>) -> Option<Self> {
+        let mut rest = Reader(bytes);
+        let mut body = Reader(strip_checksum(rest.with_length()?)?);
+        let [was_marked] = body.array()?;
+        let mut citations = Vec::new();
+        while !body.0.is_empty() {
+            citations.push(body.citation()?);
+        }
+        let length = bytes.len() - rest.0.len();
+        bytes.drain(..length);
+        Some(Self { was_marked: was_marked != 0, citations })
+    }
+}
+
+fn write_citation(body: &mut Vec<u8>, Citation { dependency, version }: &Citation) -> Option<()> {
+    body.extend(version.token.to_bytes());
+    body.extend(version.marks.to_le_bytes());
+    let (kind, digest, name) = match dependency {
+        Dependency::Tag(tag) => (b't', Some(tag), None),
+        Dependency::Key(key) => (b'k', Some(&key.digest), Some(&key.name)),
+        Dependency::Name(name) => (b'n', None, Some(name)),
+    };
+    body.push(kind);
+    if let Some(digest) = digest {
+        body.extend(digest.as_bytes());
+    }
+    if let Some(name) = name {
+        body.extend(length_of(name.as_bytes())?);
+        body.extend(name.as_bytes());
+    }
+    Some(())
+}
+
+fn length_of(bytes: &[u8]) -> Option<[u8; 4]> {
+    let fits = bytes.len() + size_of::<u32>() <= MAX_HEADER_BYTES;
+    fits.then(|| (bytes.len() as u32).to_le_bytes())
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.0.split_off(..N)?.try_into().ok()
+    }
+
+    fn with_length(&mut self) -> Option<&'a [u8]> {
+        let length = u32::from_le_bytes(self.array()?);
+        self.0.split_off(..length as usize)
+    }
+
+    fn name(&mut self) -> Option<Arc<str>> {
+        str::from_utf8(self.with_length()?).ok().map(Arc::from)
+    }
+
+    fn citation(&mut self) -> Option<Citation> {
+        let token = Token::from_bytes(self.array()?);
+        let marks = u64::from_le_bytes(self.array()?);
+        let dependency = match self.array()? {
+            [b't'] => Dependency::Tag(Digest::from_bytes(self.array()?)),
+            [b'k'] => {
+                let digest = Digest::from_bytes(self.array()?);
+                Dependency::Key(Arc::new(KeyId { name: self.name()?, digest }))
+            }
+            [b'n'] => Dependency::Name(self.name()?),
+            _ => return None,
+        };
+        Some(Citation { dependency, version: Version { token, marks } })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_reads_back_and_any_damage_to_it_is_noticed() {
+        let digest = Digest::of(&[b"any"]);
+        let key = Arc::new(KeyId { name: "naïve name".into(), digest });
+        let cite = |dependency| Citation { dependency, version: Version { token: Token::new(), marks: 3 } };
+        let citations = [Dependency::Tag(digest), Dependency::Key(key), Dependency::Name("".into())].map(cite);
+        let header = Header { was_marked: true, citations: citations.into() };
+
+        let mut bytes = header.before(b"value").unwrap();
+        for at in 0..bytes.len() - b"value".len() {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 1;
+            assert_eq!(Header::take_from(&mut flipped), None, "flipped at {at}");
+            assert_eq!(Header::take_from(&mut bytes[..at].to_vec()), None, "cut at {at}");
+        }
+        assert_eq!(Header::take_from(&mut bytes), Some(header));
+        assert_eq!(bytes, b"value");
+    }
+}

@@ -1,0 +1,102 @@
+//! Writes the function's new body. In outline:
+//!
+//! ```text
+//! let cache = …;
+//! let tags = …;   // from the arguments, before the old body takes them
+//! let write = async move {
+//!     let output = async move { /* the old body */ }.await;
+//!     (output, /* the tags from the output */)
+//! };
+//! run_write(cache, tags, write).await
+//! ```
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::spanned::Spanned;
+use syn::visit_mut::{self, VisitMut};
+use syn::{Result, Type, parse_quote};
+
+use super::parse::Options;
+use crate::capture::{Captures, OwnedBody, borrows};
+use crate::function::Function;
+use crate::hygiene::hygienic;
+use crate::tags::CheckedTags;
+
+pub fn function(options: &Options, function: &Function) -> Result<TokenStream> {
+    let krate = options.krate.as_ref().map_or_else(|| quote!(::cache_core), ToTokens::to_token_stream);
+    let private = quote!(#krate::__private);
+    let tags = CheckedTags::new(&options.tags, function)?.expand(&private, &quote!(WriteTags));
+
+    let mut detached_code = function.body.stream();
+    options.tags_with.to_tokens(&mut detached_code);
+    let captures = Captures::new(function, &detached_code, "`#[invalidates]` lets the function outlive its caller")?;
+    let owned = captures.expand(function, &private);
+    let OwnedBody { copies, borrows, .. } = &owned;
+
+    let cache = match &options.cache {
+        Some(cache) => hygienic!(@cache.span() => ::core::option::Option::Some(&#cache)),
+        None => quote!(::core::option::Option::None),
+    };
+    let output_type = without_impl_trait(&function.output);
+    let kept = keep_owned_arguments(function);
+    let body = function.block_at_body(owned.adapt(function.body.stream()));
+    let tags_of_output = tags_of_output(options, &owned, &private);
+    let run = hygienic!(@function.signature.ident.span() => #private::run_write(cache, tags, write));
+    let body = hygienic! {
+        let cache = #private::cache_of_write(#cache);
+        let tags = #tags;
+        let write = {
+            #copies
+            async move {
+                #borrows
+                let output = async move {
+                    // This never returns. It gives the body's own `return` and `?` their type.
+                    if let ::core::option::Option::Some(never) = ::core::option::Option::None::<#output_type> {
+                        return never;
+                    }
+                    #kept
+                    #body
+                }
+                .await;
+                let tags = #tags_of_output;
+                (output, tags)
+            }
+        };
+        #run.await
+    };
+    Ok(function.with_body(body, true))
+}
+
+fn tags_of_output(options: &Options, owned: &OwnedBody, private: &TokenStream) -> TokenStream {
+    let Some(closure) = &options.tags_with else { return hygienic!(#private::WriteTags::default()) };
+    let at = closure.span();
+    let closure = owned.adapt(closure.to_token_stream());
+    let value = hygienic!({ use #private::outputs::*; (&&#private::Output(&output)).__value() });
+    hygienic!(@at => #private::WriteTags::of(#value, #closure))
+}
+
+/// An argument that the body never names, such as a guard, must still live until the body ends.
+fn keep_owned_arguments(function: &Function) -> TokenStream {
+    let mut statements = TokenStream::new();
+    for (name, parameter) in function.bindings().filter(|(_, parameter)| !borrows(&parameter.ty)) {
+        let cfgs = &parameter.cfgs;
+        statements.extend(hygienic!(#(#cfgs)* let _ = &#name;));
+    }
+    statements
+}
+
+/// `impl Trait` cannot be written inside a body, so the compiler infers that part.
+fn without_impl_trait(output: &Type) -> Type {
+    struct Eraser;
+    impl VisitMut for Eraser {
+        fn visit_type_mut(&mut self, ty: &mut Type) {
+            match ty {
+                Type::ImplTrait(_) => *ty = parse_quote!(_),
+                _ => visit_mut::visit_type_mut(self, ty),
+            }
+        }
+    }
+    let mut output = output.clone();
+    Eraser.visit_type_mut(&mut output);
+    output
+}
