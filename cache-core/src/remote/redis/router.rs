@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Cmd, FromRedisValue, RedisError, RedisResult, Value};
 use tokio::sync::Semaphore;
@@ -22,6 +23,9 @@ use crate::remote::{Outage, OutageKind};
 /// connection, which would look like an outage.
 const MAX_IN_FLIGHT: usize = 1024;
 
+/// Redis must answer a whole pipeline within the deadline.
+const MAX_PIPELINE: usize = 2_048;
+
 const MIGRATION_PAUSE: Duration = Duration::from_millis(5);
 
 pub(super) struct Router {
@@ -30,6 +34,11 @@ pub(super) struct Router {
     topology: Arc<Topology>,
     in_flight: Semaphore,
     refusal_log: Throttle,
+}
+
+pub(super) struct ScriptCall {
+    pub slot: u16,
+    pub keys: Vec<String>,
 }
 
 /// What a call is waiting for, which decides what a timeout means.
@@ -76,14 +85,76 @@ impl Router {
         .await
     }
 
+    /// Runs a script many times, in a pipeline for each node. Returns each call's result, in order.
+    /// `arguments` is given the call's index.
+    pub async fn run_all<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        calls: &[ScriptCall],
+        arguments: impl Fn(usize, &mut Cmd, &Node),
+    ) -> Vec<Result<T, Outage>> {
+        let command = |index: usize, node: &Node, with_source: bool| {
+            let mut command = script.command(with_source, &calls[index].keys);
+            arguments(index, &mut command, node);
+            command
+        };
+        let mut replies = vec![None; calls.len()];
+        if let Some(shards) = self.topology.shards().filter(|_| calls.len() > 1) {
+            let run_on = async |node: &Arc<Node>| {
+                let is_there =
+                    |index: &usize| shards.node_of(calls[*index].slot).is_some_and(|it| Arc::ptr_eq(it, node));
+                let indexes = Vec::from_iter((0..calls.len()).filter(is_there));
+                let mut replies = Vec::new();
+                for indexes in indexes.chunks(MAX_PIPELINE) {
+                    let answered = self.send_pipeline(node, indexes, command).await;
+                    replies.extend(indexes.iter().copied().zip(answered));
+                }
+                replies
+            };
+            for (index, reply) in join_all(shards.nodes().map(run_on)).await.into_iter().flatten() {
+                replies[index] = reply;
+            }
+        }
+        // A call that was redirected or refused takes the usual way, which deals with the cause.
+        let finish = async |(index, reply): (usize, Option<Result<Value, Outage>>)| match reply {
+            Some(reply) => parse(reply),
+            None => self.send(calls[index].slot, |node, with_source| command(index, node, with_source)).await,
+        };
+        join_all(replies.into_iter().enumerate().map(finish)).await
+    }
+
+    /// Gives `None` for each command that is to be sent again by itself.
+    async fn send_pipeline(
+        &self,
+        node: &Arc<Node>,
+        indexes: &[usize],
+        command: impl Fn(usize, &Node, bool) -> Cmd,
+    ) -> Vec<Option<Result<Value, Outage>>> {
+        let mut pipeline = redis::Pipeline::with_capacity(indexes.len());
+        for (position, index) in indexes.iter().enumerate() {
+            // A pipeline cannot react to `NOSCRIPT`, so its first command brings the source.
+            pipeline.add_command(command(*index, node, position == 0));
+        }
+        let _permit = self.in_flight.acquire().await;
+        let mut used = None;
+        let exchange = async {
+            let (token, mut connection) = node.connection().await.ok()?;
+            used = Some(token);
+            connection.req_packed_commands(&pipeline, 0, indexes.len()).await.ok()
+        };
+        match lenient_timeout(self.deadline, exchange).await {
+            Some(Some(replies)) => replies.into_iter().map(|reply| reply.extract_error().ok().map(Ok)).collect(),
+            Some(None) => vec![None; indexes.len()],
+            None => vec![Some(Err(self.handle_timeout(WaitingFor::Node(Arc::clone(node), used)))); indexes.len()],
+        }
+    }
+
     /// Sends a command. `command` is given the node, and whether a script must be sent with its source.
     pub async fn send<T: FromRedisValue>(&self, slot: u16, command: impl Fn(&Node, bool) -> Cmd) -> Result<T, Outage> {
         let _permit = self.in_flight.acquire().await;
         let mut waiting_for = WaitingFor::Topology;
         let reply = lenient_timeout(self.deadline, self.route(slot, command, &mut waiting_for)).await;
-        let reply = reply.unwrap_or_else(|| Err(self.handle_timeout(waiting_for)));
-        let parsed = reply.and_then(|reply| redis::from_redis_value(reply).map_err(|_| unexpected_reply()));
-        parsed.inspect_err(Outage::count)
+        parse(reply.unwrap_or_else(|| Err(self.handle_timeout(waiting_for))))
     }
 
     /// Logs, at a limited rate, that a working server refused a command. The breaker stays closed.
@@ -173,6 +244,11 @@ impl Router {
         self.topology.request_refresh();
         kind.because(error.reason)
     }
+}
+
+fn parse<T: FromRedisValue>(reply: Result<Value, Outage>) -> Result<T, Outage> {
+    let parsed = reply.and_then(|reply| redis::from_redis_value(reply).map_err(|_| unexpected_reply()));
+    parsed.inspect_err(Outage::count)
 }
 
 async fn round_trip(connection: &mut MultiplexedConnection, command: Cmd, is_ask: bool) -> RedisResult<Value> {

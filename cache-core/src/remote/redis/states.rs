@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use futures_util::future::try_join_all;
 
 use super::layout::Layout;
-use super::router::{Router, unexpected_reply};
+use super::router::{Router, ScriptCall};
 use super::script::{FIRST_MARK, STATES, or_empty};
 use crate::key::Token;
 use crate::remote::{Change, Citation, Dependency, Outage, OutageKind, Version};
@@ -74,14 +74,28 @@ pub(super) async fn read(
         by_slot.entry(if router.layout().is_cluster { slot } else { 0 }).or_default().push(place);
     }
     let mut calls = Vec::new();
+    let mut groups = Vec::new();
     for (slot, places) in &by_slot {
         for places in places.chunks(MAX_PER_SCRIPT) {
-            calls.push(read_in_slot(router, *slot, places, if_missing, keep));
+            calls.push(ScriptCall { slot: *slot, keys: places.iter().map(|place| place.key.clone()).collect() });
+            groups.push(places);
         }
     }
-    let mut states = try_join_all(calls).await?.concat();
-    states.sort_unstable_by_key(|(index, _)| *index);
-    Ok(states.into_iter().map(|(_, state)| state).collect())
+    let replies = router.run_all::<Vec<State>>(&STATES, &calls, |call, command, _| {
+        // Each attempt has its own token, so a retry cannot bring back a version that was deleted meanwhile.
+        command.arg(or_empty((if_missing == IfMissing::Create).then(Token::new))).arg(keep);
+        for place in groups[call] {
+            command.arg(&place.kind);
+        }
+    });
+
+    let mut states = vec![State::default(); by_slot.values().map(Vec::len).sum()];
+    for (reply, places) in replies.await.into_iter().zip(&groups) {
+        for (state, place) in reply?.into_iter().zip(*places) {
+            states[place.index] = state;
+        }
+    }
+    Ok(states)
 }
 
 /// Where a dependency's state is.
@@ -108,28 +122,6 @@ impl Place {
             Dependency::Name(name) => (0, Self { index, key: layout.versions(0), kind: format!("n{name}") }),
         }
     }
-}
-
-async fn read_in_slot(
-    router: &Router,
-    slot: u16,
-    places: &[Place],
-    if_missing: IfMissing,
-    keep: Millis,
-) -> Result<Vec<(usize, State)>, Outage> {
-    let keys = Vec::from_iter(places.iter().map(|place| place.key.clone()));
-    let call = router.run(&STATES, slot, &keys, |command, _| {
-        // Each attempt has its own token, so a retry cannot bring back a version that was deleted meanwhile.
-        command.arg(or_empty((if_missing == IfMissing::Create).then(Token::new))).arg(keep);
-        for place in places {
-            command.arg(&place.kind);
-        }
-    });
-    let states: Vec<State> = call.await?;
-    if states.len() != places.len() {
-        return Err(unexpected_reply());
-    }
-    Ok(places.iter().map(|place| place.index).zip(states).collect())
 }
 
 /// How long ago the first mark after the cited version came.
