@@ -13,7 +13,6 @@ mod assurance;
 mod batch;
 mod call;
 mod citations;
-mod commit;
 mod context;
 mod cycles;
 mod deadline;
@@ -32,6 +31,7 @@ mod owned;
 mod peek;
 mod permits;
 mod pod;
+mod prepare;
 #[cfg(test)]
 mod races;
 mod replace;

@@ -1,46 +1,27 @@
 //! What becomes of a load's result: it goes to the store, to memory, and to the flight's callers.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::call::Source;
-use super::commit::{Encoded, commit, keep_in_memory, release_without_value};
-use super::flight::{Flight, When};
-use super::inputs::Late;
+use super::citations::{self, Cited};
+use super::flight::{Flight, Grant, When};
 use super::outcome::Outcome;
-use super::request::{Options, Request};
+use super::pod::Shared;
+use super::prepare::{Prepared, Storable, Verdict, prepare};
+use super::request::Request;
 use super::scope::LoadScope;
 use crate::local::{Entry, FenceSet};
-use crate::remote::{Effect, add_checksum};
-use crate::time::{Lifetime, Tick, millis};
-use crate::value::{AnyValue, CodecError, Failure, Kind, MAX_VALUE_BYTES};
+use crate::remote::{Citation, Commit, Committed, Effect, Format, Header, Release};
+use crate::time::{Lifetime, Tick};
+use crate::value::{AnyValue, Failure};
 
 /// The right to give a flight its result. Dropping it unused hands the key to a waiting caller.
 pub(crate) struct Leader {
     request: Arc<Request>,
     flight: Arc<Flight>,
     scope: Arc<LoadScope>,
-}
-
-/// What the user's options and codec make of a value.
-pub(super) struct Prepared {
-    verdict: Verdict,
-    late: Late,
-}
-
-enum Verdict {
-    Storable(Storable),
-    /// The origin has answered, but its value may not be kept.
-    Unstorable,
-    /// The value is an `Err` that the attribute could not see.
-    Failed,
-}
-
-struct Storable {
-    lifetime: Lifetime,
-    weight: usize,
-    /// Empty unless it goes to the store.
-    bytes: Vec<u8>,
 }
 
 /// A value on its way to the store.
@@ -95,74 +76,9 @@ impl Leader {
         self.store(value, prepared).finish().await;
     }
 
-    /// Runs the user's closures and codec.
+    /// Runs the user's code.
     pub(super) fn prepare(&self, value: &dyn Any) -> Prepared {
-        let mut inputs = self.scope.inputs();
-        if let Some(tags_with) = &self.request.options.tags_with {
-            inputs.add_tags(tags_with.call(value).digests());
-        }
-        let late = inputs.finish(&self.request.id, self.request.tags.digests());
-        Prepared { verdict: self.judge(value, &late), late }
-    }
-
-    fn judge(&self, value: &dyn Any, late: &Late) -> Verdict {
-        let kind = self.request.options.value.kind_of(value);
-        if kind == Kind::Err {
-            return Verdict::Failed;
-        }
-        let Some(lifetime) = self.lifetime(value, &kind) else { return Verdict::Unstorable };
-        let measured = match late.dependencies {
-            Ok(_) => self.measure(value),
-            Err(cause) => Err(cause),
-        };
-        match measured {
-            Ok((weight, bytes)) => Verdict::Storable(Storable { lifetime, weight, bytes }),
-            Err(cause) => {
-                self.request.name().note_uncacheable(cause);
-                Verdict::Unstorable
-            }
-        }
-    }
-
-    fn lifetime(&self, value: &dyn Any, kind: &Kind) -> Option<Lifetime> {
-        let Request { options, policy, id, .. } = &*self.request;
-        if options.store_if.as_ref().is_some_and(|store_if| !store_if.call(value)) {
-            return None;
-        }
-        let lifetime = if let Some(lifetime) = &options.lifetime {
-            lifetime.call(value)
-        } else if let Some(ttl) = policy.negative_ttl.filter(|_| *kind == Kind::None) {
-            Lifetime::exactly(ttl)
-        } else if let Some(ttl_with) = &options.ttl_with {
-            let ttl = Some(millis(ttl_with.call(value))).filter(|ttl| *ttl > 0)?;
-            policy.lifetime(ttl, &id.digest)
-        } else {
-            policy.lifetime(policy.ttl, &id.digest)
-        };
-        (lifetime.end() > 0).then_some(lifetime)
-    }
-
-    /// Returns the value's weight and the bytes for the store, or why it cannot be cached.
-    fn measure(&self, value: &dyn Any) -> Result<(usize, Vec<u8>), &'static str> {
-        const DOES_NOT_ENCODE: &str = "the value does not encode";
-        let options = &self.request.options;
-        let encode = || match options.value.encode(value) {
-            Ok(bytes) if bytes.len() <= MAX_VALUE_BYTES => Ok(bytes),
-            Ok(_) => Err("the value is larger than 16 MiB"),
-            Err(_) => Err(DOES_NOT_ENCODE),
-        };
-        if self.is_leased() {
-            let mut bytes = encode()?;
-            let weight = weigh(options, value, Some(bytes.len())).unwrap_or(bytes.len());
-            add_checksum(&mut bytes);
-            return Ok((weight, bytes));
-        }
-        let weight = weigh(options, value, None).map_err(|_| DOES_NOT_ENCODE)?;
-        // The limit also holds without a store, so that adding one does not change what is cached.
-        if weight > MAX_VALUE_BYTES && self.request.variant.field.is_some() {
-            encode()?;
-        }
-        Ok((weight, Vec::new()))
+        prepare(&self.request, value, self.scope.inputs(), self.is_leased())
     }
 
     pub(super) fn store(&self, value: AnyValue, Prepared { verdict, late }: Prepared) -> Storing {
@@ -180,9 +96,8 @@ impl Leader {
         }
         match (flight.begin_storing(), verdict) {
             (None, _) => self.count_late_value(),
-            (Some(Some(grant)), Verdict::Storable(Storable { bytes, .. })) => {
-                let encoded = Encoded { lifetime, bytes };
-                flight.spawn(Box::pin(commit(Arc::clone(flight), grant, encoded, Arc::clone(&entry))));
+            (Some(Some(grant)), Verdict::Storable(storable)) => {
+                flight.spawn(Box::pin(commit(Arc::clone(flight), grant, storable, Arc::clone(&entry))));
             }
             (Some(None), Verdict::Storable(_)) => keep_in_memory(flight, Arc::clone(&entry)),
             (Some(grant), Verdict::Unstorable) => {
@@ -254,11 +169,114 @@ impl Drop for Leader {
     }
 }
 
-/// About how many bytes of memory the value holds.
-pub(super) fn weigh(options: &Options, value: &dyn Any, encoded_length: Option<usize>) -> Result<usize, CodecError> {
-    match &options.weigh {
-        Some(weigh) => Ok(weigh.call(value)),
-        None => options.value.weigh(value, encoded_length),
+enum Ending {
+    Committed(Committed),
+    /// Only this pod can tell that the value is invalidated, so the store was not asked.
+    Invalidated,
+    /// The value could not be written, and stays in this pod.
+    NotWritten,
+}
+
+/// Runs on the driver, and ends the flight.
+async fn commit(flight: Arc<Flight>, grant: Grant, value: Storable, entry: Arc<Entry>) {
+    let request = &flight.request;
+    // The store has not yet had an invalidation that this pod owes it, so it would not refuse.
+    let is_up_to_date = |shared: &&Shared| !shared.outbox.covers(&request.id, request.tags.digests());
+    let Some(shared) = request.engine.shared.as_ref().filter(is_up_to_date) else {
+        return keep_in_memory(&flight, entry);
+    };
+    let counters = request.counters();
+    match write(&flight, shared, &grant, value, &entry).await {
+        Ending::Committed(committed @ (Committed::Stored | Committed::StoredAsStale)) => {
+            grant.lease.disown();
+            if committed == Committed::StoredAsStale {
+                entry.mark_stale(Tick::now());
+            }
+            flight.end(Outcome::Stored(Arc::clone(&entry)), Some(entry));
+        }
+        Ending::Committed(Committed::Refused) => {
+            drop(grant);
+            // The notice of an invalidation takes another connection, and may come after the refusal.
+            let is_touched = || entry.is_marked() || flight.is_touched_since(entry.fences.since());
+            let was_invalidated = is_touched() || (shared.remote.catch_up().await && is_touched());
+            let counter = if was_invalidated { &counters.refused_invalidated } else { &counters.refused_lease_lost };
+            counter.increment();
+            flight.end(Outcome::Unstored(entry), None);
+        }
+        Ending::Invalidated => {
+            release_without_value(Some(grant));
+            counters.refused_invalidated.increment();
+            flight.end(Outcome::Unstored(entry), None);
+        }
+        Ending::NotWritten => {
+            release_without_value(Some(grant));
+            keep_in_memory(&flight, entry);
+        }
+    }
+}
+
+/// The store takes the value if the lease and the early tags are unchanged, and wakes the pods that
+/// wait for it. Late dependencies are for this pod to check.
+async fn write(flight: &Flight, shared: &Shared, grant: &Grant, value: Storable, entry: &Entry) -> Ending {
+    let request = &flight.request;
+    let Storable { mut lifetime, bytes, .. } = value;
+    // Taken before the search for a gap, so that it cannot be from after one.
+    let verified = request.engine.trust.verified_now();
+    let citations = match citations::cite(&request.engine, shared, entry, lifetime.end()).await {
+        Cited::Versions(citations) => citations,
+        Cited::PerhapsInvalidated => return Ending::Invalidated,
+        Cited::Unavailable => return Ending::NotWritten,
+    };
+    // Without late dependencies the store finds out for itself, and then lets one waiting pod take over.
+    if !flight.may_admit(entry) && !citations.is_empty() {
+        return Ending::Invalidated;
+    }
+    if entry.is_marked() {
+        lifetime = lifetime.marked_stale(Tick::now() - entry.marked_at());
+    }
+
+    let format = if citations.is_empty() { request.least_format() } else { Format::WithHeader };
+    let Some(bytes) = in_format(format, &bytes, entry, citations) else {
+        request.name().note_uncacheable("the names of the keys that the entry inherits from take more than 4 MiB");
+        return Ending::NotWritten;
+    };
+    let commit = Commit {
+        key: &request.id,
+        field: &grant.field,
+        format,
+        tags: request.tags.digests(),
+        snapshot: &grant.tag_versions,
+        token: grant.lease.token(),
+        lifetime,
+        bytes: &bytes,
+    };
+    let Ok(committed) = shared.remote.commit(&commit).await else { return Ending::NotWritten };
+    if committed != Committed::Refused {
+        entry.verify(verified);
+    }
+    Ending::Committed(committed)
+}
+
+fn in_format<'a>(format: Format, bytes: &'a [u8], entry: &Entry, citations: Vec<Citation>) -> Option<Cow<'a, [u8]>> {
+    match format {
+        Format::Plain => Some(Cow::Borrowed(bytes)),
+        Format::WithHeader => Header { was_marked: entry.is_marked(), citations }.before(bytes).map(Cow::Owned),
+    }
+}
+
+fn keep_in_memory(flight: &Flight, entry: Arc<Entry>) {
+    if flight.may_admit(&entry) {
+        flight.end(Outcome::Stored(Arc::clone(&entry)), Some(entry));
+    } else {
+        flight.request.counters().refused_invalidated.increment();
+        flight.end(Outcome::Unstored(entry), None);
+    }
+}
+
+/// Tells the waiting pods to load side by side, since the next holder might leave no value either.
+fn release_without_value(grant: Option<Grant>) {
+    if let Some(Grant { lease, field, .. }) = grant {
+        lease.release_as(Release::NoValue { field });
     }
 }
 

@@ -6,9 +6,10 @@ use super::batch::Member;
 use super::fetch;
 use super::flight::{Action, Fetched, Flight};
 use super::outcome::Outcome;
+use super::prepare::weigh;
 use super::request::Request;
 use super::scope::LoadScope;
-use super::store::{Leader, weigh};
+use super::store::Leader;
 use crate::local::{Entry, FenceSet};
 use crate::time::Tick;
 
