@@ -203,10 +203,13 @@ async fn a_reply_that_a_notice_overtakes_does_not_enter_memory() {
     let b = Items::new(fleet.builder().redis(proxy.url()).build().unwrap(), sync_for(HOUR), &origin);
     connected(&b.cache).await;
     for (key, by) in EVERY_WAY {
-        let (old, held) = (a.get(key).await, proxy.replies_held());
+        let old = a.get(key).await;
+        // Only a read that returns a value asks for its length.
+        let values_sent = || fleet.server().calls(&["hstrlen"]);
+        let before = values_sent();
         proxy.set_replies(Flow::Held);
         let delayed = b.spawn_get(key);
-        until("Redis has replied", || proxy.replies_held() > held).await;
+        until("Redis has replied", || values_sent() > before).await;
         let new = origin.write();
         invalidate(&a, key, by).await.unwrap();
         b.hear(&a).await;
