@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use cache_core::{Cache, CacheKey, cached};
+use cache_core::{Cache, CacheKey, cached, depends_on};
 use cache_tower::CacheLayer;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use regex::{Captures, Regex};
@@ -21,6 +21,9 @@ const ENTRIES: &str = include_str!("formats/1/entries.txt");
 const LEASES: &str = include_str!("formats/1/leases.txt");
 const NOTICES: &str = include_str!("formats/1/notices.txt");
 const CLUSTER_KEYS: &str = include_str!("formats/1/cluster-keys.txt");
+
+const DEPENDENT_ENTRIES: &str = include_str!("formats/2/entries.txt");
+const MARKS: &str = include_str!("formats/2/marks.txt");
 
 const MINUTE_MS: f64 = 60_000.0;
 
@@ -234,4 +237,66 @@ async fn a_clusters_keys_are_named_as_in_the_fixture() {
     let mut keys = Vec::from_iter(cluster.nodes.iter().flat_map(keys_of_entries).map(|key| key + "\n"));
     keys.sort();
     assert_matches(&keys.concat(), CLUSTER_KEYS);
+}
+
+/// Asks for an entry with a late tag, one with tags from its value, and one that inherits from both.
+async fn ask_for_dependent_entries(cache: &Cache, version: &str) -> [String; 3] {
+    #[cached(ttl = "1h", name = "article", tags("all"), skip(version))]
+    async fn article(version: &str) -> String {
+        depends_on("author");
+        version.to_owned()
+    }
+
+    #[cached(ttl = "1h", name = "list", tags_with = |_| ["row"], skip(version))]
+    async fn list(version: &str) -> String {
+        version.to_owned()
+    }
+
+    #[cached(ttl = "1h", name = "page", inherit, skip(version))]
+    async fn page(version: &str) -> String {
+        format!("{} {} {version}", article(version).await, list(version).await)
+    }
+
+    cache.scope(async { [article(version).await, list(version).await, page(version).await] }).await
+}
+
+/// Headers cite versions in binary, under a checksum. So that they can be compared, every version that
+/// they will cite is put there first, from the fixture.
+#[tokio::test]
+async fn dependent_entries_are_written_as_in_the_fixture() {
+    let fleet = Fleet::redis();
+    let is_version = |line: &&str| ["versions\t", ":tag\t", "\tm:2:dep\t"].iter().any(|kind| line.contains(kind));
+    restore(fleet.server(), &Vec::from_iter(DEPENDENT_ENTRIES.lines().filter(is_version)).join("\n"));
+    ask_for_dependent_entries(&fleet.cache().await, "old").await;
+    assert_matches(&dump(fleet.server()), DEPENDENT_ENTRIES);
+}
+
+#[tokio::test]
+async fn the_fixtures_dependent_entries_are_read_whole_with_all_that_they_cite() {
+    let fleet = Fleet::redis();
+    for (invalidated, expected) in [
+        ("nothing", ["old", "old", "old old old"]),
+        ("author", ["new", "old", "new old new"]),
+        ("row", ["old", "new", "old new new"]),
+        ("list", ["old", "new", "old new new"]),
+    ] {
+        fleet.server().run::<()>("FLUSHALL");
+        restore(fleet.server(), DEPENDENT_ENTRIES);
+        let cache = fleet.cache().await;
+        cache.invalidate_tag(invalidated).await.unwrap();
+        cache.invalidate_name(invalidated).await.unwrap();
+        assert_eq!(ask_for_dependent_entries(&cache, "new").await, expected, "{invalidated}");
+    }
+}
+
+#[tokio::test]
+async fn repeated_marks_and_a_marked_lease_are_written_as_in_the_fixture() {
+    let fleet = Fleet::redis();
+    let pod = fleet.pod(&sync_for(HOUR).stale(HOUR).lease(HOUR), &Origin::default()).await;
+    let _held = pod.get_held(7).await;
+    pod.named.mark_stale(&7).await.unwrap();
+    for _ in 0..3 {
+        pod.cache.mark_tag_stale("all").await.unwrap();
+    }
+    assert_matches(&dump(fleet.server()), MARKS);
 }

@@ -31,12 +31,16 @@ pub struct Shop {
     pub origin: Origin,
     pub refusal: Arc<Mutex<Option<Code>>>,
     pub metadata: Option<(&'static str, &'static str)>,
+    pub late_tag: Option<&'static str>,
 }
 
 impl Shop {
     async fn product(&self, id: i64, title: String) -> Result<Response<Product>, Status> {
         let sales = self.origin.loads() as i64 + 1;
         self.origin.clone().load().await.map_err(|_| Status::internal("the origin is down"))?;
+        if let Some(tag) = self.late_tag {
+            cache_core::depends_on(tag);
+        }
         if let Some(code) = *self.refusal.lock() {
             return Err(Status::new(code, sales.to_string()));
         }

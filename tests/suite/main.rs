@@ -20,6 +20,7 @@ mod support;
 
 mod attribute;
 mod batches;
+mod dependencies;
 mod deployments;
 mod engine;
 mod flights;
@@ -43,3 +44,4 @@ mod subscription;
 mod telemetry;
 mod warming;
 mod windows;
+mod writes;

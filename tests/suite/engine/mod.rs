@@ -38,6 +38,9 @@ mod ways;
 
 mod cycles;
 mod eviction;
+mod inherit;
+mod late_tags;
+mod marks;
 mod parked;
 mod parked_locks;
 mod refusals;

@@ -6,7 +6,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use axum::body::Body;
-use cache_core::{CacheBuilder, Counts, Error, Named, cached, warm};
+use cache_core::{CacheBuilder, Counts, Error, Named, cached, depends_on, warm};
 use cache_tower::CacheLayer;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -43,6 +43,11 @@ impl Load {
 
     pub fn giving(value: u64) -> Self {
         Self::new(move || async move { Ok(value) })
+    }
+
+    /// The same, naming this tag at its very end, even after an error.
+    pub fn tagged(self, tag: &'static str) -> Self {
+        Self::new(move || self.clone().run().inspect(move |_| depends_on(tag)))
     }
 
     /// The same, with its result this much later.
@@ -178,6 +183,26 @@ impl Pod {
             Way::Batch => self.batched().invalidate(&key).await,
             Way::Http => self.layer().purge(&format!("/{key}").parse().unwrap()).await,
         }
+    }
+
+    /// A layer cannot mark one key, so for it this marks the tag `all`.
+    pub async fn mark_stale(&self, key: u64) -> Result<(), Error> {
+        match self.way {
+            Way::Attribute if self.has_stale => self.with_stale_entry(key).mark_stale().await,
+            Way::Attribute => self.without_stale_entry(key).mark_stale().await,
+            Way::Owned | Way::Borrowed | Way::Warm => self.named().mark_stale(&key).await,
+            Way::Batch => self.batched().mark_stale(&key).await,
+            Way::Http => self.cache.mark_tag_stale("all").await,
+        }
+    }
+
+    /// Whether a call is given a stale value while a new one loads.
+    pub fn serves_stale(&self) -> bool {
+        self.has_stale && !matches!(self.way, Way::Borrowed | Way::Warm)
+    }
+
+    pub async fn value(&self, key: u64, load: &Load) -> u64 {
+        soon(self.get(key, load)).await.unwrap()
     }
 
     /// A layer has no `set`, so for it this is an invalidation and a request.

@@ -68,16 +68,20 @@ impl Fleet {
 }
 
 impl Items {
-    /// Returns once this pod has handled the notices of what `sender` has invalidated so far. It
-    /// watches entries of its own vanish, on enough keys to cover each shard of a Cluster.
     pub async fn hear(&self, sender: &Self) {
-        static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy::new(HOUR));
-        let [own, theirs] = [self, sender].map(|pod| pod.cache.named_local::<u64, ()>("marker", POLICY.clone()));
-        for key in 0..24 {
-            own.get_or_load(&key, || async { anyhow::Ok(()) }).await.unwrap();
-            theirs.invalidate(&key).await.unwrap();
-            eventually("the notice arrives", async || own.peek(&key).await.unwrap().is_none()).await;
-        }
+        hear(&self.cache, &sender.cache).await;
+    }
+}
+
+/// Returns once `listener` has handled the notices of what `sender` has invalidated so far. It
+/// watches entries of its own vanish, on enough keys to cover each shard of a Cluster.
+pub async fn hear(listener: &Cache, sender: &Cache) {
+    static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy::new(HOUR));
+    let [own, theirs] = [listener, sender].map(|cache| cache.named_local::<u64, ()>("marker", POLICY.clone()));
+    for key in 0..24 {
+        own.get_or_load(&key, || async { anyhow::Ok(()) }).await.unwrap();
+        theirs.invalidate(&key).await.unwrap();
+        eventually("the notice arrives", async || own.peek(&key).await.unwrap().is_none()).await;
     }
 }
 

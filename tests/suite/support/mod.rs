@@ -10,7 +10,7 @@ use std::time::Duration;
 use cache_core::{Cache, Connection, Counts, Error, Named, Policy};
 use tokio::task::JoinHandle;
 
-pub use self::fleet::Fleet;
+pub use self::fleet::{Fleet, hear};
 pub use self::logs::Logs;
 pub use self::origin::{Gate, Origin};
 pub use self::pod::PodProcess;
