@@ -3,6 +3,7 @@
 mod build_time;
 mod harness;
 mod hits;
+mod late_tags;
 mod layers;
 mod memory;
 mod misses;
@@ -30,6 +31,7 @@ enum Part {
     Misses,
     Memory,
     Redis,
+    LateTags,
     Waiters,
     Layers,
     Build,
@@ -68,6 +70,7 @@ fn main() {
             Part::Misses => misses::run(),
             Part::Memory => memory::run(),
             Part::Redis => shared::run(&Redis::start()),
+            Part::LateTags => late_tags::run(&Redis::start()),
             Part::Waiters => waiters::run(),
             Part::Layers => layers::run(&Redis::start()),
             Part::Build => build_time::run(quick),

@@ -10,8 +10,8 @@ pub fn run() {
     // On a busy machine, one round of the shortest row can come out at nearly twice the others.
     for (work, entries, calls, rounds) in [
         ("memory per entry, at 100,000, bytes", 100_000, 100_000, 7),
-        ("at 1,000,000", 1_000_000, 1_000_000, 1),
-        ("at 100,000, after 1,000,000 have passed through", 100_000, 1_000_000, 1),
+        ("at 1,000,000", 1_000_000, 1_000_000, 3),
+        ("at 100,000, after 1,000,000 have passed through", 100_000, 1_000_000, 3),
     ] {
         let weigh = |side: &str| {
             let mut child = Command::new(std::env::current_exe().unwrap());
