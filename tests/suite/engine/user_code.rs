@@ -236,9 +236,16 @@ fn without_deadlock(test: impl AsyncFnOnce() + Send + 'static) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(test());
     });
-    assert_ne!(ended.recv_timeout(secs(30)), Err(RecvTimeoutError::Timeout), "it deadlocked");
+    // A busy machine makes the test slow, and only a deadlock makes it stand still.
+    let mut rounds = ROUNDS_OF_CALLS.load(SeqCst);
+    while ended.recv_timeout(secs(30)) == Err(RecvTimeoutError::Timeout) {
+        let before = std::mem::replace(&mut rounds, ROUNDS_OF_CALLS.load(SeqCst));
+        assert!(rounds > before, "it deadlocked");
+    }
     thread.join().unwrap();
 }
+
+static ROUNDS_OF_CALLS: AtomicUsize = AtomicUsize::new(0);
 
 /// Starts every kind of call, on enough keys to meet whichever shard is locked. A hook cannot
 /// await, and locks are not held across an await, so one poll of each is what matters.
@@ -252,6 +259,7 @@ fn call_the_cache(cache: &Cache) {
     cache.lock("job", LEASE).try_acquire().now_or_never();
     cache.stats();
     cache.health();
+    ROUNDS_OF_CALLS.fetch_add(1, SeqCst);
 }
 
 #[cfg(feature = "paused-clock")]
