@@ -1,9 +1,12 @@
 //! What happened in a run, and the promises that it must keep.
 
-use fastrand::Rng;
+use std::iter::successors;
 
-use super::names::{Name, Tag};
+use super::loads::Load;
+use super::marks;
+use super::names::Name;
 use super::pod::{MAX_DISCONNECTED, MAX_LOADS};
+use super::scopes::Scope;
 use super::waits::Waits;
 
 /// The order of events, and their time in milliseconds.
@@ -31,45 +34,6 @@ impl Fault {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Key(Name, u8),
-    Set(Name, u8),
-    Refresh(Name, u8),
-    Tag(Tag),
-    Name(Name),
-    Namespace,
-}
-
-impl Scope {
-    pub fn random(random: &mut Rng, name: Name, key: u8) -> Self {
-        // An outer entry is only as new as its inner one, so it is invalidated along with it.
-        match random.u8(if name == Name::Outer { 4..10 } else { 0..10 }) {
-            0 => Self::Key(name, key),
-            1 => Self::Set(name, key),
-            2 => Self::Refresh(name, key),
-            3 => Self::Name(name),
-            4..7 => Self::Tag(Tag::Key(key)),
-            7..9 => Self::Tag(Tag::Group(key % 2)),
-            _ => Self::Namespace,
-        }
-    }
-
-    /// One that needs no load and no row lock, so that it can be repeated at any rate.
-    pub fn random_for_storm(random: &mut Rng, name: Name, key: u8) -> Self {
-        if name != Name::Outer && random.bool() { Self::Key(name, key) } else { Self::Tag(Tag::Key(key)) }
-    }
-
-    fn covers(self, name: Name, key: u8) -> bool {
-        match self {
-            Self::Key(n, k) | Self::Set(n, k) | Self::Refresh(n, k) => (n, k) == (name, key),
-            Self::Tag(tag) => Tag::of(key).contains(&tag),
-            Self::Name(named) => named == name,
-            Self::Namespace => true,
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Read {
     pub pod: usize,
@@ -77,10 +41,11 @@ pub struct Read {
     pub key: u8,
     pub began: Moment,
     pub ended: Moment,
-    /// The key and version that the origin gave.
-    pub value: (u8, u64),
+    /// The load whose value or error it got.
+    pub load: usize,
 }
 
+/// Or a mark.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalidation {
     pub pod: usize,
@@ -92,6 +57,21 @@ pub struct Invalidation {
     pub is_confirmed: bool,
 }
 
+impl Invalidation {
+    pub fn is_newer_than(&self, load: &Load) -> bool {
+        load.version < self.versions[usize::from(load.key)]
+    }
+
+    /// The first of these nested loads that it outdates, if that outdates the outermost too.
+    pub fn outdated_level(&self, loads: &[&Load]) -> Option<usize> {
+        // An entry that does not inherit follows its inner one only by a tag that both have.
+        if !loads[0].name.inherits() && !self.scope.covers(loads[0]) {
+            return None;
+        }
+        loads.iter().position(|load| self.is_newer_than(load) && self.scope.covers(load))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Life {
     pub started: Moment,
@@ -101,16 +81,27 @@ pub struct Life {
 }
 
 impl Life {
-    fn faults_between(&self, from: Moment, to: Moment) -> impl Iterator<Item = Fault> {
+    pub fn faults_between(&self, from: Moment, to: Moment) -> impl Iterator<Item = Fault> {
         // A fault that ended in the same millisecond may not have been got over yet.
         let first = self.faults.partition_point(|(since, _)| since.at < from.at).saturating_sub(1);
         self.faults[first..].iter().take_while(move |(since, _)| *since <= to).filter_map(|(_, fault)| *fault)
+    }
+
+    /// When the pod has heard what was sent between these moments, or knows that it has missed something.
+    pub fn next_without_fault(&self, from: Moment, to: Moment) -> Option<u64> {
+        if self.faults_between(from, to).next().is_none() {
+            return Some(to.at);
+        }
+        let first = self.faults.partition_point(|(since, _)| *since <= to).saturating_sub(1);
+        let (since, _) = self.faults[first..].iter().find(|(_, fault)| fault.is_none())?;
+        Some(since.at.max(to.at))
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct History {
     pub pods: Vec<Life>,
+    pub loads: Vec<Load>,
     pub reads: Vec<Read>,
     pub invalidations: Vec<Invalidation>,
     pub waits: Waits,
@@ -121,19 +112,32 @@ impl History {
         assert!(self.reads.len() > 50 && self.invalidations.len() > 5, "too little happened");
         assert!(self.pods.iter().all(|life| life.peak_loads <= MAX_LOADS), "a pod passed its cap on loads");
         for read in &self.reads {
-            let (key, version) = read.value;
-            assert_eq!(key, read.key, "{read:?} got another key's value");
-            for invalidation in &self.invalidations {
-                if invalidation.ended < read.began
-                    && invalidation.scope.covers(read.name, key)
-                    && version < invalidation.versions[usize::from(key)]
-                    && let Some(why) = self.why_it_must_know(read, invalidation)
-                {
-                    panic!("{read:?}\nis older than {invalidation:?},\nthough {why}\n{:?}", self.pods[read.pod]);
-                }
-            }
+            self.check_read(read);
         }
         self.waits.check(&self.pods);
+    }
+
+    /// The load that gave a read its answer, then the one that answered that load's call, and so on.
+    pub fn loads_behind(&self, read: &Read) -> Vec<&Load> {
+        successors(Some(&self.loads[read.load]), |load| Some(&self.loads[load.inner?.load])).collect()
+    }
+
+    fn check_read(&self, read: &Read) {
+        let loads = self.loads_behind(read);
+        assert_eq!((loads[0].name, loads[0].key), (read.name, read.key), "{read:?} got another entry's value");
+        for invalidation in self.invalidations.iter().filter(|invalidation| invalidation.ended < read.began) {
+            let Some(level) = invalidation.outdated_level(&loads) else { continue };
+            let why = if invalidation.scope.is_mark() {
+                let until = marks::served_until(self, read, &loads[..=level], invalidation);
+                until.is_some_and(|until| read.began.at > until).then_some("its stale window has passed")
+            } else {
+                self.why_it_must_know(read, invalidation)
+            };
+            if let Some(why) = why {
+                let life = &self.pods[read.pod];
+                panic!("{read:?}\nof {loads:?}\nis older than {invalidation:?},\nthough {why}\n{life:?}");
+            }
+        }
     }
 
     fn why_it_must_know(&self, read: &Read, invalidation: &Invalidation) -> Option<&'static str> {

@@ -1,31 +1,40 @@
 //! Several pods on an in-memory store and a paused clock, driven by a seed through calls, writes,
 //! invalidations and some mix of [`Troubles`]. Then [`history`] checks what the calls were given,
-//! and [`waits`] how long they took.
+//! and [`waits`] how long they took. [`situations`] checks that the seeds met what they are meant to.
 //!
 //! `MODEL_SEEDS=17..18` replays a seed, and a wider range searches further.
 
 mod history;
+mod loads;
+mod marks;
 mod names;
 mod pod;
+mod races;
 mod runtimes;
+mod scopes;
 mod service;
+mod situations;
 mod waits;
 mod world;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use cache_core::testing::MemoryStore;
 use fastrand::Rng;
 
-use self::history::{Fault, History, Scope};
+use self::history::{Fault, History};
 use self::names::{KEYS, Name};
 use self::pod::{Manner, Pod};
 use self::runtimes::Runtimes;
+use self::scopes::Target;
 use self::service::Request;
+use self::situations::Situation;
 use self::world::World;
 use crate::support::{ms, secs};
 
-const STEPS: usize = 400;
+const STEPS: usize = 300;
+const USUAL_SEEDS: Range<u64> = 0..128;
 
 /// What a run has besides calls and writes. Each trouble earns a call more time, so a run with few
 /// of them has the tightest bound. They are the seed's low bits: 32 seeds in a row have every mix.
@@ -46,8 +55,26 @@ impl Troubles {
     }
 }
 
+/// The names that a run calls, from the seed's next two bits. The fewer they are, the more often calls meet.
+fn names_of(seed: u64) -> Vec<Name> {
+    let early = [Name::Stale, Name::Awaited, Name::Unsynced, Name::Local, Name::Outer];
+    let late = [Name::Late, Name::Late, Name::LateLocal, Name::Valued];
+    let heirs = [Name::Section, Name::Section, Name::Page, Name::Page];
+    let mut names = match (seed >> 5) % 4 {
+        0 => early.to_vec(),
+        1 => late.to_vec(),
+        2 => heirs.to_vec(),
+        _ => [&early[..], &late, &heirs].concat(),
+    };
+    if Troubles::of(seed).cycles {
+        names.push(Name::Cyclic);
+    }
+    names
+}
+
 struct Run {
     troubles: Troubles,
+    names: Vec<Name>,
     random: Rng,
     world: World,
     store: MemoryStore,
@@ -64,19 +91,19 @@ impl Run {
         let world = World::new(seed, runtimes.busy().clone(), troubles.faults);
         let store = MemoryStore::new();
         let pods = (0..3).map(|_| Pod::start(&world, &store)).collect();
-        Self { troubles, random: Rng::with_seed(seed), world, store, pods, runtimes }
+        Self { troubles, names: names_of(seed), random: Rng::with_seed(seed), world, store, pods, runtimes }
     }
 
     fn step(&mut self) {
         let Troubles { faults, idle_runtime, storms, .. } = self.troubles;
-        let place = self.random.usize(..self.pods.len());
-        let name = self.random.choice(Name::ALL).unwrap();
-        let name = if name == Name::Cyclic && !self.troubles.cycles { Name::Stale } else { name };
+        let place = self.random_place();
+        let name = *self.random.choice(&self.names).unwrap();
         let key = self.random.u8(..KEYS);
+        let target = self.target(name, key);
         let pod = &mut self.pods[place];
         match self.random.u8(..200) {
-            0..30 => pod.write(key, Scope::random(&mut self.random, name, key)),
-            30..36 => pod.mark_stale(name, key, self.random.bool()),
+            0..28 => pod.write(key, target.invalidation(&mut self.random)),
+            28..36 => pod.write(key, target.mark(&mut self.random)),
             36..40 => pod.set_latency(ms(self.random.u64(..if faults { 40 } else { 4 }))),
             40..50 if faults => pod.suffer(self.random.choice(Fault::ALL)),
             50..56 if faults => pod.suffer(None),
@@ -86,15 +113,29 @@ impl Run {
             }
             58..60 if faults => *pod = Pod::start(&self.world, &self.store),
             60..64 if idle_runtime => self.drive_idle_runtime(),
-            64 if storms => pod.storm(key, Scope::random_for_storm(&mut self.random, name, key)),
+            64 if storms => pod.storm(key, target.invalidation_for_storm(&mut self.random)),
+            65..85 => self.race(place, name, key),
+            85..87 => self.mark_twice(place, name, key),
             _ => self.call(place, name, key),
         }
+    }
+
+    fn random_place(&mut self) -> usize {
+        self.random.usize(..self.pods.len())
+    }
+
+    fn target(&mut self, name: Name, key: u8) -> Target {
+        Target::within(&mut self.random, name, key, self.world.version(key))
+    }
+
+    fn pause(&mut self, longest: u64) {
+        self.runtimes.pass(ms(self.random.u64(..longest)));
     }
 
     fn call(&mut self, place: usize, name: Name, key: u8) {
         let random = &mut self.random;
         // An outer load asks for one key, so it has no batch.
-        let is_batch = name != Name::Outer && random.u8(..5) == 0;
+        let is_batch = name.inner(key, 0).is_none() && random.u8(..5) == 0;
         let request =
             if is_batch { Request::Batch(name, vec![key, (key + 1) % KEYS]) } else { Request::One(name, key) };
         let manner = match random.u8(..100) {
@@ -145,16 +186,17 @@ impl Run {
             self.drive_idle_runtime();
         }
         self.runtimes.pass(secs(60));
-        for (name, expected) in [(Name::Stale, 1), (Name::Awaited, 1), (Name::Local, self.pods.len())] {
+        for name in [Name::Stale, Name::Awaited, Name::Local, Name::Late, Name::Page] {
+            let expected = if name.is_local() { self.pods.len() } else { 1 };
             for key in 0..KEYS {
-                let before = self.world.loads();
+                let before = self.world.loads_of(name);
                 for pod in &mut self.pods {
                     for _ in 0..3 {
                         pod.call(Request::One(name, key), Manner::Polled);
                     }
                 }
                 self.finish_calls();
-                assert_eq!(self.world.loads() - before, expected, "loads of {name:?} {key} after the troubles");
+                assert_eq!(self.world.loads_of(name) - before, expected, "loads of {name:?} {key} after the troubles");
             }
         }
     }
@@ -167,7 +209,7 @@ fn play(seed: u64) -> History {
     for _ in 0..STEPS {
         run.step();
         if run.random.bool() {
-            run.runtimes.pass(ms(run.random.u64(..longest_pause)));
+            run.pause(longest_pause);
         }
     }
     run.wind_down();
@@ -175,19 +217,34 @@ fn play(seed: u64) -> History {
     run.world.history()
 }
 
+fn play_and_check(seed: u64) -> BTreeSet<Situation> {
+    let history = play(seed);
+    history.check();
+    Situation::all_in(&history)
+}
+
 fn seeds() -> Range<u64> {
-    let range = std::env::var("MODEL_SEEDS").unwrap_or_else(|_| "0..128".to_owned());
+    let Ok(range) = std::env::var("MODEL_SEEDS") else { return USUAL_SEEDS };
     let (first, end) = range.split_once("..").expect("MODEL_SEEDS is a range such as 17..18");
     first.parse().unwrap()..end.parse().unwrap()
 }
 
 #[test]
 fn no_seed_breaks_a_promise() {
-    let breaks_one = |seed: &u64| std::panic::catch_unwind(|| play(*seed).check()).is_err();
-    let broken = Vec::from_iter(seeds().filter(breaks_one));
+    let mut broken = Vec::new();
+    let mut unmet = Situation::all();
+    for seed in seeds() {
+        match std::panic::catch_unwind(|| play_and_check(seed)) {
+            Ok(met) => unmet.retain(|situation| !met.contains(situation)),
+            Err(_) => broken.push(seed),
+        }
+    }
     if let Some(first) = broken.first() {
         let troubles = Troubles::of(*first);
         panic!("{broken:?} break a promise. Replay the first with MODEL_SEEDS={first}..{}: {troubles:?}", first + 1);
+    }
+    if seeds() == USUAL_SEEDS {
+        assert!(unmet.is_empty(), "no seed has {unmet:?}");
     }
 }
 
@@ -195,8 +252,9 @@ fn no_seed_breaks_a_promise() {
 /// order from a generator that no seed reaches.
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..32 {
+    // Every mix of troubles once, and each set of names in turn.
+    for seed in (0..32).map(|troubles| troubles + 32 * (troubles / 2 % 4)) {
         assert!(play(seed) == play(seed), "seed {seed} took another course");
     }
-    assert!(play(0) != play(32));
+    assert!(play(0) != play(128));
 }

@@ -11,8 +11,8 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::history::{Fault, Life, Scope};
-use super::names::{Name, Tag};
+use super::history::{Fault, Life};
+use super::scopes::Scope;
 use super::service::{Request, Service};
 use super::waits::{Call, Span};
 use super::world::{PANIC, World};
@@ -103,14 +103,6 @@ impl Pod {
             service.world.state().storms[usize::from(key)] += 1;
             join_all((0..STORM_WRITES).map(write)).await;
             service.world.state().storms[usize::from(key)] -= 1;
-        });
-    }
-
-    pub fn mark_stale(&mut self, name: Name, key: u8, by_tag: bool) {
-        let named = self.service.named(name);
-        let cache = self.service.cache.clone();
-        self.spawn(async move {
-            _ = if by_tag { cache.mark_tag_stale(Tag::Key(key).text()).await } else { named.mark_stale(&key).await };
         });
     }
 

@@ -1,7 +1,6 @@
 //! The model's origin and its clock, which also keep the history.
 
 use std::future::poll_fn;
-use std::io;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -13,14 +12,14 @@ use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::history::{History, Moment};
-use super::names::{KEYS, LEASE, LOAD_LIMIT};
+use super::names::{KEYS, LEASE, LOAD_LIMIT, Name};
 use super::waits::{Setback, Span};
 use crate::support::ms;
 
 pub const PANIC: &str = "the origin panicked";
 
-/// A key, and its version at the origin.
-pub type Row = (u8, u64);
+/// The longest that a load works before its inner call, and again after it.
+const LONGEST_WORK: u64 = 25;
 
 #[derive(Clone)]
 pub struct World {
@@ -40,7 +39,6 @@ pub struct State {
     pub storms: [usize; KEYS as usize],
     start: Instant,
     events: u64,
-    loads: usize,
     has_slow_queries: bool,
     is_calm: bool,
     running: Vec<Running>,
@@ -66,7 +64,6 @@ impl World {
             storms: Default::default(),
             start: Instant::now(),
             events: 0,
-            loads: 0,
             has_slow_queries,
             is_calm: false,
             running: Vec::new(),
@@ -95,8 +92,12 @@ impl World {
         self.state().is_calm = true;
     }
 
-    pub fn loads(&self) -> usize {
-        self.state().loads
+    pub fn loads_of(&self, name: Name) -> usize {
+        self.state().history.loads.iter().filter(|load| load.name == name).count()
+    }
+
+    pub fn version(&self, key: u8) -> u64 {
+        self.state().versions[usize::from(key)]
     }
 
     pub fn history(&self) -> History {
@@ -107,12 +108,18 @@ impl World {
         Arc::clone(&self.rows[usize::from(key)]).lock_owned().await
     }
 
-    /// Reads the rows at once and answers later. `pod` is given if the query counts against that
+    /// Takes a query's time, and says whether it succeeded. `pod` is given if the query counts against that
     /// pod's cap on loads. A batch's `load_limit` may be running from its beginning, while its keys gather.
-    pub async fn query(&self, keys: &[u8], pod: Option<usize>, batch_began: Option<u64>) -> io::Result<Vec<Row>> {
+    pub async fn query(
+        &self,
+        keys: &[u8],
+        pod: Option<usize>,
+        batch_began: Option<u64>,
+        midway: impl FnOnce(),
+    ) -> bool {
         let now = self.now().at;
         let polled_at = Arc::new(AtomicU64::new(now));
-        let (rows, luck, delay) = {
+        let (luck, delay) = {
             let state = &mut *self.state();
             let luck = if state.is_calm { 99 } else { state.random.u8(..100) };
             let delay = state.draw_delay(keys, luck);
@@ -121,10 +128,15 @@ impl World {
             if let Some(pod) = pod {
                 state.note_running(now, Running { pod, until, polled_at: Arc::downgrade(&polled_at) });
             }
-            let rows = keys.iter().map(|key| (*key, state.versions[usize::from(*key)])).collect();
-            (rows, luck, delay)
+            (luck, delay)
         };
-        let mut answer = pin!(self.answer_after(delay));
+        let middle = self.answer_after(delay / 2);
+        let end = self.answer_after(delay);
+        let mut answer = pin!(async {
+            middle.await;
+            midway();
+            end.await;
+        });
         poll_fn(|context| {
             // A permit that is lost stays lost.
             let now = self.now().at;
@@ -133,10 +145,18 @@ impl World {
         })
         .await;
         match luck {
-            5..20 => Err(io::Error::other("the origin failed")),
+            5..20 => false,
             20 => std::panic::resume_unwind(Box::new(PANIC)),
-            _ => Ok(rows),
+            _ => true,
         }
+    }
+
+    /// Takes the time that a load spends apart from its inner call.
+    pub async fn work(&self) {
+        let now = self.now().at;
+        let delay = self.state().random.u64(..LONGEST_WORK);
+        self.state().note_query(now, delay);
+        self.answer_after(delay).await;
     }
 
     /// The origin is outside the pods, so it answers on time even a caller whose runtime is idle.
@@ -195,7 +215,6 @@ impl State {
     }
 
     fn note_query(&mut self, now: u64, delay: u64) {
-        self.loads += 1;
         let waits = &mut self.history.waits;
         waits.queries.push(Span { from: now, to: now + delay });
         if delay >= LOAD_LIMIT {
