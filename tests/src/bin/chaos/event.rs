@@ -5,30 +5,13 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-pub const KEYS: u8 = 64;
-const GROUP_SIZE: u8 = 4;
+use crate::entries::{Name, Scope, Value};
 
 /// On the machine's monotonic clock, which all processes share.
 pub type Moment = Duration;
 
 pub fn now() -> Moment {
     clock_gettime(ClockId::CLOCK_MONOTONIC).expect("there is a monotonic clock").into()
-}
-
-pub fn group_of(key: u8) -> u8 {
-    key / GROUP_SIZE
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Name {
-    /// Expires all the time, and refreshes in the background.
-    Brief,
-    /// Would serve an old value for long, were an invalidation to miss it.
-    Lasting,
-}
-
-impl Name {
-    pub const ALL: [Self; 2] = [Self::Brief, Self::Lasting];
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -47,28 +30,28 @@ impl Span {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     /// `None` is an error.
     Read {
         name: Name,
-        key: u8,
         span: Span,
-        version: Option<u64>,
+        value: Option<Value>,
     },
     /// A call that had no answer when the pod gave up on it.
     Stuck {
         name: Name,
         key: u8,
     },
+    /// `named_at` is when it gave the cache its late tag.
     Load {
-        name: Name,
-        key: u8,
+        value: Value,
         span: Span,
+        named_at: Option<Moment>,
     },
-    /// The origin had `version` before it began. No `name` is every name.
+    /// The origin had `version` of the key before it began.
     Invalidation {
-        name: Option<Name>,
+        scope: Scope,
         key: u8,
         span: Span,
         version: u64,

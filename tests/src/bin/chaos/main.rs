@@ -1,9 +1,13 @@
 //! Real pods under load while they and their Redis suffer faults. `tests/chaos` runs it.
 
+mod entries;
 mod event;
+mod faults;
 mod fleet;
+mod late;
 mod pod;
 mod report;
+mod servers;
 mod verdict;
 
 use std::thread::sleep;
@@ -13,7 +17,9 @@ use anyhow::ensure;
 use clap::{Parser, Subcommand};
 use test_servers::TOKIO_CAN_PAUSE;
 
-use crate::fleet::{Fault, Fleet};
+use crate::faults::Deployment;
+use crate::fleet::Fleet;
+use crate::late::LateCounts;
 use crate::report::Report;
 
 const CALM: Duration = Duration::from_secs(5);
@@ -21,9 +27,12 @@ const CALM: Duration = Duration::from_secs(5);
 /// Runs pods under load through every fault, and checks each read against the origin's versions.
 #[derive(Parser)]
 struct Arguments {
-    /// Each fault once, in about a minute. Otherwise at least three times, and for five minutes
+    /// Each fault once, in about two minutes. Otherwise at least three times, and five minutes for each deployment
     #[arg(long)]
     short: bool,
+    /// Runs on this deployment alone
+    #[arg(long)]
+    only: Option<Deployment>,
     #[command(subcommand)]
     role: Option<Role>,
 }
@@ -35,24 +44,42 @@ enum Role {
 }
 
 fn main() -> anyhow::Result<()> {
-    let Arguments { short, role } = Arguments::parse();
+    let Arguments { short, only, role } = Arguments::parse();
     ensure!(!TOKIO_CAN_PAUSE, "this build has tokio's `test-util`, so its clock is not users'. Run tests/chaos");
     if let Some(Role::Pod(settings)) = role {
         return tokio::runtime::Runtime::new()?.block_on(pod::run(settings));
     }
-    let (rounds, length, scale) = if short { (1, Duration::ZERO, 10) } else { (3, Duration::from_secs(300), 1) };
-    let (mut fleet, mut incidents, start) = (Fleet::start()?, Vec::new(), Instant::now());
+    for deployment in [Deployment::Single, Deployment::Cluster] {
+        if only.is_none_or(|only| only == deployment) {
+            run(deployment, short)?;
+        }
+    }
+    Ok(())
+}
+
+fn run(deployment: Deployment, is_short: bool) -> anyhow::Result<()> {
+    let (rounds, length, scale) = if is_short { (1, Duration::ZERO, 10) } else { (3, Duration::from_secs(300), 1) };
+    // On a Cluster each call costs more, and a short run is shorter.
+    let scale = if deployment == Deployment::Cluster { 4 * scale } else { scale };
+    let faults = deployment.faults();
+    let mut fleet = Fleet::start(deployment)?;
+    let mut incidents = Vec::new();
+    let start = Instant::now();
     sleep(CALM);
     for round in (0..).take_while(|round| *round < rounds || start.elapsed() < length) {
-        for fault in Fault::ALL {
+        for fault in faults {
             eprintln!("[{:>3} s] {}", start.elapsed().as_secs(), fault.label());
-            incidents.push(fleet.inflict(fault, round)?);
+            incidents.push(fleet.inflict(*fault, round)?);
             sleep(CALM);
         }
     }
-    let report = Report::new(&fleet.stop()?, &incidents);
-    println!("{} s, each fault {} times.\n", start.elapsed().as_secs(), incidents.len() / Fault::ALL.len());
-    report.print();
+    let lives = fleet.stop()?;
+    let seconds = start.elapsed().as_secs();
+    let report = Report::new(&lives, &incidents);
+    let late = LateCounts::new(&lives);
+    println!("{}: {seconds} s, each fault {} times.\n", deployment.label(), incidents.len() / faults.len());
+    report.print(faults);
+    println!("{late}\n");
     report.check()?;
     ensure!(
         report.loads >= 50_000 / scale
@@ -60,5 +87,5 @@ fn main() -> anyhow::Result<()> {
             && report.invalidations_during_a_load >= 1_000 / scale,
         "too few loads or invalidations to show anything"
     );
-    Ok(())
+    late.check()
 }

@@ -1,9 +1,11 @@
 //! A process that reads, writes and invalidates until its standard input closes.
 
+use std::iter::successors;
+use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::Context;
-use cache_core::{Cache, Connection, Named, Policy};
+use cache_core::{Cache, Connection, Named, Policy, depends_on};
 use redis::AsyncCommands;
 use redis::aio::MultiplexedConnection;
 use test_servers::Sentinel;
@@ -11,7 +13,8 @@ use tokio::io::AsyncReadExt;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::event::{Event, KEYS, Name, Span, group_of, now};
+use crate::entries::{KEYS, Name, Part, Scope, Value, author_of, group_of};
+use crate::event::{Event, Span, now};
 
 pub const MAX_DISCONNECTED: Duration = Duration::from_secs(4);
 const STUCK_AFTER: Duration = Duration::from_secs(15);
@@ -22,9 +25,16 @@ const WRITERS: usize = 3;
 pub struct Settings {
     /// A Redis of its own that no fault touches, with a counter per key.
     origin: String,
+    route: Route,
+    /// For a Cluster, several with commas between them.
     url: String,
-    #[arg(long)]
-    is_sentinel: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Route {
+    Direct,
+    Sentinel,
+    Cluster,
 }
 
 #[derive(Clone)]
@@ -41,15 +51,26 @@ async fn pause(millis: std::ops::Range<u64>) {
     sleep(Duration::from_millis(fastrand::u64(millis))).await;
 }
 
-pub async fn run(Settings { origin, url, is_sentinel }: Settings) -> anyhow::Result<()> {
+async fn sleep_unless_zero(time: Duration) {
+    if !time.is_zero() {
+        sleep(time).await;
+    }
+}
+
+pub async fn run(Settings { origin, route, url }: Settings) -> anyhow::Result<()> {
     let builder = Cache::builder().max_entries(1_000).max_disconnected(MAX_DISCONNECTED).max_concurrent_loads(32);
-    let cache =
-        if is_sentinel { builder.redis_sentinel([url], Sentinel::SERVICE) } else { builder.redis(url) }.build()?;
+    let builder = match route {
+        Route::Direct => builder.redis(url),
+        Route::Sentinel => builder.redis_sentinel([url], Sentinel::SERVICE),
+        Route::Cluster => builder.redis_cluster(url.split(',')),
+    };
+    let cache = builder.build()?;
     let patient = redis::AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
     let origin = redis::Client::open(origin)?.get_multiplexed_async_connection_with_config(&patient).await?;
     let (pod, mut tasks) = (Pod { cache, origin }, JoinSet::new());
     (0..READERS).for_each(|_| _ = tasks.spawn(pod.clone().keep_reading()));
     (0..WRITERS).for_each(|_| _ = tasks.spawn(pod.clone().keep_writing()));
+    tasks.spawn(pod.clone().keep_invalidating_inherited_names());
     tasks.spawn(pod.clone().churn());
     tasks.spawn(pod.clone().watch());
     let mut input = tokio::io::stdin();
@@ -65,65 +86,142 @@ pub async fn run(Settings { origin, url, is_sentinel }: Settings) -> anyhow::Res
     Ok(())
 }
 
+fn random_entry() -> (Name, u8) {
+    (Name::ALL[fastrand::usize(..Name::ALL.len())], fastrand::u8(..KEYS))
+}
+
+/// For a write that gave the key this version. It reaches the entry itself or one that it inherits from.
+fn random_scope(name: Name, key: u8, version: u64) -> Scope {
+    let nested = Vec::from_iter(successors(Some(name), |name| name.inner(key)));
+    let innermost = nested[nested.len() - 1];
+    let any = nested[fastrand::usize(..nested.len())];
+    match fastrand::u16(..1000) {
+        0..400 => Scope::Key(any, key),
+        400..997 if innermost.has_late_tag() => Scope::AuthorTag(author_of(key, version - 1)),
+        400..600 => Scope::Key(innermost, key),
+        600..900 => Scope::KeyTag(key),
+        900..997 => Scope::GroupTag(group_of(key)),
+        997..999 => Scope::Name(any),
+        _ => Scope::Namespace,
+    }
+}
+
+fn author_tag(part: &Part) -> String {
+    format!("author:{}", author_of(part.key, part.version))
+}
+
 impl Pod {
-    fn named(&self, name: Name) -> Named<u8, u64> {
+    fn named(&self, name: Name) -> Named<u8, Value> {
         let policy = match name {
             Name::Brief => {
                 Policy::new(Duration::from_millis(200)).jitter(Duration::from_millis(100)).stale(Duration::from_secs(2))
             }
-            Name::Lasting => Policy::new(Duration::from_secs(30)).stale_if_error(Duration::from_secs(30)),
+            _ => Policy::new(Duration::from_secs(30)).stale_if_error(Duration::from_secs(30)),
         };
         let named = self.cache.named(&format!("{name:?}"), policy.sync());
-        named.tags(|key| [format!("key:{key}"), format!("group:{}", group_of(*key))])
+        match name {
+            Name::Brief | Name::Lasting => {
+                named.tags(|key| [format!("key:{key}"), format!("group:{}", group_of(*key))])
+            }
+            Name::Late => named,
+            Name::Valued => named.tags_with(|value: &Value| [author_tag(&value[0])]),
+            Name::Section | Name::Page => named.inherit(),
+        }
     }
 
-    async fn load(mut self, name: Name, key: u8) -> anyhow::Result<u64> {
+    /// Boxed, since a load may call it again.
+    fn get(self, name: Name, key: u8) -> Pin<Box<dyn Future<Output = anyhow::Result<Value>> + Send>> {
+        Box::pin(async move { self.named(name).get_or_load(&key, move || self.load(name, key)).await })
+    }
+
+    async fn load(mut self, name: Name, key: u8) -> anyhow::Result<Value> {
         let began = now();
         let version: Option<u64> = self.origin.get(key).await?;
-        pause(10..90).await;
-        tell(&Event::Load { name, key, span: Span::since(began) });
-        Ok(version.unwrap_or(0))
+        let mut value = vec![Part { name, key, version: version.unwrap_or(0) }];
+        let mut named_at = None;
+        let length = Duration::from_millis(fastrand::u64(10..90));
+        // The late tag or the inner call comes at the very start, the very end, or anywhere between.
+        let before = length.mul_f64([0.0, fastrand::f64(), 1.0][fastrand::usize(..3)]);
+        sleep_unless_zero(before).await;
+        if name == Name::Late {
+            depends_on(author_tag(&value[0]));
+            named_at = Some(now());
+        }
+        if let Some(inner) = name.inner(key) {
+            value.extend(self.get(inner, key).await?);
+        }
+        sleep_unless_zero(length.saturating_sub(before)).await;
+        if name == Name::Valued {
+            named_at = Some(now());
+        }
+        tell(&Event::Load { value: value.clone(), span: Span::since(began), named_at });
+        Ok(value)
     }
 
     async fn read(self, name: Name, key: u8) {
-        let (named, began) = (self.named(name), now());
-        tell(&match timeout(STUCK_AFTER, named.get_or_load(&key, move || self.load(name, key))).await {
-            Ok(version) => Event::Read { name, key, span: Span::since(began), version: version.ok() },
+        let began = now();
+        tell(&match timeout(STUCK_AFTER, self.get(name, key)).await {
+            Ok(value) => Event::Read { name, span: Span::since(began), value: value.ok() },
             Err(_) => Event::Stuck { name, key },
         });
     }
 
     async fn keep_reading(self) -> anyhow::Result<()> {
         loop {
-            self.clone().read(Name::ALL[fastrand::usize(..2)], fastrand::u8(..KEYS)).await;
+            let (name, key) = random_entry();
+            self.clone().read(name, key).await;
             pause(1..20).await;
         }
     }
 
-    async fn keep_writing(mut self) -> anyhow::Result<()> {
+    async fn keep_writing(self) -> anyhow::Result<()> {
         loop {
-            let (name, key) = (Name::ALL[fastrand::usize(..2)], fastrand::u8(..KEYS));
-            let version = self.origin.incr(key, 1).await?;
-            let began = now();
-            let (scope, result) = match fastrand::u16(..1000) {
-                0..600 => (Some(name), self.named(name).invalidate(&key).await),
-                600..900 => (None, self.cache.invalidate_tag(format!("key:{key}")).await),
-                900..997 => (None, self.cache.invalidate_tag(format!("group:{}", group_of(key))).await),
-                997..999 => (Some(name), self.named(name).invalidate_all().await),
-                _ => (None, self.cache.invalidate_all().await),
+            let (name, key) = random_entry();
+            let write = || self.clone().write(key, move |version| random_scope(name, key, version));
+            write().await?;
+            // The entry is gone now, so this read loads it, and a second write meets that load at some point.
+            let second_write = async {
+                pause(0..90).await;
+                write().await?;
+                // At once, or after a load that was overtaken has tried to store its value.
+                pause(0..120).await;
+                self.clone().read(name, key).await;
+                anyhow::Ok(())
             };
-            tell(&Event::Invalidation {
-                name: scope,
-                key,
-                span: Span::since(began),
-                version,
-                is_confirmed: result.is_ok(),
-            });
-            // At once, or after a load that was overtaken has tried to store its value.
-            pause(0..120).await;
-            self.clone().read(name, key).await;
+            let ((), written) = tokio::join!(self.clone().read(name, key), second_write);
+            written?;
             pause(50..150).await;
         }
+    }
+
+    /// The writers seldom choose a name, since in a Cluster it costs a command for each slot. This
+    /// makes sure of a few in the shortest run.
+    async fn keep_invalidating_inherited_names(self) -> anyhow::Result<()> {
+        loop {
+            pause(5_000..15_000).await;
+            let name = Name::INHERITED[fastrand::usize(..Name::INHERITED.len())];
+            let is_heir = |key: &u8| name == Name::Section || Name::Section.inner(*key) == Some(name);
+            let key = fastrand::choice(Vec::from_iter((0..KEYS).filter(is_heir))).context("no key inherits it")?;
+            self.clone().write(key, |_| Scope::Name(name)).await?;
+            self.clone().read(Name::Page, key).await;
+        }
+    }
+
+    /// Gives the key a new version, and then invalidates what `choose` makes of that.
+    async fn write(mut self, key: u8, choose: impl FnOnce(u64) -> Scope) -> anyhow::Result<()> {
+        let version = self.origin.incr(key, 1).await?;
+        let scope = choose(version);
+        let began = now();
+        let result = match scope {
+            Scope::Key(name, key) => self.named(name).invalidate(&key).await,
+            Scope::KeyTag(key) => self.cache.invalidate_tag(format!("key:{key}")).await,
+            Scope::GroupTag(group) => self.cache.invalidate_tag(format!("group:{group}")).await,
+            Scope::AuthorTag(author) => self.cache.invalidate_tag(format!("author:{author}")).await,
+            Scope::Name(name) => self.named(name).invalidate_all().await,
+            Scope::Namespace => self.cache.invalidate_all().await,
+        };
+        tell(&Event::Invalidation { scope, key, span: Span::since(began), version, is_confirmed: result.is_ok() });
+        Ok(())
     }
 
     /// Keys and tags that never come back, which memory must not keep.

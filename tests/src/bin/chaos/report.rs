@@ -6,8 +6,10 @@ use std::time::Duration;
 use anyhow::ensure;
 use comfy_table::{Table, presets};
 
+use crate::entries::Part;
 use crate::event::{Event, Moment, Span};
-use crate::fleet::{Fault, Incident, Life};
+use crate::faults::{Fault, Incident};
+use crate::fleet::Life;
 use crate::verdict::{Judge, Verdict};
 
 /// From the start of a fault to the start of the next.
@@ -24,8 +26,8 @@ struct Tally {
 
 #[derive(Default)]
 pub struct Report {
-    /// By [`Fault`], and last the time before the first.
-    tallies: [Tally; Fault::ALL.len() + 1],
+    /// `None` is the time before the first fault.
+    tallies: HashMap<Option<Fault>, Tally>,
     pub loads: usize,
     pub invalidations: usize,
     pub invalidations_during_a_load: usize,
@@ -38,17 +40,16 @@ impl Report {
     pub fn new(lives: &[Life], incidents: &[Incident]) -> Self {
         let (mut report, judge) = (Self::default(), Judge::new(lives, incidents));
         let incident_at = |at: Moment| incidents.iter().rfind(|incident| incident.span.began <= at);
-        let row = |at| incident_at(at).map_or(Fault::ALL.len(), |incident| incident.fault as usize);
+        let row = |at| incident_at(at).map(|incident| incident.fault);
         let mut loads = HashMap::<_, Vec<_>>::new();
         for (life, Life { events, .. }) in lives.iter().enumerate() {
             for event in events {
                 match *event {
-                    Event::Read { name, key, span, version } => {
-                        let tally = &mut report.tallies[row(span.began)];
+                    Event::Read { span, ref value, .. } => {
+                        let tally = report.tallies.entry(row(span.began)).or_default();
                         tally.calls += 1;
-                        tally.errors += usize::from(version.is_none());
-                        let verdict =
-                            version.map_or(Verdict::Current, |version| judge.read(life, (name, key), span, version));
+                        tally.errors += usize::from(value.is_none());
+                        let verdict = value.as_ref().map_or(Verdict::Current, |value| judge.read(life, span, value));
                         tally.reads[verdict as usize] += 1;
                         if verdict == Verdict::Forbidden {
                             report.breaches.push(format!(
@@ -56,18 +57,18 @@ impl Report {
                                 incident_at(span.began)
                             ));
                         }
-                        let tally = &mut report.tallies[row(span.ended)];
+                        let tally = report.tallies.entry(row(span.ended)).or_default();
                         tally.longest_wait = tally.longest_wait.max(span.ended - span.began);
                     }
                     Event::Stuck { name, key } => report.breaches.push(format!("a call of {name:?} {key} is stuck")),
-                    Event::Load { name, key, span } => {
-                        report.tallies[row(span.began)].loads += 1;
+                    Event::Load { ref value, span, .. } => {
+                        report.tallies.entry(row(span.began)).or_default().loads += 1;
                         report.loads += 1;
-                        loads.entry(key).or_default().push((name, span));
+                        loads.entry(value[0].key).or_default().push((value[0], span));
                     }
                     Event::Health { at, is_connected: true } => {
                         if let Some(incident) = incident_at(at) {
-                            let tally = &mut report.tallies[incident.fault as usize];
+                            let tally = report.tallies.entry(Some(incident.fault)).or_default();
                             tally.recovery = tally.recovery.max(at.saturating_sub(incident.span.ended));
                         }
                     }
@@ -76,9 +77,9 @@ impl Report {
             }
         }
         for event in lives.iter().flat_map(|life| &life.events) {
-            let &Event::Invalidation { name, key, span, is_confirmed: true, .. } = event else { continue };
-            let is_around = |(loaded, load): &(_, Span)| {
-                name.is_none_or(|name| name == *loaded) && load.began < span.began && span.ended < load.ended
+            let &Event::Invalidation { scope, key, span, is_confirmed: true, .. } = event else { continue };
+            let is_around = |(loaded, load): &(Part, Span)| {
+                scope.covers(loaded) && load.began < span.began && span.ended < load.ended
             };
             report.invalidations += 1;
             report.invalidations_during_a_load +=
@@ -119,7 +120,7 @@ impl Report {
         }
     }
 
-    pub fn print(&self) {
+    pub fn print(&self, faults: &[Fault]) {
         let mut table = Table::new();
         table.load_preset(presets::ASCII_MARKDOWN).set_header([
             "fault",
@@ -132,7 +133,9 @@ impl Report {
             "longest wait, ms",
             "recovery, ms",
         ]);
-        for (label, tally) in Fault::ALL.map(Fault::label).into_iter().chain(["none"]).zip(self.tallies) {
+        for fault in faults.iter().copied().map(Some).chain([None]) {
+            let label = fault.map_or("none", Fault::label);
+            let tally = self.tallies.get(&fault).copied().unwrap_or_default();
             let [_, lagging, lost, forbidden] = tally.reads;
             let counts =
                 [tally.calls, tally.errors, lagging, lost, forbidden, tally.loads].map(|count| count.to_string());

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::event::{Event, Name, Span};
-use crate::fleet::{Fault, Incident, Life};
+use crate::entries::{Part, Scope};
+use crate::event::{Event, Span};
+use crate::faults::{Fault, Incident};
+use crate::fleet::Life;
 use crate::pod::MAX_DISCONNECTED;
 
 const FOLLOWS_WITHIN: Duration = Duration::from_secs(3);
@@ -29,6 +31,7 @@ pub enum Verdict {
 #[derive(Debug)]
 struct Invalidation {
     life: usize,
+    scope: Scope,
     span: Span,
     version: u64,
     is_confirmed: bool,
@@ -37,8 +40,8 @@ struct Invalidation {
 pub struct Judge<'a> {
     lives: &'a [Life],
     incidents: &'a [Incident],
-    /// In order of version.
-    invalidations: HashMap<(Name, u8), Vec<Invalidation>>,
+    /// By the key that was written, in order of version.
+    invalidations: HashMap<u8, Vec<Invalidation>>,
 }
 
 impl<'a> Judge<'a> {
@@ -46,32 +49,31 @@ impl<'a> Judge<'a> {
         let mut invalidations = HashMap::<_, Vec<_>>::new();
         for (life, Life { events, .. }) in lives.iter().enumerate() {
             for event in events {
-                let &Event::Invalidation { name, key, span, version, is_confirmed } = event else { continue };
-                for name in Name::ALL.into_iter().filter(|other| name.is_none_or(|name| name == *other)) {
-                    invalidations.entry((name, key)).or_default().push(Invalidation {
-                        life,
-                        span,
-                        version,
-                        is_confirmed,
-                    });
-                }
+                let &Event::Invalidation { scope, key, span, version, is_confirmed } = event else { continue };
+                invalidations.entry(key).or_default().push(Invalidation { life, scope, span, version, is_confirmed });
             }
         }
         invalidations.values_mut().for_each(|list| list.sort_by_key(|invalidation| invalidation.version));
         Self { lives, incidents, invalidations }
     }
 
-    pub fn read(&self, life: usize, entry: (Name, u8), span: Span, version: u64) -> Verdict {
-        let all = self.invalidations.get(&entry).map_or(&[][..], Vec::as_slice);
-        let newer = &all[all.partition_point(|invalidation| invalidation.version <= version)..];
-        let finished = newer.iter().filter(|invalidation| invalidation.span.ended < span.began);
+    /// A value is as old as the oldest of its parts.
+    pub fn read(&self, life: usize, span: Span, value: &[Part]) -> Verdict {
+        value.iter().map(|part| self.part(life, span, part)).max().expect("a value has its own part")
+    }
+
+    fn part(&self, life: usize, span: Span, part: &Part) -> Verdict {
+        let all = self.invalidations.get(&part.key).map_or(&[][..], Vec::as_slice);
+        let newer = &all[all.partition_point(|invalidation| invalidation.version <= part.version)..];
+        let covering = newer.iter().filter(|invalidation| invalidation.scope.covers(part));
+        let finished = covering.filter(|invalidation| invalidation.span.ended < span.began);
         finished.map(|invalidation| self.against(life, span, invalidation)).max().unwrap_or(Verdict::Current)
     }
 
     fn against(&self, life: usize, read: Span, invalidation: &Invalidation) -> Verdict {
         let (Life { place, started, .. }, is_own) = (&self.lives[life], life == invalidation.life);
         let is_cut_off = self.incidents.iter().any(|incident| {
-            let cuts = !matches!(incident.fault, Fault::KillPod | Fault::PausePod | Fault::Flush);
+            let cuts = incident.fault.cuts_off();
             let span = Span { ended: incident.span.ended + RECONNECTING, ..incident.span };
             cuts && incident.victim.is_none_or(|victim| victim == *place) && span.overlaps(&read)
         });

@@ -1,0 +1,82 @@
+//! The faults of a run, and the deployments that suffer them.
+
+use crate::event::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Deployment {
+    /// One primary, with a replica and Sentinel
+    Single,
+    /// Three primaries
+    Cluster,
+}
+
+impl Deployment {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Single => "A single server",
+            Self::Cluster => "A Cluster",
+        }
+    }
+
+    pub fn faults(self) -> &'static [Fault] {
+        match self {
+            Self::Single => &[
+                Fault::KillPod,
+                Fault::PausePod,
+                Fault::Restart,
+                Fault::Freeze,
+                Fault::Flush,
+                Fault::Partition,
+                Fault::Failover,
+                Fault::RestoreSnapshot,
+            ],
+            Self::Cluster => &[Fault::KillPod, Fault::PausePod, Fault::FreezeNode, Fault::FlushNode, Fault::MoveSlots],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fault {
+    KillPod,
+    PausePod,
+    Restart,
+    Freeze,
+    Flush,
+    Partition,
+    Failover,
+    RestoreSnapshot,
+    FreezeNode,
+    FlushNode,
+    MoveSlots,
+}
+
+impl Fault {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::KillPod => "pod killed",
+            Self::PausePod => "pod paused 4 s",
+            Self::Restart => "Redis restarted empty",
+            Self::Freeze => "Redis frozen 3 s",
+            Self::Flush => "Redis flushed",
+            Self::Partition => "pod partitioned 6 s",
+            Self::Failover => "failover",
+            Self::RestoreSnapshot => "restart from a snapshot",
+            Self::FreezeNode => "one node frozen 3 s",
+            Self::FlushNode => "one node flushed",
+            Self::MoveSlots => "slots moved",
+        }
+    }
+
+    /// Whether it keeps a pod that is running from reaching Redis.
+    pub fn cuts_off(self) -> bool {
+        !matches!(self, Self::KillPod | Self::PausePod | Self::Flush | Self::FlushNode | Self::MoveSlots)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Incident {
+    pub fault: Fault,
+    pub span: Span,
+    /// The place of the pod that it hit, or `None` if it hit Redis.
+    pub victim: Option<usize>,
+}

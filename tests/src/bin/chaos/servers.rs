@@ -1,0 +1,162 @@
+//! The Redis that the pods share, and the faults that a run does to it.
+
+use std::collections::BTreeSet;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use test_servers::{Cluster, Flow, Proxy, Redis, Sentinel, wait_for};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::faults::{Deployment, Fault};
+
+/// The first pods reach a single server through a proxy each, as at a managed endpoint, and the rest ask Sentinel.
+pub const PROXIED: usize = 2;
+
+/// A key in slot 0, which has the versions of the names that entries inherit.
+const IN_FIRST_SLOT: &str = "3560";
+
+const SLOTS_TO_MOVE: usize = 20;
+const DIGEST_LENGTH: usize = 64;
+
+pub enum Servers {
+    Single(Box<Single>),
+    Cluster(Cluster),
+}
+
+pub struct Single {
+    proxies: Vec<Proxy>,
+    redis: Sentinel,
+    _runtime: Runtime,
+}
+
+impl Servers {
+    pub fn start(deployment: Deployment) -> anyhow::Result<Self> {
+        Ok(match deployment {
+            Deployment::Single => Self::Single(Box::new(Single::start()?)),
+            Deployment::Cluster => Self::Cluster(Cluster::start()),
+        })
+    }
+
+    /// The arguments that tell the pod at this place how to connect.
+    pub fn arguments_for(&self, place: usize) -> [String; 2] {
+        match self {
+            Self::Single(single) => match single.proxies.get(place) {
+                Some(proxy) => ["direct".to_owned(), proxy.url()],
+                None => ["sentinel".to_owned(), single.redis.sentinel.url()],
+            },
+            Self::Cluster(cluster) => ["cluster".to_owned(), cluster.urls().join(",")],
+        }
+    }
+
+    /// Returns when the fault is over. `victim` is the place of the pod that a partition cuts off.
+    pub fn inflict(&mut self, fault: Fault, round: usize, victim: Option<usize>) -> anyhow::Result<()> {
+        match self {
+            Self::Single(single) => single.inflict(fault, victim),
+            Self::Cluster(cluster) => inflict_on_cluster(cluster, fault, round),
+        }
+    }
+
+    pub fn has_leases(&mut self) -> bool {
+        let has_leases = |server: &Redis| !server.keys("*:lock").is_empty();
+        match self {
+            Self::Single(single) => has_leases(single.primary()),
+            Self::Cluster(cluster) => cluster.nodes.iter().any(has_leases),
+        }
+    }
+}
+
+impl Single {
+    fn start() -> anyhow::Result<Self> {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let redis = Sentinel::start();
+        let proxies = (0..PROXIED).map(|_| runtime.block_on(Proxy::to(redis.servers[0].port))).collect();
+        Ok(Self { proxies, redis, _runtime: runtime })
+    }
+
+    fn primary(&mut self) -> &mut Redis {
+        let primary = self.redis.primary();
+        &mut self.redis.servers[primary]
+    }
+
+    fn inflict(&mut self, fault: Fault, victim: Option<usize>) -> anyhow::Result<()> {
+        match fault {
+            Fault::Restart => {
+                let primary = self.primary();
+                primary.process.kill();
+                _ = std::fs::remove_file(primary.snapshot_path());
+                sleep(Duration::from_secs(1));
+                primary.restart();
+            }
+            Fault::Freeze => freeze(self.primary()),
+            Fault::Flush => self.primary().run("FLUSHALL"),
+            Fault::Partition => {
+                let proxy = &self.proxies[victim.context("a partition has a victim")?];
+                proxy.set_all(Flow::Held);
+                sleep(Duration::from_secs(6));
+                proxy.set_all(Flow::Open);
+            }
+            Fault::Failover => {
+                self.redis.fail_over();
+                let port = self.primary().port;
+                for proxy in &self.proxies {
+                    proxy.redirect(port);
+                }
+                self.redis.demote_the_other();
+            }
+            Fault::RestoreSnapshot => {
+                let primary = self.primary();
+                wait_for("a snapshot", || primary.try_run::<()>("SAVE").is_ok());
+                sleep(Duration::from_secs(1));
+                primary.restart();
+            }
+            _ => bail!("{fault:?} is no fault of a single server"),
+        }
+        Ok(())
+    }
+}
+
+fn inflict_on_cluster(cluster: &Cluster, fault: Fault, round: usize) -> anyhow::Result<()> {
+    // Slot 0 moves on by one node in each round. Counting by two hits its node in some rounds and not in others.
+    let node = &cluster.nodes[2 * round % cluster.nodes.len()];
+    match fault {
+        Fault::FreezeNode => freeze(node),
+        Fault::FlushNode => node.run("FLUSHALL"),
+        Fault::MoveSlots => move_busy_slots(cluster)?,
+        _ => bail!("{fault:?} is no fault of a Cluster"),
+    }
+    Ok(())
+}
+
+fn freeze(server: &Redis) {
+    server.process.pause();
+    sleep(Duration::from_secs(3));
+    server.process.resume();
+}
+
+/// Moves slot 0 to the next node, and with it slots of keys and tags that are being invalidated.
+fn move_busy_slots(cluster: &Cluster) -> anyhow::Result<()> {
+    let has_first_slot = |node: &Redis| node.try_run::<bool>(&format!("EXISTS {IN_FIRST_SLOT}")).is_ok();
+    let from = cluster.nodes.iter().position(has_first_slot).context("no node serves slot 0")?;
+    let to = (from + 1) % cluster.nodes.len();
+    for slot in busy_slots(cluster, from)? {
+        cluster.move_slot(slot, from, to, || sleep(Duration::from_millis(30)));
+    }
+    Ok(())
+}
+
+/// Most slots are idle, so this listens to the node's notices. A key's or a tag's digest gives its slot.
+fn busy_slots(cluster: &Cluster, node: usize) -> anyhow::Result<BTreeSet<u16>> {
+    let server = &cluster.nodes[node];
+    let mut connection = server.connect()?;
+    let mut notices = connection.as_pubsub();
+    notices.psubscribe(format!("*:{}:notices", cluster.id(node)))?;
+    let mut slots = BTreeSet::from([0]);
+    while slots.len() < SLOTS_TO_MOVE {
+        let notice: String = notices.get_message()?.get_payload()?;
+        if let Some(digest) = notice.split(' ').find(|word| word.len() == DIGEST_LENGTH) {
+            slots.insert(server.run(&format!("CLUSTER KEYSLOT {digest}")));
+        }
+    }
+    Ok(slots)
+}
