@@ -28,6 +28,21 @@ pub fn in_both_directions(case: impl Fn(&mut Pod, &mut Pod, &Redis)) {
     }
 }
 
+/// Runs the case on a new Redis, with an old pod as its first argument and a new one as its second.
+pub fn with_old_and_new(case: impl FnOnce(&mut Pod, &mut Pod, &Redis)) {
+    let redis = Redis::start();
+    case(&mut Pod::old(&redis), &mut Pod::new(&redis), &redis);
+}
+
+/// Runs `case`, and checks that an unrelated entry has stayed in the listener's memory. A pod that
+/// cannot read a notice drops everything, which would otherwise pass for hearing it.
+pub fn sparing_other_entries(listener: &mut Pod, case: impl FnOnce(&mut Pod)) {
+    let unrelated = listener.ask("get local 99");
+    listener.keep_in_memory("get local 99", &unrelated);
+    case(listener);
+    assert_eq!(listener.ask("get local 99"), unrelated, "the notice removed an unrelated entry");
+}
+
 /// A command that has been sent, and whose answer has not been taken.
 #[must_use]
 pub struct Call(String);
@@ -124,6 +139,17 @@ impl Pod {
             assert_eq!(self.ask(get), value, "{get}");
             self.count("hits") > hits
         });
+    }
+
+    /// Checks that a `get` is answered by a load that this pod runs for it, and returns that value.
+    #[track_caller]
+    pub fn load(&mut self, get: &str) -> String {
+        let before = self.count("loads");
+        let answer = self.ask(get);
+        let after = self.count("loads");
+        assert!(after > before, "{get} caused no load");
+        assert_eq!(answer, self.value(after), "{get}");
+        answer
     }
 
     /// Begins a `get`, and returns once its load waits at the closed gate.

@@ -1,6 +1,6 @@
 use test_servers::wait_for;
 
-use crate::fleet::{Pod, SHARED_NAMES, in_both_directions};
+use crate::fleet::{Pod, SHARED_NAMES, in_both_directions, sparing_other_entries};
 
 /// Each way to remove the entry for key 7 of this name.
 fn invalidations(name: &str) -> [String; 4] {
@@ -10,15 +10,6 @@ fn invalidations(name: &str) -> [String; 4] {
         format!("invalidate name {name}"),
         "invalidate namespace".to_owned(),
     ]
-}
-
-/// Runs `case`, and checks that an unrelated entry has stayed in the listener's memory. A pod that
-/// cannot read a notice drops everything, which would otherwise pass for hearing it.
-fn sparing_other_entries(listener: &mut Pod, case: impl FnOnce(&mut Pod)) {
-    let unrelated = listener.ask("get local 99");
-    listener.keep_in_memory("get local 99", &unrelated);
-    case(listener);
-    assert_eq!(listener.ask("get local 99"), unrelated, "the notice removed an unrelated entry");
 }
 
 #[test]

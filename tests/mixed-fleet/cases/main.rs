@@ -5,5 +5,7 @@ const _: () = assert!(!test_servers::TOKIO_CAN_PAUSE, "with tokio's `test-util`,
 
 mod fleet;
 mod invalidations;
+mod late_tags;
 mod leases;
+mod marks;
 mod values;

@@ -1,8 +1,12 @@
 //! What a pod does on request. Both releases compile this file, so it uses only the API of 0.1.0.
 //!
 //! A pod caches under four names: `attribute`, `named`, `http` and `local`. In each, the entry for
-//! key 7 has the tags `all` and `item:7`.
+//! key 7 has the tags `all` and `item:7`. So it has in `brief`, whose stale window is short.
+//!
+//! Four more names have no tags in 0.1.0. In this tree, `late`, `brief-late` and `valued` get the
+//! tag `author` at the end of their load, and `heir` inherits from the same key of `named`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,9 +19,11 @@ use http_body_util::{BodyExt, Empty, Full};
 use tokio::sync::Mutex;
 use tower::{Layer, ServiceExt};
 
+use crate::late_tags;
 use crate::origin::{Origin, Product};
 
 const HOUR: Duration = Duration::from_secs(3600);
+const BRIEF_WINDOW: Duration = Duration::from_secs(1);
 
 /// Long, so that a busy machine is not taken for an outage.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -25,8 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Pod {
     pub cache: Cache,
     pub origin: Origin,
-    named: Named<u64, Product>,
-    local: Named<u64, Product>,
+    parts: HashMap<&'static str, Named<u64, Product>>,
     layer: CacheLayer<Public>,
     held_lock: Mutex<Option<LockGuard>>,
 }
@@ -38,6 +43,10 @@ pub async fn run(pod: Arc<Pod>, command: String) -> anyhow::Result<String> {
         ["connection"] => return Ok(format!("{:?}", pod.cache.health().connection())),
         ["count", counter] => return Ok(pod.count(counter)?.to_string()),
         ["get", name, key] => return pod.get(name, key.parse()?).await,
+        ["peek", name, key] => {
+            let product = pod.part(name)?.peek(&key.parse::<u64>()?).await?;
+            return Ok(product.map_or_else(|| "nothing".to_owned(), |product| product.source));
+        }
         ["gate", "close"] => pod.origin.set_gate(false),
         ["gate", "open"] => pod.origin.set_gate(true),
 
@@ -76,6 +85,20 @@ async fn product(origin: &Origin, key: u64) -> anyhow::Result<Product> {
     origin.clone().load().await
 }
 
+/// The tag is named only after the gate.
+async fn load_late(origin: Origin) -> anyhow::Result<Product> {
+    let product = origin.load().await?;
+    late_tags::depends_on("author");
+    Ok(product)
+}
+
+/// If the inner call hits, the gate holds this load after that call.
+async fn load_heir(origin: Origin, inner: Named<u64, Product>, key: u64) -> anyhow::Result<Product> {
+    let inner_origin = origin.clone();
+    inner.get_or_load(&key, move || inner_origin.load()).await?;
+    origin.load().await
+}
+
 fn tags(key: impl std::fmt::Display) -> [String; 2] {
     ["all".to_owned(), format!("item:{key}")]
 }
@@ -86,10 +109,19 @@ impl Pod {
         cache.install()?;
         let policy = Policy::new(HOUR).sync().stale(HOUR);
         let layer = CacheLayer::public(cache.clone()).policy(policy.clone());
+        let brief = policy.clone().stale(BRIEF_WINDOW);
+        let parts = HashMap::from([
+            ("named", cache.named("named", policy.clone()).tags(|key| tags(key))),
+            ("local", cache.named_local("local", policy.clone()).tags(|key| tags(key))),
+            ("brief", cache.named("brief", brief.clone()).tags(|key| tags(key))),
+            ("late", cache.named("late", policy.clone())),
+            ("brief-late", cache.named("brief-late", brief)),
+            ("valued", late_tags::tag_values(cache.named("valued", policy.clone()), "author")),
+            ("heir", late_tags::inherit(cache.named("heir", policy))),
+        ]);
         Ok(Self {
             origin: Origin::new(name),
-            named: cache.named("named", policy.clone()).tags(|key| tags(key)),
-            local: cache.named_local("local", policy).tags(|key| tags(key)),
+            parts,
             layer: layer.tags(|request| tags(request.uri.path().trim_start_matches('/'))),
             held_lock: Mutex::default(),
             cache,
@@ -97,11 +129,7 @@ impl Pod {
     }
 
     fn part(&self, name: &str) -> anyhow::Result<&Named<u64, Product>> {
-        match name {
-            "named" => Ok(&self.named),
-            "local" => Ok(&self.local),
-            _ => bail!("unknown name {name:?}"),
-        }
+        self.parts.get(name).with_context(|| format!("unknown name {name:?}"))
     }
 
     fn count(&self, counter: &str) -> anyhow::Result<u64> {
@@ -120,6 +148,11 @@ impl Pod {
         match name {
             "attribute" => Ok(product(&origin, key).await?.source),
             "http" => self.request(key).await,
+            "late" | "brief-late" => Ok(self.part(name)?.get_or_load(&key, move || load_late(origin)).await?.source),
+            "heir" => {
+                let inner = self.part("named")?.clone();
+                Ok(self.part(name)?.get_or_load(&key, move || load_heir(origin, inner, key)).await?.source)
+            }
             _ => Ok(self.part(name)?.get_or_load(&key, move || origin.load()).await?.source),
         }
     }

@@ -4,6 +4,7 @@ extern crate new_core as cache_core;
 extern crate new_tower as cache_tower;
 
 mod commands;
+mod late_tags;
 mod origin;
 mod protocol;
 

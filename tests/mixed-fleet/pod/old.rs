@@ -4,6 +4,8 @@ extern crate old_core as cache_core;
 extern crate old_tower as cache_tower;
 
 mod commands;
+#[path = "no_late_tags.rs"]
+mod late_tags;
 mod origin;
 mod protocol;
 
