@@ -66,7 +66,7 @@ impl Answer {
         let outer = context::load();
         match self {
             Self::Entry(entry, source) => {
-                inherit::note_result(outer.as_ref(), request, entry.fences.late());
+                inherit::note_entry(outer.as_ref(), request, entry);
                 if *source == Source::StandIn {
                     inherit::note_old_value(outer.as_ref(), request, entry);
                 }
@@ -207,7 +207,7 @@ impl Call {
         let failure = remembered.value().downcast_ref()?;
         let old = memory.verified.clone().filter(|old| old.may_stand_in(now));
         let answer = self.after_failure(old, failure)?;
-        inherit::note_result(self.outer.as_ref(), &self.request, remembered.fences.late());
+        inherit::note_entry(self.outer.as_ref(), &self.request, remembered);
         self.count_miss();
         Some(Step::Answer(answer))
     }

@@ -29,6 +29,14 @@ pub(super) fn note_result(outer: Outer<'_>, request: &Request, late: Option<&[De
     if_inheriting(outer, request, |inputs| inputs.add_late(late));
 }
 
+/// The same for a value or a remembered error, which also passes on when it was verified.
+pub(super) fn note_entry(outer: Outer<'_>, request: &Request, entry: &Entry) {
+    if_inheriting(outer, request, |inputs| {
+        inputs.add_late(entry.fences.late());
+        inputs.note_verified(entry.verified().at);
+    });
+}
+
 /// A call in a load does not ask for a marked value, but it may get one in place of an error.
 pub(super) fn note_old_value(outer: Outer<'_>, request: &Request, entry: &Entry) {
     let Some(load) = outer.and_then(|outer| outer.nearest_cached()) else { return };

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use crate::invalidation::MAX_TAGS;
 use crate::key::Digest;
+use crate::local::VerifiedAt;
 use crate::remote::{Dependency, KeyId};
+use crate::time::Tick;
 
 /// Inherited keys are counted apart, so that an entry with the most tags can still be inherited from.
 const MAX_KEYS: usize = 4_096;
@@ -26,6 +28,8 @@ pub(super) struct Inputs {
     is_stale: bool,
     /// The tags of marked values that the load was given. Its own is stale if it has one of them.
     marked_tags: BTreeSet<Digest>,
+    /// The earliest time at which an inherited entry was verified.
+    verified_at: Option<Tick>,
 }
 
 /// What a value depends on, beyond its own key and name and the tags from its arguments.
@@ -33,6 +37,15 @@ pub(super) struct Late {
     /// Or why they are not all known.
     pub dependencies: Result<Vec<Dependency>, &'static str>,
     pub is_stale: bool,
+    verified_at: Option<Tick>,
+}
+
+impl Late {
+    /// A value is no better verified than those that it inherits from. Otherwise each level would be
+    /// served for another `max_disconnected` in an outage.
+    pub fn limit(&self, own: VerifiedAt) -> VerifiedAt {
+        VerifiedAt { at: self.verified_at.map_or(own.at, |at| at.min(own.at)), ..own }
+    }
 }
 
 impl Inputs {
@@ -79,6 +92,10 @@ impl Inputs {
         self.is_stale = true;
     }
 
+    pub fn note_verified(&mut self, at: Tick) {
+        self.verified_at = Some(self.verified_at.map_or(at, |earlier| earlier.min(at)));
+    }
+
     pub fn note_marked(&mut self, early_tags: &[Digest], late: &[Dependency]) {
         self.marked_tags.extend(early_tags);
         for dependency in late {
@@ -111,6 +128,6 @@ impl Inputs {
             Some(problem) => Err(problem),
             None => Ok(Vec::from_iter(self.dependencies)),
         };
-        Late { dependencies, is_stale }
+        Late { dependencies, is_stale, verified_at: self.verified_at }
     }
 }

@@ -36,7 +36,7 @@ pub(crate) async fn peek(request: &Arc<Request>) -> Result<Peeked, Error> {
         && limit.allows_entry(&entry, now)
         && assurance.accepts(engine, entry.verified(), now)
     {
-        inherit::note_result(outer, request, entry.fences.late());
+        inherit::note_entry(outer, request, &entry);
         return Ok(Peeked::InMemory(entry));
     }
     if engine.shared.is_none() {

@@ -12,7 +12,7 @@ use super::pod::Shared;
 use super::prepare::{Prepared, Storable, Verdict, prepare};
 use super::request::Request;
 use super::scope::LoadScope;
-use crate::local::{Entry, FenceSet};
+use crate::local::{Entry, FenceSet, VerifiedAt};
 use crate::remote::{Citation, Commit, Committed, Effect, Format, Header, Release};
 use crate::time::{Lifetime, Tick};
 use crate::value::{AnyValue, Failure};
@@ -90,7 +90,7 @@ impl Leader {
         let attempt = flight.attempt();
         let fences = flight.fences_of_result(late.dependencies.as_deref().ok(), attempt);
         let now = Tick::now();
-        let entry = flight.entry(value, weight, fences, attempt.verified, lifetime.starting(now));
+        let entry = flight.entry(value, weight, fences, late.limit(attempt.verified), lifetime.starting(now));
         if late.is_stale {
             entry.mark_stale(now);
         }
@@ -134,13 +134,13 @@ impl Leader {
         if !matches!(flight.outcome(), Some(Outcome::PastLimit)) {
             note_failure(flight, "a load failed");
         }
-        let fences = self.fences_of_failure();
+        let (fences, verified) = self.fences_of_failure();
         let Some(grant) = flight.begin_storing() else { return };
         release_without_value(grant);
         let error_ttl = self.request.policy.error_ttl;
         let remembered = (error_ttl > 0).then(|| {
             let deadlines = Lifetime::exactly(error_ttl).starting(Tick::now());
-            flight.entry(Box::new(failure.clone()), failure.weight(), fences, flight.attempt().verified, deadlines)
+            flight.entry(Box::new(failure.clone()), failure.weight(), fences, verified, deadlines)
         });
         flight.end(Outcome::Failed(failure), remembered);
     }
@@ -156,10 +156,12 @@ impl Leader {
     }
 
     /// An error such as "not found" is outdated by an invalidation just as a value is.
-    fn fences_of_failure(&self) -> FenceSet {
+    fn fences_of_failure(&self) -> (FenceSet, VerifiedAt) {
         let inputs = self.scope.inputs();
         let late = inputs.finish(&self.request.id, self.request.tags.digests());
-        self.flight.fences_of_result(late.dependencies.as_deref().ok(), self.flight.attempt())
+        let attempt = self.flight.attempt();
+        let fences = self.flight.fences_of_result(late.dependencies.as_deref().ok(), attempt);
+        (fences, late.limit(attempt.verified))
     }
 }
 
