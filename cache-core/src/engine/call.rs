@@ -190,7 +190,10 @@ impl Call {
             return None;
         }
         let entry = request.engine.memory.get(&request.key, TypeId::of::<Failure>())?;
-        (entry.window(Tick::now()) == Window::Fresh).then_some(entry)
+        let now = Tick::now();
+        // An invalidation outdates an error as it does a value, so a pod that may have missed one asks again.
+        let is_current = self.assurance.accepts(&request.engine, entry.verified(), now);
+        (is_current && entry.window(now) == Window::Fresh).then_some(entry)
     }
 
     fn answer_from(&mut self, memory: &InMemory) -> Option<Step> {
