@@ -298,7 +298,7 @@ impl Call {
         let answer = match waiter.flight.outcome()? {
             Outcome::Unverified(_) if self.assurance != Assurance::Ordinary => return None,
             Outcome::Found(entry) | Outcome::Unverified(entry)
-                if !waiter.is_creator && self.is_too_old_for_load(entry) =>
+                if !waiter.is_creator && (self.had_ended_before_joining(entry) || self.is_too_old_for_load(entry)) =>
             {
                 return None;
             }
@@ -324,6 +324,11 @@ impl Call {
             Outcome::LeftToAnotherPod | Outcome::BackedOff(_) | Outcome::Abandoned => return None,
         };
         Some(Step::Answer(answer))
+    }
+
+    /// A value from the store can lie in its flight for up to a lease, while no caller is polled.
+    fn had_ended_before_joining(&self, entry: &Entry) -> bool {
+        entry.deadlines.at(self.joined_at) > Window::Stale
     }
 
     /// For a value that another caller's flight has found, under that caller's limit.
