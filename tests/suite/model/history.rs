@@ -4,10 +4,13 @@ use std::iter::successors;
 
 use super::loads::Load;
 use super::marks;
-use super::names::Name;
+use super::names::{LEASE, Name};
 use super::pod::{MAX_DISCONNECTED, MAX_LOADS};
 use super::scopes::Scope;
 use super::waits::Waits;
+
+/// A pod that reaches the store follows an invalidation within this time, even if it misses the notice.
+pub const FOLLOWS_WITHIN: u64 = 3_000;
 
 /// The order of events, and their time in milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -142,6 +145,11 @@ impl History {
 
     fn why_it_must_know(&self, read: &Read, invalidation: &Invalidation) -> Option<&'static str> {
         let (life, since) = (&self.pods[read.pod], read.began.at - invalidation.ended.at);
+        // In an outage a call may join a load that is running, or a flight whose callers are not polled.
+        let has_joined_load = self.loads[read.load].ended > Some(read.began);
+        // An entry that does not inherit counts as verified when it is built, however old its inner one was.
+        let may_be_older = has_joined_load || read.name == Name::Outer;
+        let beyond_limit = if may_be_older { read.name.load_limit() } else { LEASE };
         if read.pod == invalidation.pod {
             Some("the same pod made it")
         } else if !invalidation.is_confirmed {
@@ -150,9 +158,9 @@ impl History {
             Some("the pod started later")
         } else if since > 0 && life.faults_between(invalidation.began, read.ended).next().is_none() {
             Some("the notice has arrived")
-        } else if since >= 3_000 && life.faults_between(read.began, read.ended).all(Fault::spares_commands) {
+        } else if since >= FOLLOWS_WITHIN && life.faults_between(read.began, read.ended).all(Fault::spares_commands) {
             Some("3 s have passed and the pod reaches the store")
-        } else if since >= MAX_DISCONNECTED + read.name.load_limit()
+        } else if since >= MAX_DISCONNECTED + beyond_limit
             && life.faults_between(read.began, read.ended).all(|fault| fault != Fault::HeldReplies)
         {
             Some("`max_disconnected` has passed")

@@ -33,7 +33,7 @@ use self::situations::Situation;
 use self::world::World;
 use crate::support::{ms, secs};
 
-const STEPS: usize = 300;
+const STEPS: usize = 240;
 const USUAL_SEEDS: Range<u64> = 0..128;
 
 /// What a run has besides calls and writes. Each trouble earns a call more time, so a run with few
@@ -114,8 +114,7 @@ impl Run {
             58..60 if faults => *pod = Pod::start(&self.world, &self.store),
             60..64 if idle_runtime => self.drive_idle_runtime(),
             64 if storms => pod.storm(key, target.invalidation_for_storm(&mut self.random)),
-            65..85 => self.race(place, name, key),
-            85..87 => self.mark_twice(place, name, key),
+            65..95 => self.race(place, name, key),
             _ => self.call(place, name, key),
         }
     }

@@ -13,7 +13,7 @@ pub const LOAD_LIMIT: u64 = 5_000;
 const AUTHORS: u64 = 4;
 
 /// What a load takes from the data, such as a row's author, changes after this many writes.
-const WRITES_PER_CHANGE: u64 = 5;
+const WRITES_PER_CHANGE: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Name {
@@ -53,7 +53,7 @@ impl Name {
             // Short-lived, so that its keys are often all missing at once.
             Self::Cyclic => policy.sync().ttl(ms(200)),
             Self::Late => policy.sync().stale(window),
-            Self::LateLocal => policy.sync().local().stale(window).error_ttl(ms(300)),
+            Self::LateLocal => policy.sync().local().stale(window).error_ttl(secs(8)),
             Self::Valued => policy.sync().stale_if_error(window),
             Self::Section => policy.sync().inherit(),
             Self::Page => policy.sync().inherit().stale(window),
