@@ -6,10 +6,11 @@
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
 use syn::spanned::Spanned;
-use syn::{Error, GenericArgument, Ident, PathArguments, Result, Type};
+use syn::{Error, Expr, GenericArgument, Ident, PathArguments, Result, Type};
 
 use crate::function::Function;
 use crate::hygiene::hygienic;
+use crate::syntax::uses;
 use crate::tokens::{contains, has_word, is_ident, is_punct, mentions_in_text, replace_self};
 
 /// What sqlx and its peers call the things that borrow a connection.
@@ -33,10 +34,16 @@ enum Capture {
     Copy,
     /// The argument is an `Option<&T>`.
     CopyIfSome,
+    /// The argument borrows nothing, and other code takes it too.
+    Clone,
 }
 
-/// How the body gets each of the function's arguments, in order.
-pub struct Captures(Vec<Capture>);
+pub struct Captures {
+    /// How the code gets each of the function's arguments, in order.
+    arguments: Vec<Capture>,
+    /// Otherwise the code is a closure beside the body, which only reads the arguments.
+    is_for_body: bool,
+}
 
 /// A body that owns all that it uses.
 pub struct OwnedBody {
@@ -70,22 +77,42 @@ impl Captures {
             let capture = if needs_check { Capture::of(&parameter.ty, reason)? } else { Capture::Move };
             captures.push(capture);
         }
-        Ok(Self(captures))
+        Ok(Self { arguments: captures, is_for_body: true })
+    }
+
+    /// For a `tags_with` closure, which runs after the body has taken the arguments.
+    pub fn of_tags_with(function: &Function, closure: Option<&Expr>) -> Result<Self> {
+        let mut captures = Vec::new();
+        for parameter in &function.parameters {
+            let is_used = parameter.plain_name().zip(closure).is_some_and(|(name, closure)| uses(closure, name));
+            let reason = "`tags_with` may run after its caller has left";
+            captures.push(match is_used.then(|| Capture::of(&parameter.ty, reason)).transpose()? {
+                None => Capture::Move,
+                Some(Capture::Move) => Capture::Clone,
+                Some(copy) => copy,
+            });
+        }
+        Ok(Self { arguments: captures, is_for_body: false })
     }
 
     /// `private` is the path of `cache_core::__private`.
     pub fn expand(&self, function: &Function, private: &TokenStream) -> OwnedBody {
+        let prefix = if self.is_for_body { "copy" } else { "copy_for_closure" };
         let mut this = None;
         let mut copies = TokenStream::new();
         let mut borrows = TokenStream::new();
-        for (index, (parameter, capture)) in function.parameters.iter().zip(&self.0).enumerate() {
+        for (index, (parameter, capture)) in function.parameters.iter().zip(&self.arguments).enumerate() {
             let Some(name) = parameter.plain_name() else { continue };
-            let copy = format_ident!("copy_{index}", span = Span::mixed_site());
+            let copy = format_ident!("{prefix}_{index}", span = Span::mixed_site());
             let at = parameter.ty.span();
             let own;
             let borrow;
             match capture {
                 Capture::Move => continue,
+                Capture::Clone => {
+                    own = hygienic!(@at => ::core::clone::Clone::clone(&#name));
+                    borrow = hygienic!(@at => ::core::clone::Clone::clone(&#copy));
+                }
                 Capture::Copy => {
                     own = hygienic!(@at => #private::own(#name));
                     borrow = hygienic!(@at => #copy.get());
@@ -104,7 +131,7 @@ impl Captures {
             }
 
             let cfgs = &parameter.cfgs;
-            let mutability = parameter.mutability();
+            let mutability = parameter.mutability().filter(|_| self.is_for_body);
             // The body changes its own binding, so without this the parameter's `mut` would count as unused.
             let use_mut = mutability.map(|_| quote!(let _ = &mut #name;));
             copies.extend(hygienic!(#(#cfgs)* let #copy = { #use_mut #own };));

@@ -29,6 +29,22 @@ pub fn mentions_in_text(text: &str, name: &Ident) -> bool {
     text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name)
 }
 
+/// Whether the name occurs as a variable or a format string's placeholder, and not just as a field or method.
+pub fn names_variable(code: TokenStream, name: &Ident) -> bool {
+    let tokens = Vec::from_iter(code);
+    let placeholders = [format!("{{{}}}", name.unraw()), format!("{{{}:", name.unraw())];
+    tokens.iter().enumerate().any(|(at, token)| match token {
+        TokenTree::Group(group) => names_variable(group.stream(), name),
+        TokenTree::Literal(literal) => placeholders.iter().any(|text| literal.to_string().contains(text)),
+        TokenTree::Ident(ident) if ident == name => {
+            let dots_before = tokens[..at].iter().rev().take_while(|token| is_punct(token, '.')).count();
+            let is_label = tokens.get(at + 1).is_some_and(|next| is_punct(next, ':'));
+            dots_before != 1 && !is_label
+        }
+        _ => false,
+    })
+}
+
 pub fn is_ident(token: &TokenTree, name: &str) -> bool {
     matches!(token, TokenTree::Ident(ident) if ident == name)
 }

@@ -18,12 +18,19 @@ pub(super) struct Missed {
     pub engine: Arc<Engine>,
     /// `None` is a key past the size limit.
     pub key: Option<Key>,
+    pub is_excluded: bool,
 }
 
 impl Miss {
     #[cold]
     pub(crate) fn new(engine: &Arc<Engine>, key: Option<Key>) -> Self {
-        Self(Box::new(Missed { engine: Arc::clone(engine), key }))
+        Self(Box::new(Missed { engine: Arc::clone(engine), key, is_excluded: false }))
+    }
+
+    /// For a call that its `when` keeps out of the cache, and that a load around it still inherits from.
+    pub fn excluded(mut self) -> Self {
+        self.0.is_excluded = true;
+        self
     }
 
     #[cold]

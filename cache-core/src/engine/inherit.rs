@@ -31,13 +31,12 @@ pub(super) fn note_result(outer: Outer<'_>, request: &Request, late: Option<&[De
 
 /// The same for a value or a remembered error, which also passes on when it was verified.
 pub(super) fn note_entry(outer: Outer<'_>, request: &Request, entry: &Entry) {
-    if_inheriting(outer, request, |inputs| {
-        inputs.add_late(entry.fences.late());
-        inputs.note_verified(entry.verified().at);
-    });
+    note_result(outer, request, entry.fences.late());
+    if_inheriting(outer, request, |inputs| inputs.note_verified(entry.verified().at));
 }
 
-/// A call in a load does not ask for a marked value, but it may get one in place of an error.
+/// A call in a load does not ask for a marked value, but it may get one in place of an error, or from a
+/// load that was itself built from one.
 pub(super) fn note_old_value(outer: Outer<'_>, request: &Request, entry: &Entry) {
     let Some(load) = outer.and_then(|outer| outer.nearest_cached()) else { return };
     if load.inherits() && entry.window(Tick::now()) >= Window::Stale {
@@ -57,6 +56,11 @@ pub(super) fn note_uncached_value(outer: Outer<'_>, request: &Request, value: &d
         let tags = tags_with.call(value);
         if_inheriting(outer, request, |inputs| inputs.add_tags(tags.digests()));
     }
+}
+
+/// Whether the present code runs in a load that inherits from its cached calls.
+pub fn is_inheriting() -> bool {
+    inheriting(super::context::load().as_ref()).is_some()
 }
 
 pub(super) fn inheriting(outer: Outer<'_>) -> Option<&LoadScope> {

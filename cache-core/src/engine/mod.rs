@@ -51,6 +51,7 @@ pub(crate) use self::context::{
     scoped_cache,
 };
 pub use self::hit::Miss;
+pub use self::inherit::is_inheriting;
 pub(crate) use self::inline::{Begun, InlineLoad, begin_read, begin_refresh};
 pub(crate) use self::locks::{HeldLock, LockLine};
 pub(crate) use self::owned::{MakeOrigin, Origin, Placement, read_owned};

@@ -54,6 +54,8 @@ impl Options {
 /// Why a call is answered uncached.
 #[derive(Clone, Copy)]
 enum Bypass {
+    /// By its `when`.
+    Excluded,
     SwitchedOff,
     PastLimit(&'static str),
 }
@@ -74,12 +76,13 @@ pub(crate) struct Request {
 
 impl Request {
     pub fn new(miss: Miss, identity: &Identity, policy: Policy, tags: Tags, options: Options) -> Arc<Self> {
-        let Missed { engine, key } = *miss.0;
+        let Missed { engine, key, is_excluded } = *miss.0;
         let variant = engine.names.variant(identity, &options.value, policy.local);
         let policy = variant.name.overriding(policy);
         let warming = context::warming();
         let policy = if warming.is_some() { warming::policy(policy) } else { policy };
         let bypass = match &key {
+            _ if is_excluded => Some(Bypass::Excluded),
             _ if variant.name.is_off() => Some(Bypass::SwitchedOff),
             None => Some(Bypass::PastLimit("the key is longer than 4 MiB")),
             Some(_) if tags.is_past_limit() => Some(Bypass::PastLimit(TOO_MANY_TAGS)),
@@ -98,6 +101,7 @@ impl Request {
     /// Says whether the call is to be answered uncached, and if so counts it.
     pub fn take_bypass(&self) -> bool {
         match self.bypass {
+            Some(Bypass::Excluded) => {}
             Some(Bypass::SwitchedOff) => _ = self.counters().bypassed.increment(),
             Some(Bypass::PastLimit(cause)) => self.name().note_uncacheable(cause),
             None => return false,

@@ -15,3 +15,4 @@ pub use self::shape::*;
 pub use self::site::Site;
 pub use self::tags::{Each, EntryTags, WriteTags, each};
 pub use self::write::{Output, cache_of_write, outputs, run_write};
+pub use crate::engine::is_inheriting;

@@ -21,6 +21,7 @@ use syn::{Expr, GenericParam};
 
 use super::options::Given;
 use super::plan::{KeyPart, Plan};
+use crate::capture::OwnedBody;
 use crate::hygiene::hygienic;
 use crate::tokens::has_word;
 
@@ -51,10 +52,19 @@ fn body(plan: &Plan) -> TokenStream {
     // The call borrows the arguments before the loader moves them, and both paths need the loader.
     let some = hygienic!(::core::option::Option::Some);
     let none = hygienic!(::core::option::Option::None);
+    let private = plan.private();
+    let cache = cache(plan);
+    let key = key(plan);
     hygienic! {
         #preamble
         let is_cached: ::core::primitive::bool = #condition;
-        let miss = if is_cached { #some(#lookup) } else { #none };
+        let miss = if is_cached {
+            #some(#lookup)
+        } else if #private::is_inheriting() {
+            #some(site.address(#cache, closure, #key).excluded())
+        } else {
+            #none
+        };
         let conversion = #conversion;
         let fallback = #fallback;
         let call = if let #some(miss) = miss { #some(#call) } else { #none };
@@ -195,9 +205,7 @@ pub fn call(plan: &Plan, error_handling: &TokenStream) -> TokenStream {
     let private = plan.private();
     let value_type = value_type(plan);
     let hooks = plan.options.hooks().into_iter().map(|Given { name, value, .. }| quote!(.#name(#value)));
-    let tags_with = plan.options.tags_with.as_ref().map(|Given { value: closure, .. }| {
-        hygienic!(@closure.span() => .tags_with(move |value| #private::EntryTags::of(value, #closure)))
-    });
+    let tags_with = tags_with(plan);
     let tags = plan.tags.expand(&private, &quote!(EntryTags));
     let policy = policy(plan);
     let at_output = plan.function.output.span();
@@ -209,6 +217,18 @@ pub fn call(plan: &Plan, error_handling: &TokenStream) -> TokenStream {
         let tags = #tags;
         #call
     })
+}
+
+/// The hook runs after the body has taken the arguments, so it has its own copies of those that it uses.
+fn tags_with(plan: &Plan) -> Option<TokenStream> {
+    let closure = &plan.options.tags_with.as_ref()?.value;
+    let private = plan.private();
+    let owned = plan.tags_with_captures.expand(&plan.function, &private);
+    let OwnedBody { copies, borrows, .. } = &owned;
+    let at = closure.span();
+    let closure = owned.adapt(closure.to_token_stream());
+    let tags = hygienic!(@at => #private::EntryTags::of(value, #closure));
+    Some(hygienic!(@at => .tags_with({ #copies move |value| { #borrows #tags } })))
 }
 
 fn policy(plan: &Plan) -> TokenStream {

@@ -17,6 +17,7 @@ pub struct Plan {
     /// The parts of the `key` template. Empty without that option.
     pub key_parts: Vec<KeyPart>,
     pub tags: CheckedTags,
+    pub tags_with_captures: Captures,
     /// Present if a load may outlive its caller.
     pub background: Option<Background>,
 }

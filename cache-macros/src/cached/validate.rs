@@ -36,7 +36,8 @@ pub fn validate(options: Options, function: Function) -> Result<Plan> {
     let tags = CheckedTags::new(&options.tags, &function)?;
     let background = background(&options, &function)?;
 
-    let plan = Plan { options, function, key_parts, tags, background };
+    let tags_with_captures = Captures::of_tags_with(&function, options.tags_with.as_ref().map(|given| &given.value))?;
+    let plan = Plan { options, function, key_parts, tags, tags_with_captures, background };
     if let Some(handle) = &plan.options.handle {
         check_handle(&plan).map_err(|message| Error::new(handle.value.span(), message))?;
     }

@@ -27,11 +27,11 @@ pub fn function(options: &Options, function: &Function) -> Result<TokenStream> {
     let private = quote!(#krate::__private);
     let tags = CheckedTags::new(&options.tags, function)?.expand(&private, &quote!(WriteTags));
 
-    let mut detached_code = function.body.stream();
-    options.tags_with.to_tokens(&mut detached_code);
-    let captures = Captures::new(function, &detached_code, "`#[invalidates]` lets the function outlive its caller")?;
-    let owned = captures.expand(function, &private);
+    let reason = "`#[invalidates]` lets the function outlive its caller";
+    let owned = Captures::new(function, &function.body.stream(), reason)?.expand(function, &private);
     let OwnedBody { copies, borrows, .. } = &owned;
+    let for_tags = Captures::of_tags_with(function, options.tags_with.as_ref())?.expand(function, &private);
+    let OwnedBody { copies: copies_for_tags, borrows: borrows_for_tags, .. } = &for_tags;
 
     let cache = match &options.cache {
         Some(cache) => hygienic!(@cache.span() => ::core::option::Option::Some(&#cache)),
@@ -40,12 +40,13 @@ pub fn function(options: &Options, function: &Function) -> Result<TokenStream> {
     let output_type = without_impl_trait(&function.output);
     let kept = keep_owned_arguments(function);
     let body = function.block_at_body(owned.adapt(function.body.stream()));
-    let tags_of_output = tags_of_output(options, &owned, &private);
+    let tags_of_output = tags_of_output(options, &for_tags, &private);
     let run = hygienic!(@function.signature.ident.span() => #private::run_write(cache, tags, write));
     let body = hygienic! {
         let cache = #private::cache_of_write(#cache);
         let tags = #tags;
         let write = {
+            #copies_for_tags
             #copies
             async move {
                 #borrows
@@ -58,6 +59,7 @@ pub fn function(options: &Options, function: &Function) -> Result<TokenStream> {
                     #body
                 }
                 .await;
+                #borrows_for_tags
                 let tags = #tags_of_output;
                 (output, tags)
             }
