@@ -67,7 +67,7 @@ impl Answer {
         match self {
             Self::Entry(entry, source) => {
                 inherit::note_entry(outer.as_ref(), request, entry);
-                if *source == Source::StandIn {
+                if *source == Source::StandIn || entry.is_marked() {
                     inherit::note_old_value(outer.as_ref(), request, entry);
                 }
             }
@@ -97,6 +97,8 @@ pub(super) struct Call {
     since: Sequence,
     /// It has waited for a result that was. So it now joins only flights that began later.
     has_discarded: bool,
+    /// That result was a load's, so it must not wait for another pod's load and then for a third.
+    has_waited_for_load: bool,
     deadline: Option<Deadline>,
     has_missed: bool,
     unattended_flights: u8,
@@ -137,6 +139,7 @@ impl Call {
             assurance: Assurance::Ordinary,
             since: 0,
             has_discarded: false,
+            has_waited_for_load: false,
             has_missed: false,
             unattended_flights: 0,
             waiter: None,
@@ -239,6 +242,9 @@ impl Call {
             Entered::Created(flight) => (flight, true),
             Entered::LookAgain => return None,
         };
+        if self.has_waited_for_load {
+            flight.stop_waiting_for_pod();
+        }
         if !is_creator && !self.has_missed {
             request.counters().loads_coalesced.increment();
         }
@@ -293,6 +299,7 @@ impl Call {
         let first_missed = waiter.flight.late_fences().and_then(|fences| fences.first_missed());
         if first_missed.is_some_and(|invalidation| invalidation <= self.since) {
             self.has_discarded = true;
+            self.has_waited_for_load |= !matches!(waiter.flight.outcome(), Some(Outcome::Found(_)));
             return None;
         }
         let answer = match waiter.flight.outcome()? {

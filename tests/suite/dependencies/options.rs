@@ -223,3 +223,64 @@ async fn an_entry_with_inherit_or_tags_with_never_reads_a_value_that_was_stored_
         assert_eq!(named.get_or_load(&7, load).await.unwrap(), expected);
     }
 }
+
+#[tokio::test]
+async fn tags_with_can_use_the_arguments() {
+    #[cached(ttl = "1h", tags_with = |ids| ids.iter().map(|id| format!("{tenant}:{shelf}:{id}")), name = "list", handle = entry)]
+    async fn list(tenant: &str, shelf: String, ids: u8) -> Vec<u8> {
+        drop(shelf);
+        vec![ids]
+    }
+
+    #[cache_core::invalidates(tags_with = |id| [format!("{tenant}:{shelf}:{id}")])]
+    async fn edit(tenant: &str, shelf: String) -> u8 {
+        drop(shelf);
+        7
+    }
+
+    let cache = Cache::default();
+    let get = async || cache.scope(list("acme", "top".to_owned(), 7)).await;
+    assert!(has_tag(&cache, "acme:top:7", get).await);
+    cache.scope(edit("acme", "top".to_owned())).await;
+    assert_eq!(cache.scope(async { entry("acme", "top".to_owned(), 7).peek().await }).await, Ok(None));
+}
+
+#[tokio::test]
+async fn an_entry_inherits_the_tags_of_a_call_that_its_when_keeps_out_of_the_cache() {
+    #[cached(ttl = "1h", when = false, tags("row:{id}"), tags_with = |_| ["author"])]
+    async fn row(id: u64) {}
+
+    #[cached(ttl = "1h", inherit)]
+    async fn page() {
+        row(7).await;
+    }
+
+    let cache = Cache::default();
+    for tag in ["row:7", "author"] {
+        assert!(has_tag(&cache, tag, async || cache.scope(page()).await).await, "{tag}");
+    }
+}
+
+#[tokio::test]
+async fn a_value_that_is_stale_from_the_start_makes_the_entries_around_it_stale() {
+    for (inherits, joins) in [(true, true), (true, false), (false, true), (false, false)] {
+        let cache = Cache::builder().inherit(inherits).build().unwrap();
+        let origin = Origin::default();
+        let inner = Items::new(cache.clone(), sync_for(HOUR).stale_if_error(HOUR), &origin);
+        let tags = move |_: &u64| (!inherits).then_some("all");
+        let middle = cache.named::<u64, u64>("middle", sync_for(HOUR).stale(HOUR)).tags(tags);
+        let outer = cache.named::<u64, u64>("outer", sync_for(HOUR)).tags(tags);
+        let get_middle = || middle.get_or_load_borrowed(&7, || inner.try_get(7));
+        let get_outer = || outer.get_or_load_borrowed(&7, get_middle);
+        inner.get(7).await;
+        origin.write();
+        cache.mark_tag_stale("all").await.unwrap();
+
+        origin.fail_with(io::ErrorKind::Other);
+        let gate = origin.hold_next();
+        let other_caller = async { if joins { get_middle().await.unwrap() } else { 1 } };
+        let (_, old, ()) = tokio::join!(biased; other_caller, get_outer(), async { gate.open() });
+        origin.fail_with(None);
+        assert_eq!([old.unwrap(), get_outer().await.unwrap()], [1, 2], "inherits {inherits}, joins {joins}");
+    }
+}

@@ -150,7 +150,7 @@ async fn an_entry_is_invalid_once_redis_has_evicted_what_it_cites_or_its_header_
     assert_eq!(origin.loads(), 3);
 }
 
-on_each! { [redis, cluster]
+on_each! { [redis, cluster, serverless]
     async fn twenty_pods_load_once_after_a_late_tag_is_invalidated(fleet) {
         let origin = Origin::default();
         let mut pods = Vec::new();
@@ -167,4 +167,23 @@ on_each! { [redis, cluster]
         gate.open();
         assert_eq!((value_of(leader).await, values_of(waiters).await, origin.loads()), (2, vec![2; 19], 2));
     }
+}
+
+#[tokio::test]
+async fn a_call_that_has_discarded_one_load_does_not_wait_for_another_pods() {
+    let fleet = Fleet::redis();
+    let origin = Origin::default();
+    let ours = Article::new(fleet.cache().await, &origin).await;
+    let theirs = Article::new(fleet.cache().await, &origin).await;
+    let (_overtaken, gate) = ours.get_held().await;
+    origin.write();
+    ours.cache.invalidate_tag("author").await.unwrap();
+    let late = tokio::spawn(ours.clone().try_get());
+    until("the late call waits", || ours.cache.stats().total().loads_coalesced == 1).await;
+
+    // The lease goes to a load of the other pod, which never ends.
+    fleet.server().run::<()>(&format!("DEL {}", fleet.server().keys("*:lock")[0]));
+    let _endless = theirs.get_held().await;
+    gate.open();
+    assert_eq!(value_of(late).await, 2);
 }
