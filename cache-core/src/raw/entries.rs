@@ -6,7 +6,7 @@ use super::hooks::Hooks;
 use super::key::Key;
 use super::lifetime::Lifetime;
 use super::served::Served;
-use crate::engine::{Engine, Miss, Source, hit};
+use crate::engine::{Engine, Miss, Source, hit, is_inheriting};
 use crate::invalidation::Tags;
 use crate::local::{Entry, Identity};
 use crate::time::{Policy, Tick, Window};
@@ -83,6 +83,10 @@ impl<V: Value> Entries<V> {
             if is_wanted(value) {
                 let now = hit::serve(&self.engine, entry)?;
                 return Some(Lookup::Hit(Served::of(value.clone(), entry, now, Source::Memory)));
+            }
+            // A load that inherits learns the key and its tags only from a call.
+            if is_inheriting() {
+                return None;
             }
             let now = Tick::now();
             let window = entry.window(now);

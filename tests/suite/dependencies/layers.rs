@@ -129,3 +129,20 @@ async fn a_tonic_method_names_late_tags() {
     assert!(has_tag(&cache, "shelf:1", call).await);
     assert!(!has_tag(&cache, "shelf:2", call).await);
 }
+
+#[tokio::test]
+async fn an_entry_inherits_a_layers_tags_though_the_response_is_never_stored() {
+    let cache = Cache::default();
+    let layer = cache_tower::CacheLayer::public(cache.clone()).tags(|_| ["all"]);
+    let page = crate::http::Upstream::saying("200 | cache-control: no-store").behind(layer);
+    page.send("GET /p").await;
+    let outer = cache.named::<u64, ()>("outer", sync_for(HOUR).inherit());
+    let load = async || {
+        page.send("GET /p").await;
+        io::Result::Ok(())
+    };
+    outer.get_or_load_borrowed(&7, load).await.unwrap();
+    assert_eq!(outer.peek(&7).await, Ok(Some(())));
+    cache.invalidate_tag("all").await.unwrap();
+    assert_eq!(outer.peek(&7).await, Ok(None));
+}
