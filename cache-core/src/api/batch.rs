@@ -12,6 +12,7 @@ use crate::engine::{Answer, Batch, Engine, Member};
 use crate::error::Error;
 use crate::key::{CacheKey, encode_key};
 use crate::raw::{Call, Served};
+use crate::time::Policy;
 use crate::value::{Failure, Fault, Sharing, Value};
 
 /// The calls of one `get_many`.
@@ -38,6 +39,7 @@ where
 {
     pub fn new<F, Found>(
         engine: &Engine,
+        policy: &Policy,
         load: impl Fn(Vec<K>) -> F + Send + Sync + 'static,
         sharing: Sharing<E>,
     ) -> Self
@@ -48,7 +50,7 @@ where
         let by_encoded_key = |(key, value): (K, V)| Some((encode_key(|writer| writer.push(&key))?, value));
         let load = move |keys| load(keys).map(move |found| Ok(found?.into_iter().filter_map(by_encoded_key).collect()));
         let loader = Loader {
-            batch: Batch::new(engine),
+            batch: Batch::new(engine, policy),
             load: Box::new(move |keys| load(keys).boxed()),
             sharing,
             next_round: Mutex::default(),

@@ -330,7 +330,7 @@ impl<K: CacheKey + Clone + Send + Sync + 'static, V: Value> Named<K, Option<V>> 
         F: Future<Output = Result<Found, E>> + Send + 'static,
         Found: IntoIterator<Item = (K, V)>,
     {
-        let mut batch = batch::Calls::new(&self.engine, load, self.sharing());
+        let mut batch = batch::Calls::new(&self.engine, &self.policy, load, self.sharing());
         for key in keys {
             match self.lookup(&key) {
                 Ok(hit) => batch.add_hit(hit),

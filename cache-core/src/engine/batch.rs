@@ -8,18 +8,23 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use tokio::sync::{Mutex, MutexGuard, Notify, OwnedSemaphorePermit};
+use tokio::time::timeout;
 
 use super::permits::{BatchClaim, OnePerBatch};
 use super::pod::Engine;
 use super::scope::LoadScope;
 use super::{context, cycles};
+use crate::time::{Policy, duration};
 
 pub(crate) struct Batch {
     /// How many keys may be about to load.
     expected: AtomicUsize,
     none_expected: Notify,
+    /// How long a load waits while no further key arrives. The others' caller may no longer be polled.
+    patience: Duration,
     /// A batch has one permit, so under a cap it runs one load at a time.
     one_at_a_time: Option<Mutex<()>>,
     pub(super) scope: Arc<LoadScope>,
@@ -28,10 +33,11 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    pub fn new(engine: &Engine) -> Arc<Self> {
+    pub fn new(engine: &Engine, policy: &Policy) -> Arc<Self> {
         Arc::new(Self {
             expected: AtomicUsize::new(0),
             none_expected: Notify::new(),
+            patience: duration(policy.lease / 2),
             one_at_a_time: engine.permits.is_capped().then(Mutex::default),
             scope: LoadScope::new(engine.id, context::load()),
             claim: BatchClaim::default(),
@@ -61,10 +67,14 @@ impl Batch {
         tokio::task::yield_now().await;
         loop {
             let none_expected = self.none_expected.notified();
-            if self.expected.load(SeqCst) == 0 {
+            let expected = self.expected.load(SeqCst);
+            if expected == 0 {
                 return turn;
             }
-            none_expected.await;
+            let is_overdue = timeout(self.patience, none_expected).await.is_err();
+            if is_overdue && self.expected.load(SeqCst) == expected {
+                return turn;
+            }
         }
     }
 

@@ -228,3 +228,36 @@ through_each_way! { [alone, memory]
         assert_eq!(other.get(7, &load).await.unwrap(), 2);
     }
 }
+
+#[cfg(feature = "paused-clock")]
+#[tokio::test(start_paused = true)]
+async fn a_value_that_expired_while_its_caller_was_parked_is_not_given_to_a_later_call() {
+    for polls in 1..=3 {
+        let origin = Origin::default();
+        let [loader, reader] = Fleet::memory().pods(&sync_for(secs(1)).lease(HOUR), &origin).await;
+        loader.get(7).await;
+        let mut parked = Caller::new(reader.try_get(7));
+        parked.poll_times(polls).await;
+        sleep(secs(2)).await;
+        origin.write();
+        assert_eq!(reader.get(7).await, 2, "after {polls} polls");
+    }
+}
+
+#[tokio::test]
+async fn a_parked_batch_does_not_keep_the_lease_of_a_key_that_it_refreshes() {
+    let origin = Origin::default();
+    let fleet = Fleet::redis();
+    let policy = sync_for(HOUR).stale(HOUR).lease(secs(1)).load_limit(HOUR);
+    let rows = fleet.cache().await.named::<u64, Option<u64>>("row", policy);
+    rows.set(&1, Some(0)).await.unwrap();
+    rows.mark_stale(&1).await.unwrap();
+    let load = move |keys: Vec<u64>| {
+        let value = origin.clone().load();
+        async move { value.await.map(|value| keys.into_iter().map(move |key| (key, value))) }
+    };
+    let mut parked = Caller::new(rows.get_many([1, 2], load));
+    parked.poll_times(1).await;
+    eventually("the key is refreshed", async || rows.peek(&1).await == Ok(Some(Some(1)))).await;
+    assert_eq!(parked.resume().await.unwrap(), [Some(0), Some(1)]);
+}
