@@ -165,3 +165,36 @@ async fn a_caller_that_joins_a_load_late_is_not_rescued_with_a_value_that_it_can
     gate.open();
     assert_eq!((value_of(leader).await, late.await.unwrap().ok()), (1, None));
 }
+
+#[cfg(feature = "paused-clock")]
+#[tokio::test(start_paused = true)]
+async fn a_remembered_error_is_forgotten_after_a_gap() {
+    let origin = Origin::default();
+    let link = MemoryStore::new().link();
+    let pod = Items::new(Cache::builder().memory(&link).build().unwrap(), sync_for(HOUR).error_ttl(HOUR), &origin);
+    origin.fail_with(io::ErrorKind::NotFound);
+    assert!(pod.try_get(7).await.is_err());
+    origin.fail_with(None);
+    assert!(pod.try_get(7).await.is_err());
+
+    link.cut_subscription(true);
+    link.cut_subscription(false);
+    settle().await;
+    assert_eq!(pod.get(7).await, 1);
+}
+
+#[cfg(feature = "paused-clock")]
+#[tokio::test(start_paused = true)]
+async fn an_entry_that_inherits_in_an_outage_is_served_no_longer_than_its_inner_one() {
+    let origin = Origin::default();
+    let (_, pod, link) = pair(&origin, Cache::builder().max_disconnected(secs(30)).inherit(true));
+    let page = pod.cache.named::<u64, u64>("page", sync_for(HOUR));
+    let get_page = async || page.get_or_load_borrowed(&7, || pod.try_get(7)).await.unwrap();
+    pod.get(7).await;
+    link.set_down(true);
+    origin.write();
+    sleep(secs(25)).await;
+    assert_eq!(get_page().await, 1);
+    sleep(secs(6)).await;
+    assert_eq!(get_page().await, 2);
+}

@@ -97,7 +97,9 @@ impl Flights {
             admit(flight, entry);
         }
         let hash_map::Entry::Occupied(mut of_key) = shard.entry(request.id.digest) else { return Some(held) };
-        of_key.get_mut().retain(|other| !std::ptr::eq(&**other, flight));
+        if let Some(index) = of_key.get().iter().position(|other| std::ptr::eq(&**other, flight)) {
+            of_key.get_mut().remove(index);
+        }
         if of_key.get().is_empty() {
             of_key.remove();
         } else if flight.plan.is_shared {

@@ -84,6 +84,16 @@ impl Inputs {
         }
     }
 
+    /// Applies `change`, and says whether it added anything.
+    pub fn apply(&mut self, change: impl Fn(&mut Self)) -> bool {
+        let extent = |inputs: &Self| {
+            (inputs.dependencies.len(), inputs.marked_tags.len(), inputs.problem, inputs.is_stale, inputs.verified_at)
+        };
+        let before = extent(self);
+        change(self);
+        extent(self) != before
+    }
+
     pub fn give_up(&mut self, problem: &'static str) {
         self.problem.get_or_insert(problem);
     }

@@ -122,7 +122,10 @@ impl LoadScope {
         let heirs =
             successors(Some(self), |load| load.outer.as_ref()?.nearest_cached().filter(|outer| outer.inherits()));
         for load in heirs {
-            change(&mut load.inputs.lock());
+            // What one load has already, its heirs have too.
+            if !load.inputs.lock().apply(&change) {
+                break;
+            }
         }
     }
 
