@@ -68,6 +68,8 @@ pub use crate::macro_support::{Handle, PlainHandle};
 pub use crate::observe::publish_metrics;
 pub use crate::observe::{Counts, Stats};
 pub use crate::remote::Connection;
+#[cfg(feature = "redis")]
+pub use crate::remote::redis::Credentials;
 pub use crate::time::{Overrides, Policy};
 pub use crate::value::{Codec, CodecError, MessagePack, Value};
 

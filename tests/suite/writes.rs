@@ -34,7 +34,7 @@ fn open_gate() -> Gate {
     gate
 }
 
-on_each! { [alone, redis, cluster]
+on_each! { [alone, redis, cluster, serverless]
     async fn the_tags_are_invalidated_before_the_call_returns_however_it_ends(fleet) {
         let origin = Origin::default();
         let [pod, other] = fleet.pods(&sync_for(HOUR), &origin).await;
@@ -259,4 +259,16 @@ async fn an_argument_that_the_body_never_names_lives_until_the_write_ends() {
     assert_eq!(Arc::strong_count(&guard), 2);
     gate.open();
     until("the guard is dropped", || Arc::strong_count(&guard) == 1).await;
+}
+
+#[tokio::test]
+async fn a_write_inside_a_load_makes_cached_calls_as_part_of_that_load() {
+    let cache = cache_core::Cache::builder().max_concurrent_loads(1).build().unwrap();
+    let pod = Items::new(cache, sync_for(HOUR), &Origin::default());
+    // Another key needs the load's permit, and its own key would wait for the load itself.
+    for (key, inner_key) in [(1, 2), (3, 3)] {
+        let inner = pod.clone();
+        let write = pod.cache.invalidate_after(["users"], async move { inner.try_get(inner_key).await });
+        assert_eq!(soon(pod.named.get_or_load(&key, || write)).await.unwrap(), 1);
+    }
 }

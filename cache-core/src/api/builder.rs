@@ -10,7 +10,7 @@ use crate::local::Limits;
 #[cfg(feature = "test-util")]
 use crate::remote::memory::MemoryLink;
 #[cfg(feature = "redis")]
-use crate::remote::redis::{Target, Tls, Urls};
+use crate::remote::redis::{self, Credentials, Target, Urls};
 use crate::remote::{Listener, Remote};
 use crate::runtime::Driver;
 use crate::time::{Millis, duration, millis};
@@ -37,7 +37,7 @@ enum Store {
 pub struct CacheBuilder {
     store: Store,
     #[cfg(feature = "redis")]
-    tls: Tls,
+    redis: redis::Options,
     namespace: String,
     redis_timeout: Duration,
     on_outage: OnOutage,
@@ -55,7 +55,7 @@ impl Default for CacheBuilder {
         Self {
             store: Store::None,
             #[cfg(feature = "redis")]
-            tls: Tls::default(),
+            redis: redis::Options::default(),
             namespace: "cache".to_owned(),
             redis_timeout: Duration::from_millis(250),
             on_outage: OnOutage::default(),
@@ -77,6 +77,15 @@ impl CacheBuilder {
         Self { store: Store::Redis(Urls::Single(url.into())), ..self }
     }
 
+    /// Shares the cache through one endpoint that hides several shards, as ElastiCache Serverless, Redis
+    /// Enterprise and Azure Managed Redis can. The URL is as for [`redis`](Self::redis).
+    ///
+    /// Each script then keeps to one slot and publishes nothing. An invalidation takes three round trips,
+    /// and reading an entry with tags two. Every pod of the namespace must connect this way.
+    pub fn redis_proxy(self, url: impl Into<String>) -> Self {
+        Self { store: Store::Redis(Urls::Proxy(url.into())), ..self }
+    }
+
     /// Shares the cache through a Redis Cluster, given the URLs of some of its nodes.
     pub fn redis_cluster(self, urls: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { store: Store::Redis(Urls::Cluster(urls.into_iter().map(Into::into).collect())), ..self }
@@ -94,18 +103,83 @@ impl CacheBuilder {
     /// Trusts these PEM certificates for `rediss://`, in place of the system's.
     #[cfg(feature = "tls-no-provider")]
     pub fn redis_root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.tls.root_certificates = Some(pem.into());
+        self.redis.tls.root_certificates = Some(pem.into());
         self
     }
 
     /// Presents this PEM certificate chain and private key to a Redis that asks for one.
     #[cfg(feature = "tls-no-provider")]
     pub fn redis_client_certificate(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
-        self.tls.identity = Some((chain.into(), key.into()));
+        self.redis.tls.identity = Some((chain.into(), key.into()));
         self
     }
 
-    /// The deadline of each call to Redis: 250 ms by default. Missing it opens the breaker.
+    /// Checks the servers' certificates against this name, in place of the address that is dialled. It is
+    /// for Cluster nodes and sentinels that announce IP addresses.
+    #[cfg(feature = "tls-no-provider")]
+    pub fn redis_server_name(mut self, name: impl Into<String>) -> Self {
+        self.redis.tls.server_name = Some(name.into());
+        self
+    }
+
+    /// Accepts any certificate. Whoever can intercept the connection can then read the password and the
+    /// values, and change them. It is for services with self-signed certificates that change, such as Heroku's.
+    #[cfg(feature = "tls-no-provider")]
+    pub fn redis_dangerously_skip_verification(mut self) -> Self {
+        self.redis.tls.skips_verification = true;
+        self
+    }
+
+    /// Takes the user and password from a provider, in place of the URL's. It is for tokens that expire and
+    /// passwords that are rotated.
+    ///
+    /// The provider runs on a thread and runtime of its own. It is called at once, then halfway through each
+    /// result's validity, and whenever Redis denies access. Its error is logged, and it is called again.
+    ///
+    /// ```no_run
+    /// use std::time::Duration;
+    /// use cache_core::{Cache, Credentials};
+    /// # async fn sign_token() -> std::io::Result<String> { todo!() }
+    ///
+    /// let cache = Cache::builder()
+    ///     .redis("redis://cache.internal")
+    ///     .redis_credentials(|| async {
+    ///         let token = sign_token().await?;
+    ///         std::io::Result::Ok(Credentials::new("shop", token).valid_for(Duration::from_secs(900)))
+    ///     })
+    ///     .build();
+    /// ```
+    pub fn redis_credentials<F, E>(mut self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.redis.credentials = Some(Arc::new(move || {
+            let credentials = provider();
+            Box::pin(async { credentials.await.map_err(|error| format!("{error:#}")) })
+        }));
+        self
+    }
+
+    /// Lets one notice name up to 256 tags, which spares Redis and every pod work when writes name many.
+    ///
+    /// Turn it on only once no pod runs release 0.1.0. Such a pod takes each of these notices for a gap,
+    /// and checks all its entries against Redis again.
+    pub fn redis_batch_notices(mut self, batches: bool) -> Self {
+        self.redis.batches_notices = batches;
+        self
+    }
+
+    /// How often a pod opens a connection to learn whether its one address now leads to another server: every
+    /// 2 s by default. A longer time spares a large fleet TLS handshakes. If the old server goes on as a
+    /// primary, a pod may miss invalidations for this long.
+    pub fn redis_address_check(mut self, interval: Duration) -> Self {
+        self.redis.address_check = interval;
+        self
+    }
+
+    /// How long a connection may make no progress while calls wait on it: 250 ms by default. Past that
+    /// the breaker opens.
     pub fn redis_timeout(self, redis_timeout: Duration) -> Self {
         Self { redis_timeout: duration(millis(redis_timeout)), ..self }
     }
@@ -223,7 +297,7 @@ impl CacheBuilder {
             Store::None => (Driver::Caller, None),
             #[cfg(feature = "redis")]
             Store::Redis(urls) => {
-                let target = Target::new(urls, &self.tls)?;
+                let target = Target::new(urls, &self.redis)?;
                 let no_thread = |error| Error::unavailable(format!("the cache's thread did not start: {error}"));
                 let driver = Driver::thread().map_err(no_thread)?;
                 let own = driver.clone();

@@ -2,8 +2,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::join_all;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -85,7 +83,7 @@ impl Cache {
         self.engine.invalidate(Notice::Tag(digest_of(&tag), Effect::Remove))
     }
 
-    /// Invalidates several tags at once. One that fails does not keep the others from being tried.
+    /// Invalidates several tags, in a few round trips however many they are. One that fails does not keep the others from being tried.
     ///
     /// # Errors
     ///
@@ -94,7 +92,7 @@ impl Cache {
         &self,
         tags: I,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<'_, I> {
-        join_all(tags.into_iter().map(|tag| self.invalidate_tag(tag))).map(Result::from_iter)
+        self.engine.invalidate_all(tags.into_iter().map(|tag| Notice::Tag(digest_of(&tag), Effect::Remove)).collect())
     }
 
     /// Ends the lifetime of every entry that carries the tag, on every pod. Each is then served

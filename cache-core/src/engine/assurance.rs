@@ -38,6 +38,7 @@ impl Assurance {
         {
             let leases = load.lease_count();
             if engine.tasks.run(async move { remote.catch_up().await }).await == Some(true) {
+                engine.announced.wait().await;
                 load.note_caught_up(engine.id, leases);
             }
         }

@@ -15,7 +15,7 @@ use super::pod::Engine;
 use crate::error::Error;
 use crate::key::Digest;
 use crate::remote::{KeyId, Lease, LeaseHandle, Outage, Remote};
-use crate::time::{Millis, duration};
+use crate::time::{Millis, duration, millis};
 
 /// How long a free lock is kept for the first in line. That caller may no longer be polled.
 const TURN_KEPT_FOR: Duration = Duration::from_millis(50);
@@ -219,7 +219,9 @@ async fn acquire_in_store(
     remote.ready().await;
     loop {
         let lease = Lease::new(remote, &line.engine.tasks, &line.key, length);
-        let remaining = match remote.lock(&line.key, lease.token(), length).await {
+        // Long enough to ask again after the next pause, and no longer than this caller waits.
+        let patience = millis(give_up_at.saturating_duration_since(Instant::now())).min(3 * POLL_INTERVAL);
+        let remaining = match remote.lock(&line.key, lease.token(), length, patience).await {
             Ok(Ok(())) => {
                 lease.keep();
                 return Ok(lease);

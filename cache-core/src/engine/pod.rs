@@ -12,7 +12,7 @@ use super::locks::Locks;
 use super::permits::Permits;
 use super::watchdog::Watchdog;
 use crate::error::Error;
-use crate::invalidation::{Outbox, Trust, Unanswered};
+use crate::invalidation::{Announced, Outbox, Trust, Unanswered};
 use crate::key::{Digest, Token};
 use crate::local::{Fences, Limits, Memory, Names};
 use crate::observe::{self, CacheSource, INVALIDATIONS};
@@ -65,6 +65,7 @@ pub(crate) struct Engine {
     /// For the entries whose policy does not say.
     pub(super) inherits: bool,
     pub(super) writes: TaskTracker,
+    pub(super) announced: Announced,
     pub(super) trust: Trust,
     pub(super) fences: Fences,
     pub(super) flights: Flights,
@@ -91,6 +92,7 @@ impl Engine {
             tasks: tasks.clone(),
             inherits: settings.inherits,
             writes: TaskTracker::new(),
+            announced: Announced::default(),
             trust: settings.trust,
             fences: Fences::default(),
             flights: Flights::default(),
@@ -139,6 +141,31 @@ impl Engine {
             return Ok(());
         }
         let sent = self.tasks.run(Invalidation::begin(self, notice, None).send());
+        Ok(sent.await.unwrap_or_else(|| Err(Outage::runtime_ended()))?)
+    }
+
+    /// The same for many, which travel together. The error is that of the first that is not confirmed.
+    pub async fn invalidate_all(self: &Arc<Self>, notices: Vec<Notice>) -> Result<(), Error> {
+        notices.iter().for_each(count);
+        let Some(remote) = self.remote().cloned() else {
+            for notice in &notices {
+                self.apply(notice, None);
+            }
+            return Ok(());
+        };
+        let begin = |notice: &Notice| Invalidation::begin(self, notice.clone(), None);
+        let invalidations = Vec::from_iter(notices.iter().map(begin));
+        let sent = self.tasks.run(async move {
+            remote.ready().await;
+            let results = remote.invalidate_all(&notices).await;
+            for (invalidation, result) in invalidations.into_iter().zip(&results) {
+                if result.is_ok() {
+                    invalidation.confirm();
+                }
+                tokio::task::consume_budget().await;
+            }
+            results.into_iter().collect()
+        });
         Ok(sent.await.unwrap_or_else(|| Err(Outage::runtime_ended()))?)
     }
 
@@ -211,6 +238,20 @@ impl Drop for Engine {
 impl Listener for Engine {
     fn notice(&self, notice: &Notice) {
         self.apply(notice, None);
+    }
+
+    fn announced(&self, id: Token, notices: &[Notice]) {
+        if let Some(shared) = &self.shared {
+            self.announced.add(id, notices.iter().map(|notice| shared.outbox.note_sending(notice)).collect());
+        }
+    }
+
+    fn ended(&self, id: Token) {
+        self.announced.end(id, |invalidation| self.apply(invalidation.notice(), None));
+    }
+
+    fn clock_went_back(&self) {
+        self.invalidate_soon(&Notice::Namespace);
     }
 
     fn wake(&self, key: &Digest) {

@@ -1,14 +1,15 @@
 //! Writes that run to their end whatever their caller does, and then invalidate.
 
 use std::any::Any;
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
-use super::context::{carry_cache_scope, scoped_cache};
+use super::context::CarriedContext;
 use super::pod::Engine;
 use crate::key::Digest;
 use crate::remote::{Effect, Notice};
@@ -24,10 +25,12 @@ pub(crate) struct Written {
 pub(crate) fn run_write(
     engine: Arc<Engine>,
     tags: Vec<Digest>,
-    write: BoxFuture<'static, Written>,
+    mut write: BoxFuture<'static, Written>,
 ) -> BoxFuture<'static, Box<dyn Any + Send>> {
     Box::pin(async move {
-        let write = carry_cache_scope(scoped_cache(), write);
+        // Inside a load the write is part of it, so that its cached calls never wait for that load.
+        let carried = CarriedContext::current();
+        let write = poll_fn(move |context| carried.enter(|| write.as_mut().poll(context)));
         let tracker = engine.writes.clone();
         let mut due = DueInvalidations { engine, tags };
         let task = async move {
@@ -54,7 +57,7 @@ impl DueInvalidations {
         self.tags.sort_unstable();
         self.tags.dedup();
         // One that the store does not confirm is owed, so its error needs no handling.
-        join_all(self.tags.iter().map(|tag| self.engine.invalidate(Notice::Tag(*tag, Effect::Remove)))).await;
+        _ = self.engine.invalidate_all(self.tags.iter().map(|tag| Notice::Tag(*tag, Effect::Remove)).collect()).await;
         self.tags.clear();
     }
 }

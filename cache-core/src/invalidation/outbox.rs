@@ -26,11 +26,11 @@ pub(crate) struct Outbox {
     owed: Mutex<BTreeMap<Notice, Token>>,
     /// Spares the lock in the usual case. Written under it.
     owes_any: AtomicBool,
-    /// Held while one is sent, so that many reads do not all send it.
+    /// Held while some are sent, so that many reads do not all send them.
     sending: tokio::sync::Mutex<()>,
     added: Notify,
     retrier: Singleton,
-    /// The invalidations that are on their way for the first time, each with how many are.
+    /// The invalidations that are on their way for the first time, or that other pods have announced, each with how many are.
     unanswered: Mutex<BTreeMap<Notice, usize>>,
 }
 
@@ -75,7 +75,7 @@ impl Outbox {
     /// Must succeed before the key is read from the store.
     pub async fn send_covering(&self, key: &KeyId, tags: &[Digest]) -> Result<(), Outage> {
         while let Some(notice) = self.first_covering(key, tags) {
-            self.send(&notice).await?;
+            self.send(vec![notice]).await?;
         }
         Ok(())
     }
@@ -87,10 +87,7 @@ impl Outbox {
         }
         let notices = dependencies.flat_map(notices_for);
         let owed = Vec::from_iter(notices.filter(|notice| self.owed.lock().contains_key(notice)));
-        for notice in &owed {
-            self.send(notice).await?;
-        }
-        Ok(())
+        self.send(owed).await
     }
 
     pub fn note_sending(self: &Arc<Self>, notice: &Notice) -> Unanswered {
@@ -111,15 +108,10 @@ impl Outbox {
         [Effect::Remove, Effect::MarkStale].into_iter().find(|effect| is_on_its_way(*effect))
     }
 
-    /// Says whether all were confirmed. It goes on after a failure, since only one shard may be down.
+    /// Says whether all were confirmed.
     pub async fn send_all(&self) -> bool {
         let owed = Vec::from_iter(self.owed.lock().keys().cloned());
-        let mut is_done = true;
-        for notice in owed {
-            is_done &= self.send(&notice).await.is_ok();
-            tokio::task::consume_budget().await;
-        }
-        is_done
+        self.send(owed).await.is_ok()
     }
 
     async fn retry(self: Arc<Self>) {
@@ -134,16 +126,24 @@ impl Outbox {
         }
     }
 
-    async fn send(&self, notice: &Notice) -> Result<(), Outage> {
+    /// Sends those that are still owed. One that fails does not stop the others, since only one shard may be down.
+    async fn send(&self, mut notices: Vec<Notice>) -> Result<(), Outage> {
+        if notices.is_empty() {
+            return Ok(());
+        }
         let _sending = self.sending.lock().await;
-        let Some(token) = self.owed.lock().get(notice).copied() else { return Ok(()) };
-        self.remote.invalidate(notice).await?;
+        let mut tokens = Vec::new();
+        notices.retain(|notice| self.owed.lock().get(notice).map(|token| tokens.push(*token)).is_some());
+        let results = self.remote.invalidate_all(&notices).await;
+
         let mut owed = self.owed.lock();
-        if owed.get(notice) == Some(&token) {
-            owed.remove(notice);
+        for ((notice, token), result) in notices.iter().zip(&tokens).zip(&results) {
+            if result.is_ok() && owed.get(notice) == Some(token) {
+                owed.remove(notice);
+            }
         }
         self.owes_any.store(!owed.is_empty(), SeqCst);
-        Ok(())
+        results.into_iter().collect()
     }
 
     fn first_covering(&self, key: &KeyId, tags: &[Digest]) -> Option<Notice> {
@@ -160,6 +160,12 @@ impl Outbox {
             .chain(with_effect(Effect::Remove))
             .chain(with_effect(Effect::MarkStale))
             .find(|notice| owed.contains_key(notice))
+    }
+}
+
+impl Unanswered {
+    pub fn notice(&self) -> &Notice {
+        &self.notice
     }
 }
 

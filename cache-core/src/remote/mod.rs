@@ -9,6 +9,8 @@ mod header;
 mod lease;
 #[cfg(feature = "test-util")]
 pub(crate) mod memory;
+#[cfg(feature = "redis")]
+mod message;
 mod notice;
 mod protocol;
 #[cfg(feature = "redis")]
@@ -19,5 +21,7 @@ pub use self::connection::Connection;
 pub(crate) use self::dependency::{Change, Citation, Dependency, Version};
 pub(crate) use self::header::Header;
 pub(crate) use self::lease::{Lease, LeaseHandle};
+#[cfg(feature = "redis")]
+pub(crate) use self::message::{Message, Phase};
 pub(crate) use self::notice::{Effect, KeyId, Notice};
 pub(crate) use self::protocol::*;

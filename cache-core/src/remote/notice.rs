@@ -1,11 +1,8 @@
-//! An invalidation, and the text in which it travels between pods.
+//! An invalidation.
 
 use std::sync::Arc;
 
-use crate::key::{Digest, Token};
-
-/// The version of a notice's text.
-const FORMAT: &str = "1";
+use crate::key::Digest;
 
 /// One key in the store, where its values and its lease are.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,41 +32,11 @@ pub(crate) enum Notice {
     Namespace,
 }
 
-impl Notice {
-    pub fn to_text(&self, sender: Token) -> String {
-        let verb = |effect| match effect {
-            Effect::Remove => "remove",
-            Effect::MarkStale => "stale",
-        };
-        let body = match self {
-            Self::Key(key, effect) => format!("{} key {} {}", verb(*effect), key.digest, key.name),
-            Self::Tag(tag, effect) => format!("{} tag {tag}", verb(*effect)),
-            Self::Name(name) => format!("remove name {name}"),
-            Self::Namespace => "remove namespace".to_owned(),
-        };
-        format!("{FORMAT} {sender} {body}")
-    }
-
-    /// Returns the sender and the notice.
-    pub fn parse(text: &[u8]) -> Option<(Token, Self)> {
-        let mut words = str::from_utf8(text).ok()?.splitn(5, ' ');
-        words.next().filter(|format| *format == FORMAT)?;
-        let sender = words.next()?.parse().ok()?;
-        let effect = match words.next()? {
-            "remove" => Effect::Remove,
-            "stale" => Effect::MarkStale,
-            _ => return None,
-        };
-        let notice = match (words.next()?, words.next()) {
-            ("key", Some(rest)) => {
-                let (digest, name) = rest.split_once(' ')?;
-                Self::Key(KeyId { name: name.into(), digest: digest.parse().ok()? }, effect)
-            }
-            ("tag", Some(tag)) => Self::Tag(tag.parse().ok()?, effect),
-            ("name", Some(name)) => Self::Name(name.into()),
-            ("namespace", None) => Self::Namespace,
-            _ => return None,
-        };
-        Some((sender, notice))
+impl Effect {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Remove => "remove",
+            Self::MarkStale => "stale",
+        }
     }
 }

@@ -41,9 +41,15 @@ pub(crate) trait Remote: Send + Sync + 'static {
     /// Compares the cited versions with the present ones.
     async fn changes(&self, citations: &[Citation]) -> Result<Change, Outage>;
 
-    /// Takes a lease that guards no value. If another has it, says how long that has left, and
-    /// wakes this pod on its release.
-    async fn lock(&self, key: &KeyId, token: Token, lease: Millis) -> Result<Result<(), Millis>, Outage>;
+    /// Takes a lease that guards no value. If another has it, or is first in line, says when to ask
+    /// again, and wakes this pod on its release. The pod keeps its place in line for `patience`.
+    async fn lock(
+        &self,
+        key: &KeyId,
+        token: Token,
+        lease: Millis,
+        patience: Millis,
+    ) -> Result<Result<(), Millis>, Outage>;
 
     /// Says whether the lease was still this token's. Pods that wait for it are told `wait_chain`.
     async fn renew(&self, key: &KeyId, token: Token, lease: Millis, wait_chain: &[Token]) -> Result<bool, Outage>;
@@ -52,6 +58,9 @@ pub(crate) trait Remote: Send + Sync + 'static {
     async fn release(&self, key: &KeyId, token: Token, outcome: &Release) -> Result<bool, Outage>;
 
     async fn invalidate(&self, notice: &Notice) -> Result<(), Outage>;
+
+    /// Sends them together, and returns each one's result, in order.
+    async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>>;
 
     /// Waits until every notice published so far has been handled. False if that is not certain.
     async fn catch_up(&self) -> bool;
@@ -70,6 +79,15 @@ pub(crate) trait Remote: Send + Sync + 'static {
 pub(crate) trait Listener: Send + Sync {
     /// Another pod invalidated something.
     fn notice(&self, notice: &Notice);
+
+    /// Another pod is about to invalidate these, in a step apart from its notice.
+    fn announced(&self, id: Token, notices: &[Notice]);
+
+    /// That invalidation is over, or its pod has died on the way. This may be called twice.
+    fn ended(&self, id: Token);
+
+    /// The store's clock has gone back, so whatever it holds would live too long. One pod is told.
+    fn clock_went_back(&self);
 
     /// A lease that this pod waits for has ended.
     fn wake(&self, key: &Digest);

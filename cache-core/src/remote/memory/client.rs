@@ -116,7 +116,7 @@ impl Remote for Client {
         self.call(|store, _| store.versions.changes(citations)).await
     }
 
-    async fn lock(&self, key: &KeyId, token: Token, lease: Millis) -> Result<Result<(), Millis>, Outage> {
+    async fn lock(&self, key: &KeyId, token: Token, lease: Millis, _: Millis) -> Result<Result<(), Millis>, Outage> {
         self.call(|store, pod| store.lock(pod, key, token, lease)).await
     }
 
@@ -130,6 +130,15 @@ impl Remote for Client {
 
     async fn invalidate(&self, notice: &Notice) -> Result<(), Outage> {
         self.call(|store, pod| store.invalidate(pod, notice)).await
+    }
+
+    async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>> {
+        let sent = self.call(|store, pod| {
+            for notice in notices {
+                store.invalidate(pod, notice);
+            }
+        });
+        vec![sent.await; notices.len()]
     }
 
     async fn catch_up(&self) -> bool {

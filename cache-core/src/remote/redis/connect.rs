@@ -1,29 +1,33 @@
-//! Opening a connection, with the timeouts and the back-off that every connection uses.
+//! The timeouts and the back-off with which every connection is opened.
 
 use std::time::Duration;
 
-use redis::{AsyncConnectionConfig, Client};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::endpoint::Endpoint;
 use super::error::ServerError;
-use super::settings::prepare_tls;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) async fn connect(client: &Client) -> Result<redis::aio::MultiplexedConnection, ServerError> {
-    prepare_tls(client);
-    let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    attempt(client, CONNECT_TIMEOUT, client.get_multiplexed_async_connection_with_config(&config)).await
+pub(super) async fn wait_for_credentials(endpoint: &Endpoint) -> Result<(), ServerError> {
+    let waited = timeout(CONNECT_TIMEOUT, endpoint.wait_for_credentials()).await;
+    waited.map_err(|_| ServerError::new(endpoint, "the provider has given no credentials yet"))
 }
 
 /// Runs one call with a time limit, and names the server in its error.
 pub(super) async fn attempt<T>(
-    client: &Client,
+    endpoint: &Endpoint,
     limit: Duration,
     call: impl Future<Output = redis::RedisResult<T>>,
 ) -> Result<T, ServerError> {
-    let result = lenient_timeout(limit, call).await.ok_or_else(|| ServerError::timeout(client))?;
-    result.map_err(|error| ServerError::from_redis(client, &error))
+    let result = lenient_timeout(limit, call).await.ok_or_else(|| ServerError::timeout(endpoint))?;
+    let result = result.map_err(|error| ServerError::from_redis(endpoint, &error));
+    if let Some(feed) = &endpoint.credentials
+        && result.as_ref().is_err_and(|error| error.is_denial)
+    {
+        feed.note_denial();
+    }
+    result
 }
 
 /// A timeout that allows for stalls of this process. Returns `None` if the call takes too long.

@@ -4,14 +4,15 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::{Client, FromRedisValue};
+use redis::FromRedisValue;
 use tokio::time::sleep;
 
-use super::connect::{attempt, connect};
+use super::connect::attempt;
+use super::endpoint::Endpoint;
 use super::error::ServerError;
-use super::layout::SLOTS;
-use super::settings::{Deployment, host_of, redirected};
+use super::lanes::Lane;
+use super::layout::{Layout, SLOTS};
+use super::settings::Deployment;
 use super::topology::Shards;
 
 const QUERY_TIMEOUT: Duration = Duration::from_millis(500);
@@ -22,24 +23,34 @@ const STAGGER: Duration = Duration::from_millis(50);
 /// The id of the only primary outside a Cluster.
 const SINGLE_NODE_ID: &str = "0";
 
+/// The id is part of the channels' names. Its braces keep them on one shard, so messages stay in order.
+const PROXY_NODE_ID: &str = "{0}";
+
 pub(super) struct Primary {
     pub id: String,
-    pub client: Client,
+    pub endpoint: Endpoint,
     pub slots: Vec<RangeInclusive<u16>>,
     /// The IP address and port. It is empty outside a Cluster.
     pub ip_address: String,
 }
 
 impl Primary {
-    fn single(client: Client) -> Self {
-        Self { id: SINGLE_NODE_ID.to_owned(), client, slots: vec![0..=SLOTS - 1], ip_address: String::new() }
+    fn single(id: &str, endpoint: Endpoint) -> Self {
+        Self { id: id.to_owned(), endpoint, slots: vec![0..=SLOTS - 1], ip_address: String::new() }
     }
+}
+
+#[derive(Clone, Copy)]
+enum Question<'a> {
+    /// For a sentinel. The endpoint's host is the name that sentinels know the primary by.
+    PrimaryCalled(&'a Endpoint),
+    ClusterNodes(&'a Layout),
 }
 
 /// Keeps asking the same source, a sentinel or a Cluster node, for as long as it answers.
 #[derive(Default)]
 pub(super) struct Discovery {
-    connection: Option<(Client, MultiplexedConnection)>,
+    connection: Option<(Endpoint, Lane)>,
     /// Rotates the source that is asked first.
     first_source: usize,
 }
@@ -48,6 +59,7 @@ impl Discovery {
     pub async fn find_primaries(
         &mut self,
         deployment: &Deployment,
+        layout: &Layout,
         known: Option<Arc<Shards>>,
     ) -> Result<Vec<Primary>, ServerError> {
         let known_nodes = || known.iter().flat_map(|shards| shards.nodes());
@@ -57,67 +69,25 @@ impl Discovery {
             self.connection = None;
         }
         match deployment {
-            Deployment::Single(client) => Ok(vec![Primary::single(client.clone())]),
-            Deployment::Sentinel { sentinels, service, primary } => {
-                self.ask_sentinels(sentinels, service, primary).await
-            }
+            Deployment::Single(endpoint) => Ok(vec![Primary::single(SINGLE_NODE_ID, endpoint.clone())]),
+            Deployment::Proxy(endpoint) => Ok(vec![Primary::single(PROXY_NODE_ID, endpoint.clone())]),
+            Deployment::Sentinel { sentinels, primary } => self.ask(sentinels, Question::PrimaryCalled(primary)).await,
             Deployment::Cluster { seeds } => {
                 let mut sources: Vec<_> =
-                    known_nodes().filter(|node| node.is_up()).map(|node| node.client.clone()).collect();
+                    known_nodes().filter(|node| node.is_up()).map(|node| node.endpoint.clone()).collect();
                 if sources.is_empty() {
                     sources.extend(seeds.iter().cloned());
-                    sources.extend(known_nodes().map(|node| node.client.clone()));
+                    sources.extend(known_nodes().map(|node| node.endpoint.clone()));
                 }
-                self.ask_cluster(&sources).await
+                self.ask(&sources, Question::ClusterNodes(layout)).await
             }
         }
     }
 
-    async fn ask_sentinels(
-        &mut self,
-        sentinels: &[Client],
-        service: &str,
-        template: &Client,
-    ) -> Result<Vec<Primary>, ServerError> {
-        let mut query = redis::cmd("SENTINEL");
-        query.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-        let parse = |sentinel: &Client, address: Option<(String, u16)>| {
-            let Some((host, port)) = address else {
-                return Err(ServerError::new(
-                    sentinel,
-                    format_args!("this sentinel knows no primary called `{service}`"),
-                ));
-            };
-            let client =
-                redirected(template, &host, port).map_err(|error| ServerError::from_redis(sentinel, &error))?;
-            Ok(vec![Primary::single(client)])
-        };
-        self.ask(sentinels, &query, parse).await
-    }
-
-    async fn ask_cluster(&mut self, sources: &[Client]) -> Result<Vec<Primary>, ServerError> {
-        let parse = |source: &Client, text: String| {
-            let primaries: Vec<_> = text.lines().filter_map(|line| parse_primary(line, source)).collect();
-            if primaries.iter().all(|primary| primary.slots.is_empty()) {
-                return Err(ServerError::new(source, "the Cluster has no slots assigned"));
-            }
-            Ok(primaries)
-        };
-        self.ask(sources, redis::cmd("CLUSTER").arg("NODES"), parse).await
-    }
-
     /// Asks the source that answered last time. If that fails, takes the first good answer of any.
-    async fn ask<T: FromRedisValue>(
-        &mut self,
-        sources: &[Client],
-        query: &redis::Cmd,
-        parse: impl Fn(&Client, T) -> Result<Vec<Primary>, ServerError>,
-    ) -> Result<Vec<Primary>, ServerError> {
-        let ask_one = async |source: &Client, connection: &mut MultiplexedConnection| {
-            parse(source, attempt(source, QUERY_TIMEOUT, query.query_async(connection)).await?)
-        };
-        if let Some((source, connection)) = &mut self.connection
-            && let Ok(primaries) = ask_one(source, connection).await
+    async fn ask(&mut self, sources: &[Endpoint], question: Question<'_>) -> Result<Vec<Primary>, ServerError> {
+        if let Some((source, lane)) = &self.connection
+            && let Ok(primaries) = question.ask(source, lane).await
         {
             return Ok(primaries);
         }
@@ -126,38 +96,145 @@ impl Discovery {
         let rotated = sources.iter().cycle().skip(self.first_source % sources.len()).take(sources.len());
         let mut attempts = Vec::new();
         for (rank, source) in (0..).zip(rotated) {
-            let parse = &parse;
             attempts.push(Box::pin(async move {
                 sleep(STAGGER * rank).await;
-                let mut connection = connect(source).await?;
-                let answer = attempt(source, QUERY_TIMEOUT, query.query_async(&mut connection)).await?;
-                Ok::<_, ServerError>((parse(source, answer)?, source.clone(), connection))
+                let lane = Lane::open(source).await?;
+                Ok::<_, ServerError>((question.ask(source, &lane).await?, source.clone(), lane))
             }));
         }
-        let ((primaries, source, connection), _) = futures_util::future::select_ok(attempts).await?;
-        self.connection = Some((source, connection));
+        let ((primaries, source, lane), _) = futures_util::future::select_ok(attempts).await?;
+        self.connection = Some((source, lane));
         Ok(primaries)
     }
 }
 
-/// Parses a line of `CLUSTER NODES`: `id ip:port@bus[,hostname] flags … slots`.
-///
-/// A primary with no slots is included. During a migration it receives keys, and publishes their
-/// notices, before its first slot is assigned.
-fn parse_primary(line: &str, source: &Client) -> Option<Primary> {
-    let words: Vec<_> = line.split(' ').collect();
-    let [id, endpoint, flags, _, _, _, _, _, slots @ ..] = words.as_slice() else { return None };
-    let slots: Vec<_> = slots.iter().filter_map(|range| parse_slots(range)).collect();
-    let has = |flag| flags.split(',').any(|other| other == flag);
-    if !has("master") || has("noaddr") || has("handshake") || (slots.is_empty() && (has("fail") || has("fail?"))) {
-        return None;
+impl Question<'_> {
+    async fn ask(self, source: &Endpoint, lane: &Lane) -> Result<Vec<Primary>, ServerError> {
+        match self {
+            Self::PrimaryCalled(primary) => ask_sentinel(source, lane, primary).await,
+            Self::ClusterNodes(layout) => ask_cluster_node(source, lane, layout).await,
+        }
     }
-    let (address, rest) = endpoint.split_once('@')?;
-    let (ip, port) = address.rsplit_once(':')?;
-    let host =
-        [rest.split(',').nth(1).unwrap_or_default(), ip, host_of(source)].into_iter().find(|host| !host.is_empty())?;
-    let client = redirected(source, host, port.parse().ok()?).ok()?;
-    Some(Primary { id: (*id).to_owned(), client, slots, ip_address: address.to_owned() })
+}
+
+async fn query<T: FromRedisValue>(source: &Endpoint, lane: &Lane, command: &redis::Cmd) -> Result<T, ServerError> {
+    attempt(source, QUERY_TIMEOUT, async { Ok(redis::from_redis_value(lane.call(command).await?)?) }).await
+}
+
+async fn ask_sentinel(sentinel: &Endpoint, lane: &Lane, primary: &Endpoint) -> Result<Vec<Primary>, ServerError> {
+    let service = primary.host();
+    let command = redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service).take();
+    match query::<Option<(String, u16)>>(sentinel, lane, &command).await? {
+        Some((host, port)) => Ok(vec![Primary::single(SINGLE_NODE_ID, primary.redirected(&host, port))]),
+        None => Err(ServerError::new(sentinel, format_args!("this sentinel knows no primary called `{service}`"))),
+    }
+}
+
+async fn ask_cluster_node(source: &Endpoint, lane: &Lane, layout: &Layout) -> Result<Vec<Primary>, ServerError> {
+    let text: String = query(source, lane, redis::cmd("CLUSTER").arg("NODES")).await.map_err(|error| {
+        if error.reason.contains("ERR") || error.reason.contains("ResponseError") {
+            let fix = "for one server use `redis`, and for one endpoint in front of shards `redis_proxy`";
+            return ServerError { reason: format!("{}; {fix}", error.reason).into(), is_denial: true };
+        }
+        error
+    })?;
+    let nodes = Vec::from_iter(text.lines().filter_map(ClusterNode::parse));
+    if nodes.iter().all(|node| node.slots.is_empty()) {
+        return Err(ServerError::new(source, "the Cluster has no slots assigned"));
+    }
+    let naming = preferred_naming(source, lane, layout, &nodes).await?.unwrap_or_else(|| naming_of(source, &nodes));
+    Ok(nodes.into_iter().map(|node| node.into_primary(source, naming)).collect())
+}
+
+/// How the Cluster wants its nodes to be dialled, which is its `cluster-preferred-endpoint-type`.
+#[derive(Clone, Copy)]
+enum Naming {
+    Ip,
+    Hostname,
+    /// The host that the client already uses, with the node's port.
+    SameHost,
+}
+
+/// A redirect shows the choice, and needs no permission that the scripts do not need. A Cluster that
+/// is down, or has one primary, gives none.
+async fn preferred_naming(
+    source: &Endpoint,
+    lane: &Lane,
+    layout: &Layout,
+    nodes: &[ClusterNode<'_>],
+) -> Result<Option<Naming>, ServerError> {
+    let other = nodes.iter().filter(|node| !node.is_source).find_map(|node| node.slots.first());
+    let Some(slots) = other else { return Ok(None) };
+    let command = redis::cmd("GET").arg(layout.probe(*slots.start())).take();
+    let redirect = async {
+        match lane.call(&command).await {
+            Err(error) if error.code() == Some("MOVED") => Ok(error.detail().map(str::to_owned)),
+            Err(error) if error.code().is_none() => Err(error),
+            _ => Ok(None),
+        }
+    };
+    let redirect = attempt(source, QUERY_TIMEOUT, redirect).await?.unwrap_or_default();
+    let host = redirect.split_once(' ').and_then(|(_slot, address)| address.rsplit_once(':')).map(|(host, _)| host);
+    Ok(host.map(|host| match host {
+        "" => Naming::SameHost,
+        _ if nodes.iter().any(|node| node.ip == host) => Naming::Ip,
+        _ => Naming::Hostname,
+    }))
+}
+
+/// The naming that the source itself was reached by.
+fn naming_of(source: &Endpoint, nodes: &[ClusterNode<'_>]) -> Naming {
+    let is_only_primary = matches!(nodes, [only] if only.is_source);
+    if nodes.iter().any(|node| node.ip == source.host()) {
+        Naming::Ip
+    } else if is_only_primary {
+        Naming::SameHost
+    } else {
+        Naming::Hostname
+    }
+}
+
+/// A primary, from a line of `CLUSTER NODES`: `id ip:port@bus[,hostname] flags … slots`.
+struct ClusterNode<'a> {
+    id: &'a str,
+    ip: &'a str,
+    port: u16,
+    hostname: &'a str,
+    is_source: bool,
+    slots: Vec<RangeInclusive<u16>>,
+}
+
+impl<'a> ClusterNode<'a> {
+    /// A primary with no slots is included. During a migration it receives keys, and publishes their
+    /// notices, before its first slot is assigned.
+    fn parse(line: &'a str) -> Option<Self> {
+        let words: Vec<_> = line.split(' ').collect();
+        let [id, endpoint, flags, _, _, _, _, _, slots @ ..] = words.as_slice() else { return None };
+        let slots: Vec<_> = slots.iter().filter_map(|range| parse_slots(range)).collect();
+        let has = |flag| flags.split(',').any(|other| other == flag);
+        if !has("master") || has("noaddr") || has("handshake") || (slots.is_empty() && (has("fail") || has("fail?"))) {
+            return None;
+        }
+        let (address, rest) = endpoint.split_once('@')?;
+        let (ip, port) = address.rsplit_once(':')?;
+        let hostname = rest.split(',').nth(1).unwrap_or_default();
+        Some(Self { id, ip, port: port.parse().ok()?, hostname, is_source: has("myself"), slots })
+    }
+
+    fn into_primary(self, source: &Endpoint, naming: Naming) -> Primary {
+        let choices = match naming {
+            Naming::Hostname => [self.hostname, self.ip],
+            Naming::Ip => [self.ip, ""],
+            Naming::SameHost => ["", ""],
+        };
+        let host = choices.into_iter().find(|host| !host.is_empty()).unwrap_or(source.host());
+        Primary {
+            id: self.id.to_owned(),
+            endpoint: source.redirected(host, self.port),
+            slots: self.slots,
+            ip_address: format!("{}:{}", self.ip, self.port),
+        }
+    }
 }
 
 fn parse_slots(text: &str) -> Option<RangeInclusive<u16>> {
@@ -169,15 +246,18 @@ fn parse_slots(text: &str) -> Option<RangeInclusive<u16>> {
 #[cfg(test)]
 mod tests {
     use super::super::node::Node;
+    use super::super::settings::{Tls, Urls};
     use super::super::topology::Shard;
     use super::*;
 
     #[test]
     fn a_redirect_finds_its_node_by_ip_or_hostname_when_all_share_a_port() {
-        let seed = Client::open("redis://seed").unwrap();
+        let deployment = Deployment::new(&Urls::Single("seed".into()), &Tls::default(), None);
+        let Ok(Deployment::Single(seed)) = deployment else { panic!("the URL is valid") };
         let shard = |line| {
-            let Primary { id, client, slots, ip_address } = parse_primary(line, &seed).unwrap();
-            Shard { node: Arc::new(Node::new(id, client)), slots, ip_address }
+            let primary = ClusterNode::parse(line).unwrap().into_primary(&seed, Naming::Hostname);
+            let Primary { id, endpoint, slots, ip_address } = primary;
+            Shard { node: Arc::new(Node::new(id, endpoint)), slots, ip_address }
         };
         let shards = Shards(vec![
             shard("a 10.0.0.1:6379@16379,a.test master - 0 0 1 connected 0-99"),

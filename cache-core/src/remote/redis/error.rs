@@ -3,47 +3,57 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use redis::{Client, ErrorKind, RedisError};
+use redis::{ErrorKind, RedisError};
 
+use super::credentials::redact;
+use super::endpoint::Endpoint;
 use crate::remote::Connection;
 
 /// Why a server cannot be used, in words that are safe to log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct ServerError {
     pub reason: Arc<str>,
-    /// Whether the cause is a wrong password, a wrong database number or a missing permission.
+    /// Whether the cause is a setting, such as a wrong password, a missing permission or the wrong kind of server.
     pub is_denial: bool,
 }
 
 impl ServerError {
-    pub fn new(client: &Client, what: impl std::fmt::Display) -> Self {
-        Self { reason: format!("{}: {what}", client.get_connection_info().addr()).into(), is_denial: false }
+    pub fn new(endpoint: &Endpoint, what: impl std::fmt::Display) -> Self {
+        Self { reason: format!("{endpoint}: {what}").into(), is_denial: false }
     }
 
-    pub fn from_redis(client: &Client, error: &RedisError) -> Self {
-        let settings = client.get_connection_info().redis_settings();
-        let mut text = error.to_string();
-        // A server that does not know a command quotes its arguments, which can include the password.
-        if let Some(password) = settings.password().filter(|password| !password.is_empty()) {
-            text = text.replace(password, "***");
-        }
-        if matches!(error.code(), Some("MOVED" | "CROSSSLOT")) {
-            return Self::new(client, "this is a Cluster node, so use `redis_cluster`");
-        }
-        if !is_denial(error) {
-            return Self { is_denial: text.contains("DB index is out of range"), ..Self::new(client, text) };
-        }
-        let user = settings.username().unwrap_or("default");
-        let is_password =
-            error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"));
-        let cause = if is_password { "has a wrong or missing password" } else { "lacks a right" };
-        Self { is_denial: true, ..Self::new(client, format_args!("user `{user}` {cause}: {text}")) }
+    /// For something that will not work until someone changes a setting.
+    pub fn denial(endpoint: &Endpoint, what: impl std::fmt::Display) -> Self {
+        Self { is_denial: true, ..Self::new(endpoint, what) }
     }
 
-    pub fn timeout(client: &Client) -> Self {
-        Self::new(client, "no answer in time")
+    pub fn from_redis(endpoint: &Endpoint, error: &RedisError) -> Self {
+        let settings = endpoint.current_settings();
+        let text = redact(&error.to_string(), settings.password().unwrap_or_default());
+        if is_denial(error) {
+            let user = settings.username().unwrap_or("default");
+            let is_password =
+                error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"));
+            let cause = if is_password { "has a wrong or missing password" } else { "lacks a right" };
+            return Self::denial(endpoint, format_args!("user `{user}` {cause}: {text}"));
+        }
+        match error.code() {
+            _ if text.contains("(in PUBLISH)") => {
+                Self::denial(endpoint, format_args!("a script may not publish here, so use `redis_proxy`: {text}"))
+            }
+            Some("MOVED") => Self::denial(endpoint, "this is a Cluster node, so use `redis_cluster`"),
+            Some("CROSSSLOT") => Self::denial(endpoint, SHARDED),
+            _ if text.contains("DB index is out of range") => Self::denial(endpoint, text),
+            _ => Self::new(endpoint, text),
+        }
+    }
+
+    pub fn timeout(endpoint: &Endpoint) -> Self {
+        Self::new(endpoint, "no answer in time")
     }
 }
+
+pub(super) const SHARDED: &str = "its keys are on several shards, so use `redis_cluster` for a Cluster, or `redis_proxy` for one endpoint in front of them";
 
 /// Logs a run of failures once, and not at every retry.
 #[derive(Default)]
@@ -91,4 +101,10 @@ pub(super) fn is_denial(error: &RedisError) -> bool {
         || ["The user executing the script", "ACL failure", "has no permissions", "NOPERM", "NOAUTH"]
             .iter()
             .any(|words| detail.contains(words))
+}
+
+/// Whether the server will refuse every call until something changes.
+pub(super) fn is_out_of_service(error: &RedisError) -> bool {
+    const CODES: [&str; 7] = ["READONLY", "LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS"];
+    is_denial(error) || error.code().is_some_and(|code| CODES.contains(&code))
 }

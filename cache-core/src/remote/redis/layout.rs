@@ -18,7 +18,19 @@ pub(super) struct Layout {
     /// Channels ignore the database number, so their names carry it.
     pub database: i64,
     pub pod: Token,
-    pub is_cluster: bool,
+    pub sharding: Sharding,
+    /// Whether one notice may name several tags.
+    pub batches_notices: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sharding {
+    /// One server has all the keys.
+    None,
+    /// The pod talks to each shard.
+    Cluster,
+    /// One endpoint hides the shards. Channels may be sharded too, so a script cannot publish.
+    Proxy,
 }
 
 pub(super) struct EntryKeys {
@@ -35,6 +47,11 @@ impl EntryKeys {
         [&self.prefix, "lock"].concat()
     }
 
+    /// Holds the pods that wait for a lock, in order.
+    pub fn queue(&self) -> String {
+        [&self.prefix, "queue"].concat()
+    }
+
     /// Holds the token of the last load that ended without a value.
     pub fn outcome(&self) -> String {
         [&self.prefix, "outcome"].concat()
@@ -42,6 +59,15 @@ impl EntryKeys {
 }
 
 impl Layout {
+    /// Whether the keys of a script must share a slot.
+    pub fn is_sharded(&self) -> bool {
+        self.sharding != Sharding::None
+    }
+
+    pub fn is_proxied(&self) -> bool {
+        self.sharding == Sharding::Proxy
+    }
+
     pub fn entry(&self, key: &KeyId) -> EntryKeys {
         let name = utf8_percent_encode(&key.name, ESCAPED);
         let digest = key.digest.to_string();
@@ -70,13 +96,18 @@ impl Layout {
         self.in_slot(slot, "probe")
     }
 
-    /// Holds a token, so that pods notice when the server is flushed.
+    /// Keys of this pod's own that hash to several slots, and so would be on several shards.
+    pub fn scattered_probes(&self) -> Vec<String> {
+        (0..8).map(|number| format!("{}:{{{number}}}:probe:{}", self.namespace, self.pod)).collect()
+    }
+
+    /// Holds a token and a time, so that pods notice when the server is flushed or its clock goes back.
     pub fn generation(&self, slot: u16) -> String {
         self.in_slot(slot, "generation")
     }
 
     fn in_slot(&self, slot: u16, what: &str) -> String {
-        if self.is_cluster {
+        if self.is_sharded() {
             format!("{}:{{{}}}:{what}", self.namespace, SLOT_TAGS[usize::from(slot)])
         } else {
             format!("{}:{what}", self.namespace)

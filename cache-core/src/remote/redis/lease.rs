@@ -1,5 +1,6 @@
 //! Taking a lock, and renewing or releasing any lease. A load's lease is taken by its read.
 
+use super::lanes::Traffic;
 use super::router::Router;
 use super::script::{LOCK, RELEASE, RENEW};
 use crate::key::Token;
@@ -11,12 +12,13 @@ pub(super) async fn lock(
     key: &KeyId,
     token: Token,
     lease: Millis,
+    patience: Millis,
 ) -> Result<Result<(), Millis>, Outage> {
     let layout = router.layout();
     let entry = layout.entry(key);
-    let keys = [entry.lock()];
-    let call = router.run(&LOCK, entry.slot, &keys, |command, node| {
-        command.arg(token.to_string()).arg(lease).arg(layout.wakes(&node.id));
+    let keys = [entry.lock(), entry.queue()];
+    let call = router.run(Traffic::Small, &LOCK, entry.slot, &keys, |command, node| {
+        command.arg(token.to_string()).arg(lease).arg(layout.wakes(&node.id)).arg(patience);
     });
     match call.await? {
         None => Ok(Ok(())),
@@ -34,7 +36,7 @@ pub(super) async fn renew(
     let entry = router.layout().entry(key);
     let keys = [entry.lock()];
     let wait_chain = Vec::from_iter(wait_chain.iter().map(Token::to_string)).join(",");
-    let call = router.run(&RENEW, entry.slot, &keys, |command, _| {
+    let call = router.run(Traffic::Upkeep, &RENEW, entry.slot, &keys, |command, _| {
         command.arg(token.to_string()).arg(lease).arg(&wait_chain);
     });
     call.await
@@ -47,7 +49,8 @@ pub(super) async fn release(router: &Router, key: &KeyId, token: Token, outcome:
         Release::NoValue { field } => field.as_str(),
         Release::Done => "",
     };
-    let call = router.run(&RELEASE, entry.slot, &keys, |command, _| {
+    // On the connection that asked for the lease, so that it cannot overtake a request whose caller left.
+    let call = router.run(Traffic::Small, &RELEASE, entry.slot, &keys, |command, _| {
         command.arg(token.to_string()).arg(failed_field).arg(FIRST_BACKOFF).arg(LONGEST_BACKOFF);
     });
     call.await

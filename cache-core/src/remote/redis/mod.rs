@@ -1,24 +1,32 @@
-//! The shared store on Redis: one server, Sentinel or Cluster.
+//! The shared store on Redis: one server, Sentinel, Cluster, or shards behind a proxy.
 //!
-//! The `redis` crate provides the connections. Routing is ours, because its Cluster client has no
+//! The `redis` crate speaks the protocol. Routing is ours, because its Cluster client has no
 //! circuit breaker per shard and its Sentinel client does not fail over.
 //!
 //! The files depend one way, from the top of this list down:
 //!
 //! - [`read`], [`states`], [`lease`] and [`invalidate`] turn each operation into calls of a Lua [`script`].
-//! - The [`router`] sends a call to the right primary, within the deadline.
-//! - The [`supervisor`] is the background task. It finds the primaries by [`discovery`], and keeps
-//!   a connection and a [`subscriber`] running for each.
+//! - The [`router`] sends a call to the right primary.
+//! - The [`supervisor`] is the background task. It finds the primaries by [`discovery`], and for each keeps
+//!   connections, a [`subscriber`] and a watch on its [`generation`] running.
 //! - The [`topology`] is the state that those two share: which [`node`] serves which slots.
-//! - [`subscription`], [`connect`], [`error`], [`layout`] and [`settings`] are their building blocks.
+//! - A node has [`lanes`], which pass a [`probe`] and must keep making [`progress`].
+//! - [`settings`] become an [`endpoint`] for each server, with its [`credentials`] and TLS.
+//! - [`subscription`], [`connect`], [`error`] and [`layout`] are building blocks.
 
 mod connect;
+mod credentials;
 mod discovery;
+mod endpoint;
 mod error;
+mod generation;
 mod invalidate;
+mod lanes;
 mod layout;
 mod lease;
 mod node;
+mod probe;
+mod progress;
 mod read;
 mod router;
 mod script;
@@ -27,6 +35,8 @@ mod states;
 mod subscriber;
 mod subscription;
 mod supervisor;
+#[cfg(feature = "tls-no-provider")]
+mod tls;
 mod topology;
 
 use std::sync::{Arc, Weak};
@@ -34,11 +44,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::layout::Layout;
+use self::credentials::CredentialFeed;
+pub use self::credentials::Credentials;
+use self::layout::{Layout, Sharding};
 use self::router::Router;
 use self::settings::Deployment;
-pub(crate) use self::settings::{Tls, Urls};
-use self::subscriber::Subscriber;
+pub(crate) use self::settings::{Options, Urls};
+use self::subscriber::{Subscriber, Timing};
 use self::supervisor::Supervisor;
 use self::topology::Topology;
 use super::{
@@ -51,11 +63,28 @@ use crate::runtime::{Driver, Singleton, Tasks};
 use crate::time::Millis;
 
 /// Connection settings that have been validated.
-pub(crate) struct Target(Deployment);
+pub(crate) struct Target {
+    deployment: Deployment,
+    batches_notices: bool,
+    address_check: Duration,
+    credential_tasks: Option<Tasks>,
+}
 
 impl Target {
-    pub fn new(urls: &Urls, tls: &Tls) -> Result<Self, Error> {
-        Deployment::new(urls, tls).map(Self)
+    /// Starts to ask the provider for credentials, if there is one.
+    pub fn new(urls: &Urls, options: &Options) -> Result<Self, Error> {
+        let feed = options.credentials.as_ref().map(|_| Arc::<CredentialFeed>::default());
+        let deployment = Deployment::new(urls, &options.tls, feed.as_ref())?;
+        let mut credential_tasks = None;
+        if let Some((feed, provider)) = feed.zip(options.credentials.clone()) {
+            // A thread of its own, since it may block the driver, and a caller's runtime may be idle.
+            let no_thread = |error| Error::unavailable(format!("the thread for credentials did not start: {error}"));
+            let tasks = Tasks::new(Driver::thread().map_err(no_thread)?);
+            tasks.spawn_until_stopped(feed.keep_fresh(provider));
+            credential_tasks = Some(tasks);
+        }
+        let Options { batches_notices, address_check, .. } = *options;
+        Ok(Self { deployment, batches_notices, address_check, credential_tasks })
     }
 
     /// Makes the client. It connects when it is first started.
@@ -67,16 +96,20 @@ impl Target {
         listener: Weak<dyn Listener>,
         driver: Driver,
     ) -> Redis {
-        let deployment = self.0;
-        let layout = Layout {
-            namespace,
-            database: deployment.template().get_connection_info().redis_settings().db(),
-            pod: Token::new(),
-            is_cluster: matches!(deployment, Deployment::Cluster { .. }),
+        let Self { deployment, batches_notices, address_check, credential_tasks } = self;
+        let sharding = match deployment {
+            Deployment::Single(_) | Deployment::Sentinel { .. } => Sharding::None,
+            Deployment::Cluster { .. } => Sharding::Cluster,
+            Deployment::Proxy(_) => Sharding::Proxy,
         };
+        let layout =
+            Layout { namespace, database: deployment.database(), pod: Token::new(), sharding, batches_notices };
         let tasks = Tasks::new(driver);
         let topology = Arc::new(Topology::new(tasks.stop.clone()));
-        let subscriber = Subscriber::new(layout.clone(), heartbeat, listener, Arc::clone(&topology));
+        // Sentinels and Cluster nodes name each server by its own address, which does not move.
+        let may_move = matches!(deployment, Deployment::Single(_) | Deployment::Proxy(_));
+        let timing = Timing { heartbeat, deadline, address_check: may_move.then_some(address_check) };
+        let subscriber = Subscriber::new(layout.clone(), timing, listener, Arc::clone(&topology));
         let supervisor = Supervisor::new(deployment, layout.clone(), deadline, Arc::clone(&topology), subscriber);
         Redis {
             router: Router::new(layout, deadline, Arc::clone(&topology)),
@@ -84,6 +117,7 @@ impl Target {
             supervisor: Arc::new(supervisor),
             supervisor_task: Singleton::default(),
             tasks,
+            credential_tasks,
         }
     }
 }
@@ -94,6 +128,7 @@ pub(crate) struct Redis {
     supervisor: Arc<Supervisor>,
     supervisor_task: Singleton,
     tasks: Tasks,
+    credential_tasks: Option<Tasks>,
 }
 
 impl Drop for Redis {
@@ -135,8 +170,14 @@ impl Remote for Redis {
         states::changes(&self.router, citations).await
     }
 
-    async fn lock(&self, key: &KeyId, token: Token, lease: Millis) -> Result<Result<(), Millis>, Outage> {
-        lease::lock(&self.router, key, token, lease).await
+    async fn lock(
+        &self,
+        key: &KeyId,
+        token: Token,
+        lease: Millis,
+        patience: Millis,
+    ) -> Result<Result<(), Millis>, Outage> {
+        lease::lock(&self.router, key, token, lease, patience).await
     }
 
     async fn renew(&self, key: &KeyId, token: Token, lease: Millis, wait_chain: &[Token]) -> Result<bool, Outage> {
@@ -149,6 +190,10 @@ impl Remote for Redis {
 
     async fn invalidate(&self, notice: &Notice) -> Result<(), Outage> {
         invalidate::invalidate(&self.router, notice).await
+    }
+
+    async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>> {
+        invalidate::invalidate_all(&self.router, notices).await
     }
 
     async fn catch_up(&self) -> bool {
@@ -170,6 +215,9 @@ impl Remote for Redis {
     }
 
     async fn shutdown(&self) {
+        if let Some(tasks) = &self.credential_tasks {
+            tasks.stop.cancel();
+        }
         self.tasks.shutdown().await;
     }
 }

@@ -1,21 +1,26 @@
-//! The connection for commands to one primary, and its circuit breaker.
+//! One primary, and its circuit breaker.
 //!
-//! A call that gets no answer opens the breaker. From then on calls fail without being sent, until a
+//! A connection that stops making progress opens the breaker. From then on calls fail without being sent, until a
 //! probe from this node's own task succeeds.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
 
-use redis::Client;
-use redis::aio::{ConnectionLike, MultiplexedConnection};
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use redis::{Cmd, Value};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use super::connect::{Backoff, attempt, connect};
-use super::error::{ErrorLog, ServerError};
+use super::connect::{Backoff, lenient_timeout};
+use super::credentials::Credentials;
+use super::endpoint::{Endpoint, Renewals};
+use super::error::{ErrorLog, ServerError, is_out_of_service};
+use super::lanes::Lanes;
 use super::layout::{Layout, SLOTS};
-use super::script::{GENERATION, PROBE};
+use super::probe::connect_and_probe;
 use super::subscription::{Subscription, SubscriptionState};
 use crate::key::Token;
 use crate::remote::Connection;
@@ -26,33 +31,35 @@ const STABLE_AFTER: Duration = Duration::from_secs(1);
 pub(super) struct Node {
     /// What all pods call this node in channel names.
     pub id: String,
-    pub client: Client,
+    pub endpoint: Endpoint,
     pub subscription: Subscription,
     /// A slot that this node serves, for the keys of the probe and the generation. It is [`SLOTS`] if there is none.
     probe_slot: AtomicU16,
     link: watch::Sender<Link>,
+    refusal: Mutex<Option<ServerError>>,
     errors: ErrorLog,
 }
 
-/// The state of the connection for commands.
+/// The state of the connections for commands.
 #[derive(Clone)]
 pub(super) enum Link {
     /// Calls wait, within their deadline.
     Connecting,
     /// The token distinguishes this connection from later ones.
-    Up(Token, MultiplexedConnection),
+    Up(Token, Arc<Lanes>),
     /// The breaker is open.
     Down(ServerError),
 }
 
 impl Node {
-    pub fn new(id: String, client: Client) -> Self {
+    pub fn new(id: String, endpoint: Endpoint) -> Self {
         Self {
             id,
-            client,
+            endpoint,
             subscription: Subscription::new(),
             probe_slot: AtomicU16::new(0),
             link: watch::Sender::new(Link::Connecting),
+            refusal: Mutex::default(),
             errors: ErrorLog::default(),
         }
     }
@@ -61,19 +68,8 @@ impl Node {
         self.probe_slot.store(slot, Relaxed);
     }
 
-    /// A token that changes when the server is flushed. `None` if the server does not say.
-    pub async fn generation(&self, layout: &Layout) -> Option<String> {
-        let slot = Some(self.probe_slot.load(Relaxed)).filter(|slot| *slot != SLOTS)?;
-        let (_, mut connection) = self.connection().await.ok()?;
-        let keys = [layout.generation(slot)];
-        for with_source in [false, true] {
-            let mut command = GENERATION.command(with_source, &keys);
-            match command.arg(Token::new().to_string()).query_async(&mut connection).await {
-                Err(error) if error.code() == Some("NOSCRIPT") => {}
-                reply => return reply.ok(),
-            }
-        }
-        None
+    pub fn probe_slot(&self) -> Option<u16> {
+        Some(self.probe_slot.load(Relaxed)).filter(|slot| *slot != SLOTS)
     }
 
     pub fn is_up(&self) -> bool {
@@ -84,11 +80,27 @@ impl Node {
         matches!(*self.link.borrow(), Link::Down(_))
     }
 
+    /// As [`Subscription::catch_up`]. It waits past the deadline only while the server answers other calls.
+    pub async fn catch_up(&self, deadline: Duration) -> bool {
+        let mut caught_up = pin!(self.subscription.catch_up());
+        loop {
+            match lenient_timeout(deadline, &mut caught_up).await {
+                Some(has_caught_up) => return has_caught_up,
+                None if self.has_answered_within(deadline) => {}
+                None => return false,
+            }
+        }
+    }
+
+    fn has_answered_within(&self, time: Duration) -> bool {
+        matches!(&*self.link.borrow(), Link::Up(_, lanes) if lanes.quiet_for() < time)
+    }
+
     /// Why the breaker is open, if it is.
     pub fn down_reason(&self) -> Option<Arc<str>> {
         match &*self.link.borrow() {
             Link::Down(error) => Some(Arc::clone(&error.reason)),
-            Link::Connecting | Link::Up(..) => None,
+            Link::Connecting | Link::Up(..) => self.refusal.lock().as_ref().map(|error| Arc::clone(&error.reason)),
         }
     }
 
@@ -107,11 +119,14 @@ impl Node {
     }
 
     /// Returns the connection and its token, waiting while it opens. Fails at once if the breaker is open.
-    pub async fn connection(&self) -> Result<(Token, MultiplexedConnection), ServerError> {
+    pub async fn connection(&self) -> Result<(Token, Arc<Lanes>), ServerError> {
+        if let Some(refusal) = self.refusal.lock().clone() {
+            return Err(refusal);
+        }
         match self.link.subscribe().wait_for(|link| !matches!(link, Link::Connecting)).await.as_deref() {
             Ok(Link::Up(token, connection)) => Ok((*token, connection.clone())),
             Ok(Link::Down(error)) => Err(error.clone()),
-            _ => Err(ServerError::timeout(&self.client)),
+            _ => Err(ServerError::timeout(&self.endpoint)),
         }
     }
 
@@ -133,31 +148,67 @@ impl Node {
 
     /// Opens the breaker of a node that has left the topology.
     pub fn retire(&self) {
-        self.link.send_replace(Link::Down(ServerError::new(&self.client, "it is no longer a primary")));
+        self.link.send_replace(Link::Down(ServerError::new(&self.endpoint, "it is no longer a primary")));
     }
 
-    /// Connects, and reconnects whenever a call finds the connection broken.
+    /// Stops all commands, or with `None` lets them through again. Without a subscription, this pod's
+    /// invalidations would seem to work while no pod hears them.
+    pub fn set_refusal(&self, refusal: Option<ServerError>) {
+        *self.refusal.lock() = refusal;
+    }
+
+    /// Runs a command of the pod's own upkeep, with none of the router's redirects. `command` is told
+    /// whether a script must be sent with its source.
+    pub async fn run_upkeep(&self, deadline: Duration, command: impl Fn(bool) -> Cmd) -> Option<Value> {
+        let (token, lanes) = timeout(deadline, self.connection()).await.ok()?.ok()?;
+        let call = async {
+            match lanes.urgent.call(&command(false)).await {
+                Err(error) if error.code() == Some("NOSCRIPT") => lanes.urgent.call(&command(true)).await,
+                reply => reply,
+            }
+        };
+        let broken = match lanes.urgent.unless_stalled(deadline, 0, || self.is_down(), call).await {
+            Some(Ok(reply)) => return Some(reply),
+            Some(Err(error)) if is_out_of_service(&error) => {
+                Link::Down(ServerError::from_redis(&self.endpoint, &error))
+            }
+            Some(Err(error)) if error.code().is_some() => return None,
+            Some(Err(_closed)) => Link::Connecting,
+            None => Link::Down(ServerError::timeout(&self.endpoint)),
+        };
+        self.replace_link(Some(token), broken);
+        None
+    }
+
+    /// Opens new connections for commands, in case the address now leads elsewhere.
+    pub fn reconnect(&self) {
+        self.link.send_if_modified(|link| {
+            let was_up = matches!(link, Link::Up(..));
+            if was_up {
+                *link = Link::Connecting;
+            }
+            was_up
+        });
+    }
+
+    /// Connects, and reconnects whenever a call finds a connection broken.
     pub async fn keep_connected(&self, layout: &Layout, deadline: Duration) {
-        let mut link = self.link.subscribe();
         let mut backoff = Backoff::default();
         loop {
-            let error = match self.connect_and_probe(layout, deadline).await {
-                Ok(connection) => {
-                    if self.errors.clear() {
-                        tracing::info!(server = %self.client.get_connection_info().addr(), "Redis answers again");
-                    }
-                    self.link.send_replace(Link::Up(Token::new(), connection));
+            let renewals = self.endpoint.renewals();
+            let error = match connect_and_probe(&self.endpoint, layout, self.probe_slot(), deadline).await {
+                Ok(lanes) => {
                     let connected_at = Instant::now();
-                    let ended = link.wait_for(|link| !matches!(link, Link::Up(..))).await.map(|link| link.clone());
+                    let ended = self.serve(Arc::new(lanes), renewals).await;
                     let was_stable = connected_at.elapsed() >= STABLE_AFTER;
                     if was_stable {
                         backoff = Backoff::default();
                     }
                     match ended {
-                        Ok(Link::Down(error)) => error,
+                        Some(error) => error,
                         // Servers close idle connections. That is not an outage, so reconnect at once.
-                        _ if was_stable => continue,
-                        _ => ServerError::new(&self.client, "the connection keeps closing"),
+                        None if was_stable => continue,
+                        None => ServerError::new(&self.endpoint, "the connection keeps closing"),
                     }
                 }
                 Err(error) => error,
@@ -168,32 +219,34 @@ impl Node {
         }
     }
 
-    /// Connects, and checks that the server is a primary on which this user may run the scripts.
-    async fn connect_and_probe(
-        &self,
-        layout: &Layout,
-        deadline: Duration,
-    ) -> Result<MultiplexedConnection, ServerError> {
-        let mut connection = connect(&self.client).await?;
-        let slot = self.probe_slot.load(Relaxed);
-        if slot == SLOTS {
-            return Ok(connection);
+    /// Lets calls use the connections until one of them ends that. Returns its error, if it opened the breaker.
+    async fn serve(&self, lanes: Arc<Lanes>, mut renewals: Renewals) -> Option<ServerError> {
+        if self.errors.clear() {
+            tracing::info!(server = %self.endpoint, "Redis answers again");
         }
-        let keys = [layout.probe(slot)];
-        let mut probe = redis::pipe();
-        // `EVAL` and `EVALSHA` are separate permissions, and both are needed.
-        for with_source in [true, false] {
-            probe.add_command(PROBE.command(with_source, &keys)).arg(layout.probe_channel());
-        }
-        let run_probe = async {
-            let replies = connection.req_packed_commands(&probe, 0, 2).await?;
-            match replies.into_iter().try_for_each(|reply| reply.extract_error().map(drop)) {
-                // A redirect only means that the slot is moving. The server itself is healthy.
-                Err(error) if layout.is_cluster && error.redirect_node().is_some() => Ok(()),
-                result => result,
+        self.link.send_replace(Link::Up(Token::new(), Arc::clone(&lanes)));
+        let mut link = self.link.subscribe();
+        let ended = async {
+            let ended = link.wait_for(|link| !matches!(link, Link::Up(..))).await;
+            if let Ok(Link::Down(error)) = ended.as_deref() { Some(error.clone()) } else { None }
+        };
+        let keep_authenticated = async {
+            loop {
+                self.authenticate(&lanes, &renewals.next().await).await;
             }
         };
-        attempt(&self.client, deadline, run_probe).await?;
-        Ok(connection)
+        tokio::select! {
+            ended = ended => ended,
+            never = keep_authenticated => never,
+        }
+    }
+
+    /// A connection whose `AUTH` fails keeps its earlier user, so that is no reason to close it.
+    async fn authenticate(&self, lanes: &Lanes, credentials: &Credentials) {
+        let command = redis::cmd("AUTH").arg(&credentials.user).arg(&credentials.password).take();
+        if let Err(error) = try_join_all(lanes.all().map(|lane| lane.call(&command))).await {
+            let reason = ServerError::from_redis(&self.endpoint, &error).reason;
+            tracing::warn!(reason = &*reason, "Redis did not take the renewed credentials");
+        }
     }
 }

@@ -3,6 +3,8 @@
 //! Each is one Lua script, so it is atomic. In a Cluster an entry's tags are in other slots, which
 //! the script cannot reach. There the tags are read first, and the script gets that snapshot.
 
+use super::invalidate::announce;
+use super::lanes::{LARGEST_SMALL_VALUE, Traffic};
 use super::layout::Layout;
 use super::router::{Router, unexpected_reply};
 use super::script::{COMMIT, READ, or_empty};
@@ -50,22 +52,28 @@ pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outa
         Want::Replace => "replace",
     };
     // Replacing a value invalidates it, and the other pods must hear of that.
-    let notice =
-        (read.want == Want::Replace).then(|| Notice::Key(read.key.clone(), Effect::Remove).to_text(layout.pod));
+    let mut notice = None;
+    if read.want == Want::Replace {
+        notice = Some(Box::pin(announce(router, &Notice::Key(read.key.clone(), Effect::Remove))).await?);
+    }
 
     // The ids of the value and the lease that did not match the previous snapshot of the tags.
     let mut mismatched = vec![String::new(); 2];
     let mut marked = read.marked;
     // The value whose first mark has been looked up.
     let mut dated = None;
+    let mut ignored = read.ignored;
+    // Only the reply says how large the value is. A large one is asked for again, as bulk.
+    let mut traffic = Traffic::Small;
     for _ in 0..MAX_ATTEMPTS {
         let snapshot = snapshot_tags(router, read.tags, if_missing, keep_versions).await?;
-        let call = router.run(&READ, entry.slot, &keys, |command, node| {
+        let max_bytes = if traffic == Traffic::Small { LARGEST_SMALL_VALUE } else { MAX_STORED_BYTES };
+        let call = router.run(traffic, &READ, entry.slot, &keys, |command, node| {
             let wake_channel = read.waits.then(|| layout.wakes(&node.id));
             let notice_channel = notice.is_some().then(|| layout.notices(&node.id));
             command.arg(&*read.key.name).arg(read.field).arg(want).arg(read.takes_marked);
             command.arg(or_empty(token)).arg(lease).arg(keep_versions).arg(has_stale_window);
-            command.arg(or_empty(wake_channel)).arg(or_empty(read.ignored)).arg(MAX_STORED_BYTES);
+            command.arg(or_empty(wake_channel)).arg(or_empty(ignored)).arg(max_bytes);
             command.arg(or_empty(marked.map(|marked| marked.value))).arg(marked.map_or(0, |marked| marked.ago));
             command.arg(or_empty(dated));
             command.arg(or_empty(notice_channel)).arg(or_empty(notice.as_ref()));
@@ -77,6 +85,14 @@ pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outa
         // treats it as invalidated only if it does not match a later snapshot either.
         if next == "recheck" {
             mismatched = details;
+            continue;
+        }
+
+        if next == "large" {
+            match parse_large_value(&details).ok_or_else(unexpected_reply)? {
+                (value, size) if size > MAX_STORED_BYTES => ignored = Some(value),
+                (_, size) => traffic = Traffic::Bulk(size),
+            }
             continue;
         }
 
@@ -97,6 +113,12 @@ pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outa
         return Ok(reply);
     }
     Err(OutageKind::Refused.because("the entry's tags keep changing"))
+}
+
+/// The value's id and its size.
+fn parse_large_value(details: &[String]) -> Option<(Token, usize)> {
+    let [value, size] = details else { return None };
+    Some((value.parse().ok()?, size.parse().ok()?))
 }
 
 /// The value's id, and its tags with the versions that it was stored with.
@@ -163,7 +185,7 @@ pub(super) async fn commit(router: &Router, commit: &Commit<'_>) -> Result<Commi
     let mut keys = vec![entry.value(), entry.lock(), layout.versions(entry.slot)];
     keys.extend(tag_keys(layout, commit.tags));
     let windows = [lifetime.born, lifetime.refresh, lifetime.fresh, lifetime.stale, lifetime.if_error, lifetime.kept];
-    let call = router.run(&COMMIT, entry.slot, &keys, |command, _| {
+    let call = router.run(Traffic::of_value(commit.bytes.len()), &COMMIT, entry.slot, &keys, |command, _| {
         command.arg(&*commit.key.name).arg(commit.field).arg(commit.format.number());
         command.arg(commit.token.to_string()).arg(commit.bytes).arg(&windows);
     });
@@ -178,7 +200,7 @@ pub(super) async fn commit(router: &Router, commit: &Commit<'_>) -> Result<Commi
 
 /// The keys of the tags that a script can read for itself, which is none in a Cluster.
 fn tag_keys(layout: &Layout, tags: &[Digest]) -> impl Iterator<Item = String> {
-    let reachable = if layout.is_cluster { &[] } else { tags };
+    let reachable = if layout.is_sharded() { &[] } else { tags };
     reachable.iter().map(|tag| layout.tag(tag).1)
 }
 
@@ -190,7 +212,7 @@ async fn snapshot_tags(
     if_missing: IfMissing,
     keep: Millis,
 ) -> Result<Vec<State>, Outage> {
-    if !router.layout().is_cluster {
+    if !router.layout().is_sharded() {
         return Ok(Vec::new());
     }
     let tags = Vec::from_iter(tags.iter().copied().map(Dependency::Tag));

@@ -1,30 +1,34 @@
-//! Sends a command to the primary that serves its slot, and returns the reply within the deadline.
+//! Sends a command to the primary that serves its slot, and follows redirects.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::{Cmd, FromRedisValue, RedisError, RedisResult, Value};
-use tokio::sync::Semaphore;
-use tokio::time::sleep;
+use futures_util::future::{join_all, try_join_all};
+use redis::{Cmd, FromRedisValue, Pipeline, RedisResult, Value};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep};
 
 use super::connect::lenient_timeout;
-use super::error::{ServerError, is_denial};
-use super::layout::Layout;
+use super::error::{ServerError, is_out_of_service};
+use super::lanes::{Lane, Lanes, Traffic};
+use super::layout::{Layout, Sharding};
 use super::node::{Link, Node};
 use super::script::Script;
-use super::topology::Topology;
+use super::topology::{Shards, Topology};
 use crate::key::Token;
 use crate::observe::Throttle;
 use crate::remote::{Outage, OutageKind};
 
-/// Further calls wait before their deadline starts. Otherwise they would time out while queued on the
-/// connection, which would look like an outage.
-const MAX_IN_FLIGHT: usize = 1024;
+/// These bound the memory that requests and replies take, here and in Redis. Further calls wait.
+const MAX_SMALL_CALLS: usize = 1_024;
+const MAX_INVALIDATIONS: usize = 1_024;
+const MAX_BULK_BYTES: usize = 16 << 20;
 
-/// Redis must answer a whole pipeline within the deadline.
-const MAX_PIPELINE: usize = 2_048;
+/// A longer list of calls is sent in parts, so that lease renewals get a turn in between.
+const MAX_KEYS_PER_PIPELINE: usize = 8_192;
+
+/// A pipeline counts as one call for each this many keys.
+const KEYS_PER_CALL: usize = 16;
 
 const MIGRATION_PAUSE: Duration = Duration::from_millis(5);
 
@@ -32,21 +36,15 @@ pub(super) struct Router {
     layout: Layout,
     deadline: Duration,
     topology: Arc<Topology>,
-    in_flight: Semaphore,
+    small_calls: Semaphore,
+    invalidations: Semaphore,
+    bulk_bytes: Semaphore,
     refusal_log: Throttle,
 }
 
 pub(super) struct ScriptCall {
     pub slot: u16,
     pub keys: Vec<String>,
-}
-
-/// What a call is waiting for, which decides what a timeout means.
-enum WaitingFor {
-    Topology,
-    /// The token names the connection, and is `None` while that is still opening.
-    Node(Arc<Node>, Option<Token>),
-    Migration,
 }
 
 /// A Cluster node's answer that another node has the key.
@@ -58,7 +56,15 @@ struct Redirect {
 
 impl Router {
     pub fn new(layout: Layout, deadline: Duration, topology: Arc<Topology>) -> Self {
-        Self { layout, deadline, topology, in_flight: Semaphore::new(MAX_IN_FLIGHT), refusal_log: Throttle::default() }
+        Self {
+            layout,
+            deadline,
+            topology,
+            small_calls: Semaphore::new(MAX_SMALL_CALLS),
+            invalidations: Semaphore::new(MAX_INVALIDATIONS),
+            bulk_bytes: Semaphore::new(MAX_BULK_BYTES),
+            refusal_log: Throttle::default(),
+        }
     }
 
     pub fn layout(&self) -> &Layout {
@@ -72,89 +78,79 @@ impl Router {
     /// Runs a script. `arguments` is called for each attempt, because channel names depend on the node.
     pub async fn run<T: FromRedisValue>(
         &self,
+        traffic: Traffic,
         script: &Script,
         slot: u16,
         keys: &[String],
         arguments: impl Fn(&mut Cmd, &Node),
     ) -> Result<T, Outage> {
-        self.send(slot, |node, with_source| {
-            let mut command = script.command(with_source, keys);
+        let reply = self.send(traffic, slot, |node, with_source| {
+            let mut command = script.command(&self.layout, with_source, keys);
             arguments(&mut command, node);
             command
-        })
-        .await
+        });
+        self.finish_script(reply.await?).await
     }
 
-    /// Runs a script many times, in a pipeline for each node. Returns each call's result, in order.
-    /// `arguments` is given the call's index.
+    /// Runs a script many times, as [`send_all`](Self::send_all). `arguments` is given the call's index.
     pub async fn run_all<T: FromRedisValue>(
         &self,
+        traffic: Traffic,
         script: &Script,
         calls: &[ScriptCall],
         arguments: impl Fn(usize, &mut Cmd, &Node),
     ) -> Vec<Result<T, Outage>> {
         let command = |index: usize, node: &Node, with_source: bool| {
-            let mut command = script.command(with_source, &calls[index].keys);
+            let mut command = script.command(&self.layout, with_source, &calls[index].keys);
             arguments(index, &mut command, node);
             command
         };
-        let mut replies = vec![None; calls.len()];
-        if let Some(shards) = self.topology.shards().filter(|_| calls.len() > 1) {
-            let run_on = async |node: &Arc<Node>| {
-                let is_there =
-                    |index: &usize| shards.node_of(calls[*index].slot).is_some_and(|it| Arc::ptr_eq(it, node));
-                let indexes = Vec::from_iter((0..calls.len()).filter(is_there));
-                let mut replies = Vec::new();
-                for indexes in indexes.chunks(MAX_PIPELINE) {
-                    let answered = self.send_pipeline(node, indexes, command).await;
-                    replies.extend(indexes.iter().copied().zip(answered));
-                }
-                replies
+        let slots = Vec::from_iter(calls.iter().map(|call| call.slot));
+        let most_keys = calls.iter().map(|call| call.keys.len()).fold(1, usize::max);
+        let replies = self.send_all(traffic, &slots, most_keys, command).await;
+        join_all(replies.into_iter().map(async |reply| self.finish_script(reply?).await)).await
+    }
+
+    /// Sends a command for each slot, in a pipeline for each node. Returns their replies, in order.
+    /// `command` is as for [`send`](Self::send), and is given the index too.
+    pub async fn send_all(
+        &self,
+        traffic: Traffic,
+        slots: &[u16],
+        keys_per_command: usize,
+        command: impl Fn(usize, &Node, bool) -> Cmd,
+    ) -> Vec<Result<Value, Outage>> {
+        let mut replies = vec![None; slots.len()];
+        if let Some(shards) = self.topology.shards().filter(|_| slots.len() > 1) {
+            let send_share = async |node: &Arc<Node>| {
+                let is_there = |index: &usize| shards.node_of(slots[*index]).is_some_and(|it| Arc::ptr_eq(it, node));
+                let indexes = Vec::from_iter((0..slots.len()).filter(is_there));
+                self.send_pipelines(node, traffic, &indexes, keys_per_command, &command).await
             };
-            for (index, reply) in join_all(shards.nodes().map(run_on)).await.into_iter().flatten() {
-                replies[index] = reply;
+            for (index, reply) in join_all(shards.nodes().map(send_share)).await.into_iter().flatten() {
+                replies[index] = Some(reply);
             }
         }
-        // A call that was redirected or refused takes the usual way, which deals with the cause.
-        let finish = async |(index, reply): (usize, Option<Result<Value, Outage>>)| match reply {
-            Some(reply) => parse(reply),
-            None => self.send(calls[index].slot, |node, with_source| command(index, node, with_source)).await,
+        // A call that was redirected, refused or not answered takes the usual way, which deals with the cause.
+        let finish = async |(index, reply): (usize, Option<Value>)| {
+            let command = |node: &Node, with_source| command(index, node, with_source);
+            match reply {
+                Some(reply) => Ok(reply),
+                None => Box::pin(self.send(traffic, slots[index], command)).await,
+            }
         };
         join_all(replies.into_iter().enumerate().map(finish)).await
     }
 
-    /// Gives `None` for each command that is to be sent again by itself.
-    async fn send_pipeline(
-        &self,
-        node: &Arc<Node>,
-        indexes: &[usize],
-        command: impl Fn(usize, &Node, bool) -> Cmd,
-    ) -> Vec<Option<Result<Value, Outage>>> {
-        let mut pipeline = redis::Pipeline::with_capacity(indexes.len());
-        for (position, index) in indexes.iter().enumerate() {
-            // A pipeline cannot react to `NOSCRIPT`, so its first command brings the source.
-            pipeline.add_command(command(*index, node, position == 0));
-        }
-        let _permit = self.in_flight.acquire().await;
-        let mut used = None;
-        let exchange = async {
-            let (token, mut connection) = node.connection().await.ok()?;
-            used = Some(token);
-            connection.req_packed_commands(&pipeline, 0, indexes.len()).await.ok()
-        };
-        match lenient_timeout(self.deadline, exchange).await {
-            Some(Some(replies)) => replies.into_iter().map(|reply| reply.extract_error().ok().map(Ok)).collect(),
-            Some(None) => vec![None; indexes.len()],
-            None => vec![Some(Err(self.handle_timeout(WaitingFor::Node(Arc::clone(node), used)))); indexes.len()],
-        }
-    }
-
     /// Sends a command. `command` is given the node, and whether a script must be sent with its source.
-    pub async fn send<T: FromRedisValue>(&self, slot: u16, command: impl Fn(&Node, bool) -> Cmd) -> Result<T, Outage> {
-        let _permit = self.in_flight.acquire().await;
-        let mut waiting_for = WaitingFor::Topology;
-        let reply = lenient_timeout(self.deadline, self.route(slot, command, &mut waiting_for)).await;
-        parse(reply.unwrap_or_else(|| Err(self.handle_timeout(waiting_for))))
+    pub async fn send<T: FromRedisValue>(
+        &self,
+        traffic: Traffic,
+        slot: u16,
+        command: impl Fn(&Node, bool) -> Cmd,
+    ) -> Result<T, Outage> {
+        let _permit = self.wait_for_room(traffic, 1).await;
+        self.route(traffic, slot, command).await.and_then(parse).inspect_err(Outage::count)
     }
 
     /// Logs, at a limited rate, that a working server refused a command. The breaker stays closed.
@@ -165,105 +161,171 @@ impl Router {
         OutageKind::Refused.because(reason)
     }
 
-    /// Follows redirects and retries until there is a reply or a final error.
-    async fn route(
+    /// Publishes the messages that a script has left to its caller, and returns the script's own result.
+    async fn finish_script<T: FromRedisValue>(&self, mut reply: Value) -> Result<T, Outage> {
+        if self.layout.is_proxied() {
+            let messages: Vec<(String, String)>;
+            (reply, messages) = parse(reply)?;
+            let publish = |message| {
+                self.send::<()>(Traffic::Invalidation, 0, move |_, _| redis::cmd("PUBLISH").arg(message).take())
+            };
+            // The script has run, so the caller must not take this for a call that was never sent.
+            let published = Box::pin(try_join_all(messages.iter().map(publish))).await;
+            published.map_err(|outage| OutageKind::NoReply.because(outage.reason))?;
+        }
+        parse(reply).inspect_err(Outage::count)
+    }
+
+    async fn wait_for_room(&self, traffic: Traffic, calls: u32) -> Option<SemaphorePermit<'_>> {
+        match traffic {
+            Traffic::Upkeep => None,
+            Traffic::Invalidation => self.invalidations.acquire_many(calls).await.ok(),
+            Traffic::Small => self.small_calls.acquire_many(calls).await.ok(),
+            Traffic::Bulk(bytes) => self.bulk_bytes.acquire_many(bytes.min(MAX_BULK_BYTES) as u32).await.ok(),
+        }
+    }
+
+    /// Sends these calls to the node. Returns the replies of those that succeeded, by index.
+    async fn send_pipelines(
         &self,
-        slot: u16,
-        command: impl Fn(&Node, bool) -> Cmd,
-        waiting_for: &mut WaitingFor,
-    ) -> Result<Value, Outage> {
+        node: &Node,
+        traffic: Traffic,
+        indexes: &[usize],
+        keys_per_command: usize,
+        command: impl Fn(usize, &Node, bool) -> Cmd,
+    ) -> Vec<(usize, Value)> {
+        let mut succeeded = Vec::new();
+        for indexes in indexes.chunks(MAX_KEYS_PER_PIPELINE.div_ceil(keys_per_command)) {
+            let calls = (indexes.len() * keys_per_command).div_ceil(KEYS_PER_CALL);
+            let _permit = self.wait_for_room(traffic, calls as u32).await;
+            let mut pipeline = Pipeline::with_capacity(indexes.len());
+            for (position, index) in indexes.iter().enumerate() {
+                // A pipeline cannot react to `NOSCRIPT`, so its first command brings the source.
+                pipeline.add_command(command(*index, node, position == 0));
+            }
+            let bytes = pipeline.cmd_iter().map(size_of_request).sum();
+            let exchange = self.exchange(node, traffic, bytes, async |lane| lane.call_all(&pipeline).await);
+            let Ok((_, Ok(replies))) = exchange.await else { break };
+            let replies = indexes.iter().copied().zip(replies);
+            succeeded.extend(replies.filter(|(_, reply)| !matches!(reply, Value::ServerError(_))));
+        }
+        succeeded
+    }
+
+    /// Follows redirects and retries until there is a reply or a final error.
+    async fn route(&self, traffic: Traffic, slot: u16, command: impl Fn(&Node, bool) -> Cmd) -> Result<Value, Outage> {
         let mut with_source = false;
         let mut has_lost_connection = false;
-        let mut redirects = 0;
+        let mut first_redirected_at = None;
         let mut redirect: Option<Redirect> = None;
         loop {
-            let shards = self.topology.wait_for_shards().await?;
+            let shards = self.shards().await?;
             let redirected = redirect.as_ref().and_then(|to| Some((shards.node_at(&to.address)?, to.is_ask)));
             let Some((node, is_ask)) = redirected.or_else(|| Some((shards.node_of(slot)?, false))) else {
                 return Err(OutageKind::NotSent.because("no Cluster node serves the key's slot"));
             };
 
-            *waiting_for = WaitingFor::Node(Arc::clone(node), None);
-            let (token, mut connection) = node.connection().await.map_err(|error| {
+            let command = command(node, with_source);
+            let bytes = size_of_request(&command);
+            let exchange = self.exchange(node, traffic, bytes, async |lane| round_trip(lane, &command, is_ask).await);
+            let (token, error) = match exchange.await {
+                Ok((_, Ok(reply))) => return Ok(reply),
+                Ok((token, Err(error))) => (Some(token), error),
                 // An attempt on a connection that then broke may have reached the server.
-                let kind = if has_lost_connection { OutageKind::NoReply } else { OutageKind::NotSent };
-                kind.because(error.reason)
-            })?;
-
-            *waiting_for = WaitingFor::Node(Arc::clone(node), Some(token));
-            let error = match round_trip(&mut connection, command(node, with_source), is_ask).await {
-                Ok(reply) => return Ok(reply),
-                Err(error) => error,
+                Err(outage) if has_lost_connection => return Err(OutageKind::NoReply.because(outage.reason)),
+                Err(outage) => return Err(outage),
             };
 
-            let describe = || ServerError::from_redis(&node.client, &error);
+            let describe = || ServerError::from_redis(&node.endpoint, &error);
             match error.code() {
                 Some("NOSCRIPT") if !with_source => with_source = true,
-                Some("MOVED" | "CROSSSLOT") if !self.layout.is_cluster => {
-                    return Err(self.open_breaker(node, Some(token), describe(), OutageKind::NotSent));
+                Some("MOVED" | "CROSSSLOT") if self.layout.sharding != Sharding::Cluster => {
+                    return Err(self.open_breaker(node, token, describe(), OutageKind::NotSent));
                 }
                 Some(code @ ("MOVED" | "ASK" | "TRYAGAIN")) => {
                     let is_ask = code == "ASK";
                     redirect =
                         error.redirect_node().map(|(address, _)| Redirect { address: address.to_owned(), is_ask });
                     self.topology.request_refresh();
-                    redirects += 1;
-                    if redirects > 1 {
-                        *waiting_for = WaitingFor::Migration;
-                        sleep(MIGRATION_PAUSE).await;
+                    match first_redirected_at {
+                        None => first_redirected_at = Some(Instant::now()),
+                        Some(at) if at.elapsed() < self.deadline => sleep(MIGRATION_PAUSE).await,
+                        Some(_) => {
+                            return Err(self.report_refusal("the key's slot is moving between Cluster nodes".into()));
+                        }
                     }
                 }
                 // An error with no code means that the connection broke. Every script is safe to
                 // repeat, so reconnect and try once more.
                 None if !has_lost_connection => {
                     has_lost_connection = true;
-                    node.replace_link(Some(token), Link::Connecting);
+                    node.replace_link(token, Link::Connecting);
                 }
-                None => return Err(self.open_breaker(node, Some(token), describe(), OutageKind::NoReply)),
+                None => return Err(self.open_breaker(node, token, describe(), OutageKind::NoReply)),
                 _ if is_out_of_service(&error) => {
-                    return Err(self.open_breaker(node, Some(token), describe(), OutageKind::NoReply));
+                    return Err(self.open_breaker(node, token, describe(), OutageKind::NoReply));
                 }
                 _ => return Err(self.report_refusal(describe().reason)),
             }
         }
     }
 
-    fn handle_timeout(&self, waiting_for: WaitingFor) -> Outage {
-        match waiting_for {
-            WaitingFor::Topology => OutageKind::NotSent.because(self.topology.time_out().reason),
-            WaitingFor::Migration => self.report_refusal("the key's slot is moving between Cluster nodes".into()),
-            WaitingFor::Node(node, connection) => {
-                self.open_breaker(&node, connection, ServerError::timeout(&node.client), OutageKind::NoReply)
-            }
+    async fn shards(&self) -> Result<Arc<Shards>, Outage> {
+        if let Some(shards) = self.topology.shards() {
+            return Ok(shards);
+        }
+        let found = Box::pin(lenient_timeout(self.deadline, self.topology.wait_for_shards())).await;
+        found.unwrap_or_else(|| Err(OutageKind::NotSent.because(self.topology.time_out().reason)))
+    }
+
+    /// Runs `call` on one of the node's connections, and opens the breaker if that stops making progress.
+    /// Returns the token of the node's link too.
+    async fn exchange<T>(
+        &self,
+        node: &Node,
+        traffic: Traffic,
+        request_bytes: usize,
+        call: impl AsyncFnOnce(&Lane) -> RedisResult<T>,
+    ) -> Result<(Token, RedisResult<T>), Outage> {
+        let timeout = || ServerError::timeout(&node.endpoint);
+        let (token, lanes): (Token, Arc<Lanes>) = match lenient_timeout(self.deadline, node.connection()).await {
+            Some(Ok(link)) => link,
+            Some(Err(error)) => return Err(OutageKind::NotSent.because(error.reason)),
+            None => return Err(self.open_breaker(node, None, timeout(), OutageKind::NotSent)),
+        };
+        let lane = match lanes.lane_for(traffic, &node.endpoint).await {
+            Ok(lane) => lane,
+            Err(error) => return Err(self.open_breaker(node, Some(token), error, OutageKind::NotSent)),
+        };
+        match lane.unless_stalled(self.deadline, request_bytes, || node.is_down(), call(lane)).await {
+            Some(reply) => Ok((token, reply)),
+            None => Err(self.open_breaker(node, Some(token), timeout(), OutageKind::NoReply)),
         }
     }
 
     /// Stops calls to the node, and checks whether another has taken over from it.
-    fn open_breaker(&self, node: &Node, connection: Option<Token>, error: ServerError, kind: OutageKind) -> Outage {
-        node.replace_link(connection, Link::Down(error.clone()));
+    fn open_breaker(&self, node: &Node, link: Option<Token>, error: ServerError, kind: OutageKind) -> Outage {
+        node.replace_link(link, Link::Down(error.clone()));
         self.topology.request_refresh();
         kind.because(error.reason)
     }
 }
 
-fn parse<T: FromRedisValue>(reply: Result<Value, Outage>) -> Result<T, Outage> {
-    let parsed = reply.and_then(|reply| redis::from_redis_value(reply).map_err(|_| unexpected_reply()));
-    parsed.inspect_err(Outage::count)
+fn parse<T: FromRedisValue>(reply: Value) -> Result<T, Outage> {
+    redis::from_redis_value(reply).map_err(|_| unexpected_reply())
 }
 
-async fn round_trip(connection: &mut MultiplexedConnection, command: Cmd, is_ask: bool) -> RedisResult<Value> {
+fn size_of_request(command: &Cmd) -> usize {
+    command.args_iter().map(|argument| if let redis::Arg::Simple(bytes) = argument { bytes.len() } else { 0 }).sum()
+}
+
+async fn round_trip(lane: &Lane, command: &Cmd, is_ask: bool) -> RedisResult<Value> {
     if !is_ask {
-        return connection.req_packed_command(&command).await?.extract_error();
+        return lane.call(command).await;
     }
     let mut asking = redis::pipe();
-    asking.cmd("ASKING").add_command(command);
-    connection.req_packed_commands(&asking, 0, 2).await?.pop().unwrap_or(Value::Nil).extract_error()
-}
-
-/// Whether the server will refuse every call until something changes.
-fn is_out_of_service(error: &RedisError) -> bool {
-    const CODES: [&str; 7] = ["READONLY", "LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS"];
-    is_denial(error) || error.code().is_some_and(|code| CODES.contains(&code))
+    asking.cmd("ASKING").add_command(command.clone());
+    lane.call_all(&asking).await?.pop().unwrap_or(Value::Nil).extract_error()
 }
 
 pub(super) fn unexpected_reply() -> Outage {

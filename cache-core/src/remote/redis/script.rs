@@ -1,20 +1,28 @@
 //! The Lua scripts, and calls of them.
 
 use std::fmt::Display;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use redis::{Cmd, ToRedisArgs};
 
+use super::layout::Layout;
+
 pub(super) struct Script {
-    source: &'static str,
-    hash: LazyLock<String>,
+    body: &'static str,
+    /// For a server where a script publishes, and for one where it leaves that to its caller.
+    variants: [OnceLock<Variant>; 2],
+}
+
+struct Variant {
+    source: String,
+    hash: String,
 }
 
 macro_rules! scripts {
     ($($name:ident = $($file:literal)+;)*) => {$(
-        pub(super) static $name: Script = {
-            const SOURCE: &str = concat!(include_str!("scripts/prelude.lua"), $(include_str!(concat!("scripts/", $file))),+);
-            Script { source: SOURCE, hash: LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned()) }
+        pub(super) static $name: Script = Script {
+            body: concat!($(include_str!(concat!("scripts/", $file))),+),
+            variants: [const { OnceLock::new() }; 2],
         };
     )*};
 }
@@ -26,7 +34,8 @@ scripts! {
     RENEW = "renew.lua";
     LOCK = "lock.lua";
     INVALIDATE_KEY = "value.lua" "marks.lua" "invalidate_key.lua";
-    INVALIDATE_TAG = "marks.lua" "invalidate_tag.lua";
+    REMOVE_TAGS = "remove_tags.lua";
+    MARK_TAG = "marks.lua" "mark_tag.lua";
     INVALIDATE_NAMES = "invalidate_names.lua";
     STATES = "states.lua";
     FIRST_MARK = "marks.lua" "first_mark.lua";
@@ -37,15 +46,28 @@ scripts! {
 impl Script {
     /// Builds the call. With `with_source` it sends the whole script, which the server then caches.
     /// Otherwise it sends only the hash.
-    pub fn command(&self, with_source: bool, keys: &[String]) -> Cmd {
+    pub fn command(&self, layout: &Layout, with_source: bool, keys: &[String]) -> Cmd {
+        let variant = self.variant(layout.is_proxied());
         let mut command = Cmd::with_capacity(24, 768);
         if with_source {
-            command.arg("EVAL").arg(self.source);
+            command.arg("EVAL").arg(&variant.source);
         } else {
-            command.arg("EVALSHA").arg(self.hash.as_str());
+            command.arg("EVALSHA").arg(&variant.hash);
         }
         command.arg(keys.len()).arg(keys);
         command
+    }
+
+    fn variant(&self, caller_publishes: bool) -> &Variant {
+        self.variants[usize::from(caller_publishes)].get_or_init(|| {
+            let prelude = include_str!("scripts/prelude.lua");
+            let ending = include_str!("scripts/ending.lua");
+            let body = self.body;
+            let source = format!(
+                "local CALLER_PUBLISHES = {caller_publishes}\n{prelude}local function main()\n{body}end\n{ending}"
+            );
+            Variant { hash: redis::Script::new(&source).get_hash().to_owned(), source }
+        })
     }
 }
 

@@ -1,68 +1,96 @@
 //! Where Redis is, checked when the cache is built.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use redis::io::tcp::TcpSettings;
-use redis::io::tcp::socket2::TcpKeepalive;
-use redis::{Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion};
+use redis::{ConnectionAddr, IntoConnectionInfo, ProtocolVersion};
 
+use super::credentials::{CredentialFeed, Provider};
+use super::endpoint::Endpoint;
 use crate::error::Error;
 
 /// The URLs as the user gave them. They may hold passwords, so they must not be logged.
 #[derive(Clone)]
 pub(crate) enum Urls {
     Single(String),
+    Proxy(String),
     Cluster(Vec<String>),
     Sentinel { sentinels: Vec<String>, primary: String },
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub tls: Tls,
+    pub credentials: Option<Provider>,
+    pub batches_notices: bool,
+    pub address_check: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        // Under the 3 s within which pods follow an invalidation.
+        let address_check = Duration::from_secs(2);
+        Self { tls: Tls::default(), credentials: None, batches_notices: false, address_check }
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Tls {
     pub root_certificates: Option<Vec<u8>>,
     /// A certificate chain and its private key.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    pub server_name: Option<String>,
+    pub skips_verification: bool,
 }
 
 pub(super) enum Deployment {
-    Single(Client),
-    Cluster { seeds: Vec<Client> },
-    Sentinel { sentinels: Vec<Client>, service: String, primary: Client },
+    Single(Endpoint),
+    Proxy(Endpoint),
+    Cluster { seeds: Vec<Endpoint> },
+    Sentinel { sentinels: Vec<Endpoint>, primary: Endpoint },
 }
 
 impl Deployment {
-    pub fn new(urls: &Urls, tls: &Tls) -> Result<Self, Error> {
-        let all = |setting, urls: &[String]| match urls {
+    /// `credentials` are for the servers that hold data, and not for sentinels.
+    pub fn new(urls: &Urls, tls: &Tls, credentials: Option<&Arc<CredentialFeed>>) -> Result<Self, Error> {
+        let all = |setting, urls: &[String], credentials| match urls {
             [] => Err(Error::config(setting, "give at least one URL")),
-            urls => urls.iter().map(|url| client(setting, url, tls)).collect::<Result<Vec<_>, _>>(),
+            urls => urls.iter().map(|url| endpoint(setting, url, tls, credentials)).collect::<Result<Vec<_>, _>>(),
         };
         match urls {
-            Urls::Single(url) => client("redis", url, tls).map(Self::Single),
+            Urls::Single(url) => endpoint("redis", url, tls, credentials).map(Self::Single),
+            Urls::Proxy(url) => endpoint("redis_proxy", url, tls, credentials).map(Self::Proxy),
             Urls::Cluster(urls) => {
-                let seeds = all("redis_cluster", urls)?;
-                if seeds.iter().any(|seed| seed.get_connection_info().redis_settings().db() != 0) {
+                let seeds = all("redis_cluster", urls, credentials)?;
+                if seeds.iter().any(|seed| seed.settings.db() != 0) {
                     return Err(Error::config("redis_cluster", "a Cluster has only database 0"));
                 }
                 Ok(Self::Cluster { seeds })
             }
             Urls::Sentinel { sentinels, primary } => {
                 const SETTING: &str = "redis_sentinel";
-                let primary = client(SETTING, primary, tls)?;
-                let service = host_of(&primary).to_owned();
-                Ok(Self::Sentinel { sentinels: all(SETTING, sentinels)?, service, primary })
+                let primary = endpoint(SETTING, primary, tls, credentials)?;
+                Ok(Self::Sentinel { sentinels: all(SETTING, sentinels, None)?, primary })
             }
         }
     }
 
-    /// A client with the credentials and database number for the servers that hold data.
-    pub fn template(&self) -> &Client {
+    pub fn database(&self) -> i64 {
         match self {
-            Self::Single(client) | Self::Sentinel { primary: client, .. } => client,
-            Self::Cluster { seeds } => &seeds[0],
+            Self::Single(endpoint) | Self::Proxy(endpoint) | Self::Sentinel { primary: endpoint, .. } => {
+                endpoint.settings.db()
+            }
+            Self::Cluster { .. } => 0,
         }
     }
 }
 
-fn client(setting: &'static str, url: &str, tls: &Tls) -> Result<Client, Error> {
+fn endpoint(
+    setting: &'static str,
+    url: &str,
+    tls: &Tls,
+    credentials: Option<&Arc<CredentialFeed>>,
+) -> Result<Endpoint, Error> {
     let url = url.trim();
     let url = if url.contains("://") || url.starts_with("unix:") { url.to_owned() } else { format!("redis://{url}") };
     let is_secure =
@@ -70,81 +98,53 @@ fn client(setting: &'static str, url: &str, tls: &Tls) -> Result<Client, Error> 
     if is_secure && !cfg!(feature = "tls-no-provider") {
         return Err(Error::config(setting, "a rediss:// URL needs the `tls` feature of cache-core"));
     }
-    if !is_secure && (tls.root_certificates.is_some() || tls.identity.is_some()) {
-        return Err(Error::config(setting, "certificates are set, so the URL must start with rediss://"));
+    if !is_secure && *tls != Tls::default() {
+        return Err(Error::config(
+            setting,
+            "certificates or other TLS options are set, so the URL must start with rediss://",
+        ));
     }
     // The parser's own message may quote the URL, and with it the password.
-    let info = url.into_connection_info().map_err(|_| {
+    let info = url.as_str().into_connection_info().map_err(|_| {
         let form = "redis[s]://[[user]:password@]host[:port][/database], with `#`, `/`, `?` and `@` in a password percent-encoded";
         Error::config(setting, format!("the URL is not of the form {form}"))
     })?;
-    // Heartbeats and subscriptions are written for RESP2, which every server speaks.
-    let resp2 = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP2);
-    // Without keepalive, a NAT would drop a quiet pod's connection, and its next call would time out.
-    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
-    let tcp = TcpSettings::default().set_nodelay(true).set_keepalive(keepalive);
-    let info = info.set_redis_settings(resp2).set_tcp_settings(tcp);
     if matches!(info.addr(), ConnectionAddr::TcpTls { insecure: true, .. }) {
-        return Err(Error::config(
-            setting,
-            "`#insecure` is not supported; trust the server with `redis_root_certificates`",
-        ));
+        let fix = "trust the server with `redis_root_certificates`, or call `redis_dangerously_skip_verification`";
+        return Err(Error::config(setting, format!("`#insecure` is not supported; {fix}")));
     }
-    let client = if is_secure { secure(info, tls) } else { Client::open(info) };
-    client.map_err(|error| Error::config(setting, error.to_string()))
-}
-
-#[cfg(feature = "tls-no-provider")]
-fn secure(info: ConnectionInfo, tls: &Tls) -> redis::RedisResult<Client> {
-    use rustls::pki_types::{CertificateDer, pem::PemObject};
-    if tls.root_certificates.as_ref().is_some_and(|pem| CertificateDer::from_pem_slice(pem).is_err()) {
-        return Err((redis::ErrorKind::InvalidClientConfig, "the root certificates are not PEM").into());
+    if !matches!(info.addr(), ConnectionAddr::Unix(_)) {
+        warn_of_ignored_parameters(setting, &url);
     }
-    if !cfg!(feature = "tls") && rustls::crypto::CryptoProvider::get_default().is_none() {
-        let cause = "install a rustls `CryptoProvider` first, or turn on the `tls` feature of cache-core";
-        return Err((redis::ErrorKind::InvalidClientConfig, cause).into());
-    }
-    let client_tls =
-        tls.identity.clone().map(|(client_cert, client_key)| redis::ClientTlsConfig { client_cert, client_key });
-    Client::build_with_tls(info, redis::TlsCertificates { client_tls, root_cert: tls.root_certificates.clone() })
+    // Heartbeats and subscriptions are written for RESP2, which every server speaks. Some proxies close
+    // the connection on `CLIENT SETINFO`.
+    let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP2).set_skip_set_lib_name();
+    Ok(Endpoint {
+        address: info.addr().clone(),
+        settings,
+        credentials: credentials.cloned(),
+        #[cfg(feature = "tls-no-provider")]
+        tls: {
+            let connector = is_secure.then(|| super::tls::Connector::new(tls)).transpose();
+            connector.map_err(|cause| Error::config(setting, cause))?.map(Arc::new)
+        },
+    })
 }
 
-#[cfg(not(feature = "tls-no-provider"))]
-fn secure(info: ConnectionInfo, _: &Tls) -> redis::RedisResult<Client> {
-    Client::open(info)
-}
-
-/// Installs a crypto provider, without which rustls panics. This is called just before connecting, so
-/// that a provider which the program installs at startup takes precedence.
-pub(super) fn prepare_tls(client: &Client) {
-    if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
-        #[cfg(feature = "tls")]
-        let _already_installed = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    }
-}
-
-/// The host and port.
-pub(super) fn address_of(client: &Client) -> String {
-    client.get_connection_info().addr().to_string()
-}
-
-pub(super) fn host_of(client: &Client) -> &str {
-    match client.get_connection_info().addr() {
-        ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. } => host,
-        _ => "",
-    }
-}
-
-/// A client like `template` for another server.
-pub(super) fn redirected(template: &Client, new_host: &str, new_port: u16) -> redis::RedisResult<Client> {
-    let info = template.get_connection_info().clone();
-    let mut address = info.addr().clone();
-    match &mut address {
-        ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
-            *host = new_host.to_owned();
-            *port = new_port;
+/// Release 0.1.0 ignores them too. Following `?db=2` now would split a fleet during a rolling deploy.
+fn warn_of_ignored_parameters(setting: &str, url: &str) {
+    let Some(url) = redis::parse_redis_url(url) else { return };
+    for (parameter, value) in url.query_pairs() {
+        let is_database = ["db", "database"].contains(&&*parameter.to_lowercase());
+        // No other value is logged, since it may be a password.
+        match value.parse::<u32>() {
+            Ok(number) if is_database => {
+                tracing::warn!(
+                    setting,
+                    "the URL's parameter `{parameter}` is ignored; to use that database, end the URL in `/{number}`"
+                );
+            }
+            _ => tracing::warn!(setting, "the URL's parameter `{parameter}` is ignored"),
         }
-        _ => address = ConnectionAddr::Tcp(new_host.to_owned(), new_port),
     }
-    Client::open(info.set_addr(address))
 }

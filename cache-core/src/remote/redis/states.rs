@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
 
+use super::lanes::Traffic;
 use super::layout::Layout;
 use super::router::{Router, ScriptCall};
 use super::script::{FIRST_MARK, STATES, or_empty};
@@ -71,7 +72,7 @@ pub(super) async fn read(
     let mut by_slot = BTreeMap::<u16, Vec<Place>>::new();
     for (index, dependency) in dependencies.into_iter().enumerate() {
         let (slot, place) = Place::of(router.layout(), index, dependency);
-        by_slot.entry(if router.layout().is_cluster { slot } else { 0 }).or_default().push(place);
+        by_slot.entry(if router.layout().is_sharded() { slot } else { 0 }).or_default().push(place);
     }
     let mut calls = Vec::new();
     let mut groups = Vec::new();
@@ -81,7 +82,7 @@ pub(super) async fn read(
             groups.push(places);
         }
     }
-    let replies = router.run_all::<Vec<State>>(&STATES, &calls, |call, command, _| {
+    let replies = router.run_all::<Vec<State>>(Traffic::Small, &STATES, &calls, |call, command, _| {
         // Each attempt has its own token, so a retry cannot bring back a version that was deleted meanwhile.
         command.arg(or_empty((if_missing == IfMissing::Create).then(Token::new))).arg(keep);
         for place in groups[call] {
@@ -128,7 +129,7 @@ impl Place {
 async fn first_mark(router: &Router, Citation { dependency, version }: &Citation) -> Result<Millis, Outage> {
     let (slot, key) = router.layout().marks(&dependency.digest());
     let keys = [key];
-    let call = router.run(&FIRST_MARK, slot, &keys, |command, _| {
+    let call = router.run(Traffic::Small, &FIRST_MARK, slot, &keys, |command, _| {
         command.arg(version.token.to_string()).arg(version.marks);
     });
     call.await

@@ -1,41 +1,72 @@
 //! Receives invalidations and wake-ups from each primary, and passes them to the [`Listener`].
 //!
-//! A heartbeat proves that none is missing. The reply to a `PING` arrives on the same socket as the
-//! messages, so every notice that was published before the ping was sent arrives before its reply.
+//! A heartbeat proves that none is missing. The pod publishes an echo to itself, and every notice that
+//! was published earlier arrives before it. A `PING` would prove less: a proxy may answer it, and so does
+//! a server that the address no longer leads to. Cluster nodes are dialled directly, so there it will do.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
-use redis::aio::PubSubStream;
-use redis::{Client, Msg};
+use redis::Msg;
+use redis::aio::{PubSub, PubSubSink, PubSubStream};
 use tokio::task::unconstrained;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::connect::{Backoff, CONNECT_TIMEOUT, attempt};
-use super::error::{ErrorLog, ServerError};
-use super::layout::Layout;
+use super::connect::{Backoff, CONNECT_TIMEOUT, attempt, lenient_timeout, wait_for_credentials};
+use super::error::{ErrorLog, ServerError, is_denial};
+use super::lanes::Lane;
+use super::layout::{Layout, Sharding};
 use super::node::Node;
-use super::settings::prepare_tls;
+use super::progress::Progress;
 use super::subscription::SubscriptionState;
 use super::topology::Topology;
 use crate::key::Token;
-use crate::remote::{Listener, Notice};
+use crate::remote::{Listener, Message, Phase};
 use crate::time::Tick;
 
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A heartbeat may wait this long behind notices that keep arriving. Memory is not trusted meanwhile.
+const LONGEST_HEARTBEAT: Duration = Duration::from_secs(30);
+
+/// If a new connection takes longer to open, the echo is sent on the usual one.
+const ADDRESS_CHECK_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// An announced invalidation with no notice after this long is taken to be from a pod that died.
+const ANNOUNCEMENT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Subscriber {
     layout: Layout,
-    heartbeat: Duration,
+    timing: Timing,
     listener: Weak<dyn Listener>,
     topology: Arc<Topology>,
 }
 
+pub(super) struct Timing {
+    pub heartbeat: Duration,
+    pub deadline: Duration,
+    /// This often the echo is sent on a new connection, since an address can move while the old server stays up.
+    pub address_check: Option<Duration>,
+}
+
+/// A connection that has subscribed.
+struct Subscribed {
+    sink: PubSubSink,
+    inbox: Inbox,
+}
+
+struct Inbox {
+    messages: PubSubStream,
+    progress: Arc<Progress>,
+    notice_channel: String,
+}
+
 impl Subscriber {
-    pub fn new(layout: Layout, heartbeat: Duration, listener: Weak<dyn Listener>, topology: Arc<Topology>) -> Self {
-        Self { layout, heartbeat, listener, topology }
+    pub fn new(layout: Layout, timing: Timing, listener: Weak<dyn Listener>, topology: Arc<Topology>) -> Self {
+        Self { layout, timing, listener, topology }
     }
 
     /// Listens to one node, and subscribes again after every failure.
@@ -54,18 +85,9 @@ impl Subscriber {
         }
     }
 
-    /// A flush invalidates everything and publishes nothing, so it counts as a gap.
-    pub async fn watch_for_flushes(&self, node: &Node) {
-        let mut known = None;
-        loop {
-            if let Ok(Some(generation)) = timeout(HEARTBEAT_TIMEOUT, node.generation(&self.layout)).await {
-                if known.is_some_and(|known| known != generation) {
-                    self.report_gap();
-                }
-                known = Some(generation);
-            }
-            sleep(self.heartbeat).await;
-        }
+    pub async fn watch_generation(&self, node: &Node) {
+        let Timing { heartbeat, deadline, .. } = self.timing;
+        super::generation::watch(node, &self.layout, heartbeat, deadline, &self.listener).await;
     }
 
     /// Tells the listener that notices may have been lost.
@@ -77,97 +99,210 @@ impl Subscriber {
 
     /// Subscribes, then delivers messages and sends heartbeats until the connection fails.
     async fn listen(&self, node: &Node, backoff: &mut Backoff, errors: &ErrorLog) -> Result<Infallible, ServerError> {
-        let client = &node.client;
-        let notice_channel = self.layout.notices(&node.id);
-        prepare_tls(client);
-        let subscribe = async {
-            let (mut sink, stream) = client.get_async_pubsub().await?.split();
-            sink.subscribe(&notice_channel).await?;
-            sink.subscribe(self.layout.wakes(&node.id)).await?;
-            Ok((sink, stream))
-        };
-        let (mut sink, mut messages) = attempt(client, CONNECT_TIMEOUT, subscribe).await?;
+        wait_for_credentials(&node.endpoint).await?;
+        let mut renewals = node.endpoint.renewals();
+        let mut current = self.subscribe(node).await?;
         // Redis does not replay what was published before the subscription began.
         self.report_gap();
-        let deliver = |message: Msg| {
-            if message.get_channel_name() == notice_channel {
-                self.deliver_notice(message.get_payload_bytes());
-            } else {
-                self.deliver_wake(message.get_payload_bytes());
+        let mut address_checked_at = Instant::now();
+        let mut beats = 0_u64;
+        loop {
+            let mut new_lane = None;
+            if self.timing.address_check.is_some_and(|interval| address_checked_at.elapsed() >= interval) {
+                address_checked_at = Instant::now();
+                let open = timeout(ADDRESS_CHECK_TIMEOUT, Lane::open(&node.endpoint));
+                new_lane = self.deliver_until(node, &mut current.inbox, open).await?.ok().and_then(Result::ok);
             }
-        };
+            self.beat(node, &mut current, new_lane).await?;
 
-        for beat in 0_u64.. {
-            let pinged = Token::new();
-            let sent_at = Tick::now();
-            let ping = async { sink.ping::<redis::Value>().await?.extract_error() };
-            deliver_until(client, &mut messages, deliver, attempt(client, HEARTBEAT_TIMEOUT, ping)).await??;
-            // Messages that arrived before the reply may still be queued. `unconstrained` keeps
-            // tokio's cooperative budget from making the queue look empty.
-            while let Some(Some(message)) = unconstrained(messages.next()).now_or_never() {
-                deliver(message);
-            }
-            node.subscription.set_heard_until(sent_at);
-            self.report_heard();
-            node.subscription.set_state(SubscriptionState::Up(pinged));
-
-            // The subscription counts as recovered once it has answered a second ping.
-            if beat == 1 {
+            // The subscription counts as recovered once it has answered a second heartbeat.
+            beats += 1;
+            if beats == 2 {
                 *backoff = Backoff::default();
                 if errors.clear() {
-                    tracing::info!(server = %client.get_connection_info().addr(), "other pods' invalidations are heard again");
+                    tracing::info!(server = %node.endpoint, "other pods' invalidations are heard again");
                 }
             }
-            let next_beat = timeout(self.heartbeat, node.subscription.ping_requested());
-            _ = deliver_until(client, &mut messages, deliver, next_beat).await?;
+            let next_beat = async {
+                tokio::select! {
+                    _ = timeout(self.timing.heartbeat, node.subscription.ping_requested()) => None,
+                    credentials = renewals.next() => Some(credentials),
+                }
+            };
+            if self.deliver_until(node, &mut current.inbox, next_beat).await?.is_some() {
+                self.renew(node, &mut current).await?;
+            }
         }
-        Err(ServerError::timeout(client))
     }
 
-    fn report_heard(&self) {
-        let heard_until = self.topology.heard_until();
+    /// A connection that has subscribed cannot send `AUTH`. So a new one takes over, after the old one has
+    /// delivered all that came before it. A notice that both receive does no harm.
+    async fn renew(&self, node: &Node, current: &mut Subscribed) -> Result<(), ServerError> {
+        if let Ok(next) = self.deliver_until(node, &mut current.inbox, self.subscribe(node)).await? {
+            self.beat(node, current, None).await?;
+            *current = next;
+        }
+        Ok(())
+    }
+
+    async fn subscribe(&self, node: &Node) -> Result<Subscribed, ServerError> {
+        let endpoint = &node.endpoint;
+        let open = async {
+            let (progress, socket) = Progress::of(endpoint.dial().await?);
+            let mut connection = PubSub::new(&endpoint.current_settings(), socket).await?;
+            // If this is answered, a failure of the next step is about subscribing.
+            connection.ping::<redis::Value>().await?.extract_error()?;
+            Ok((connection.split(), progress))
+        };
+        let ((mut sink, messages), progress) = attempt(endpoint, CONNECT_TIMEOUT, open).await?;
+
+        let notice_channel = self.layout.notices(&node.id);
+        let subscribe = async {
+            sink.subscribe(&notice_channel).await?;
+            sink.subscribe(self.layout.wakes(&node.id)).await
+        };
+        match lenient_timeout(CONNECT_TIMEOUT, subscribe).await.ok_or_else(|| ServerError::timeout(endpoint))? {
+            Ok(()) => node.set_refusal(None),
+            Err(error) if is_denial(&error) || self.topology.has_connected() => {
+                return Err(ServerError::from_redis(endpoint, &error));
+            }
+            Err(error) => {
+                let fix = "pods could not hear each other's invalidations. Connect to Redis itself, or through a proxy that passes on pub/sub";
+                let refusal = ServerError::denial(endpoint, format_args!("it refuses SUBSCRIBE ({error}), so {fix}"));
+                node.set_refusal(Some(refusal.clone()));
+                return Err(refusal);
+            }
+        }
+        Ok(Subscribed { sink, inbox: Inbox { messages, progress, notice_channel } })
+    }
+
+    /// Delivers all that was published before now. The echo is sent on `new_lane`, if there is one.
+    async fn beat(&self, node: &Node, current: &mut Subscribed, new_lane: Option<Lane>) -> Result<(), ServerError> {
+        let Subscribed { sink, inbox } = current;
+        let token = Token::new();
+        let sent_at = Tick::now();
+        let is_cluster = self.layout.sharding == Sharding::Cluster;
+        let has_echoed = !is_cluster && self.echo(node, inbox, token, new_lane).await?;
+        // While commands fail there is no echo, and the subscription may still work.
+        if !has_echoed {
+            let progress = Arc::clone(&inbox.progress);
+            let ping = async { sink.ping::<redis::Value>().await?.extract_error() };
+            let answer = self.deliver_until(node, inbox, within_heartbeat(&progress, ping)).await?;
+            let answer = answer.ok_or_else(|| ServerError::timeout(&node.endpoint))?;
+            answer.map_err(|error| ServerError::from_redis(&node.endpoint, &error))?;
+            // Messages that arrived before the reply may still be queued. `unconstrained` keeps
+            // tokio's cooperative budget from making the queue look empty.
+            while let Some(Some(message)) = unconstrained(inbox.messages.next()).now_or_never() {
+                self.deliver(inbox, &message);
+            }
+        }
+        node.subscription.set_heard_until(sent_at);
         if let Some(listener) = self.listener.upgrade() {
-            listener.heard(heard_until);
+            listener.heard(self.topology.heard_until());
+        }
+        if node.is_up() {
+            self.topology.note_connected();
+        }
+        node.subscription.set_state(SubscriptionState::Up((has_echoed || is_cluster).then_some(token)));
+        Ok(())
+    }
+
+    /// Returns false if the echo could not be sent.
+    async fn echo(
+        &self,
+        node: &Node,
+        inbox: &mut Inbox,
+        token: Token,
+        new_lane: Option<Lane>,
+    ) -> Result<bool, ServerError> {
+        let echo = token.to_string();
+        let command = redis::cmd("PUBLISH").arg(self.layout.wakes(&node.id)).arg(&echo).take();
+        let progress = Arc::clone(&inbox.progress);
+        let send_and_wait = async {
+            let reply = match new_lane {
+                Some(lane) => attempt(&node.endpoint, HEARTBEAT_TIMEOUT, lane.call(&command)).await.ok(),
+                None => node.run_upkeep(self.timing.deadline.max(HEARTBEAT_TIMEOUT), |_| command.clone()).await,
+            };
+            let Some(receivers) = reply else { return Ok(false) };
+            // A proxy may count only the receivers on one shard.
+            if receivers != redis::Value::Int(0) || self.layout.is_proxied() {
+                within_heartbeat(&progress, std::future::pending::<()>()).await;
+            }
+            // Either side may be the one that stayed on the old server.
+            node.reconnect();
+            Err(ServerError::new(&node.endpoint, "what is published there does not reach the subscription"))
+        };
+        let mut send_and_wait = pin!(send_and_wait);
+        loop {
+            tokio::select! {
+                biased;
+                message = next_message(node, inbox) => match message? {
+                    message if message.get_payload_bytes() == echo.as_bytes() => return Ok(true),
+                    message => self.deliver(inbox, &message),
+                },
+                ended = &mut send_and_wait => return ended,
+            }
         }
     }
 
-    fn deliver_notice(&self, text: &[u8]) {
+    /// Delivers messages until `event` completes, and returns its output.
+    async fn deliver_until<T>(
+        &self,
+        node: &Node,
+        inbox: &mut Inbox,
+        event: impl Future<Output = T>,
+    ) -> Result<T, ServerError> {
+        let mut event = pin!(event);
+        loop {
+            tokio::select! {
+                biased;
+                output = &mut event => return Ok(output),
+                message = next_message(node, inbox) => self.deliver(inbox, &message?),
+            }
+        }
+    }
+
+    fn deliver(&self, inbox: &Inbox, message: &Msg) {
         let Some(listener) = self.listener.upgrade() else { return };
-        match Notice::parse(text) {
-            // A pod applies its own invalidations when it makes them.
-            Some((sender, _)) if sender == self.layout.pod => {}
-            Some((_, notice)) => listener.notice(&notice),
-            // This may be an invalidation in the format of a later release, so it counts as a lost one.
-            None => listener.gap(),
+        let text = message.get_payload_bytes();
+        if message.get_channel_name() != inbox.notice_channel {
+            if let Some(key) = str::from_utf8(text).ok().and_then(|text| text.parse().ok()) {
+                listener.wake(&key);
+            }
+            return;
         }
-    }
-
-    fn deliver_wake(&self, text: &[u8]) {
-        if let Some(listener) = self.listener.upgrade()
-            && let Ok(text) = str::from_utf8(text)
-            && let Ok(key) = text.parse()
-        {
-            listener.wake(&key);
+        // This may be an invalidation in the format of a later release, so it counts as a lost one.
+        let Some(Message { sender, phase, notices }) = Message::parse(text) else { return listener.gap() };
+        // A pod applies its own invalidations when it makes them.
+        if sender == self.layout.pod {
+            return;
+        }
+        for notice in &notices {
+            listener.notice(notice);
+        }
+        match phase {
+            Phase::Whole => {}
+            Phase::Ended(id) => listener.ended(id),
+            Phase::Begun(id) => {
+                listener.announced(id, &notices);
+                let listener = Weak::clone(&self.listener);
+                tokio::spawn(async move {
+                    sleep(ANNOUNCEMENT_TIMEOUT).await;
+                    if let Some(listener) = listener.upgrade() {
+                        listener.ended(id);
+                    }
+                });
+            }
         }
     }
 }
 
-/// Delivers messages until `event` completes, and returns its output.
-async fn deliver_until<T>(
-    client: &Client,
-    messages: &mut PubSubStream,
-    deliver: impl Fn(Msg),
-    event: impl Future<Output = T>,
-) -> Result<T, ServerError> {
-    let mut event = std::pin::pin!(event);
-    loop {
-        tokio::select! {
-            biased;
-            output = &mut event => return Ok(output),
-            message = messages.next() => match message {
-                Some(message) => deliver(message),
-                None => return Err(ServerError::new(client, "the subscription closed")),
-            },
-        }
-    }
+async fn next_message(node: &Node, inbox: &mut Inbox) -> Result<Msg, ServerError> {
+    inbox.messages.next().await.ok_or_else(|| ServerError::new(&node.endpoint, "the subscription closed"))
+}
+
+/// `None` if the answer is overdue.
+async fn within_heartbeat<T>(progress: &Progress, answer: impl Future<Output = T>) -> Option<T> {
+    let began = Instant::now();
+    progress.unless_stalled(HEARTBEAT_TIMEOUT, 0, || began.elapsed() > LONGEST_HEARTBEAT, answer).await
 }

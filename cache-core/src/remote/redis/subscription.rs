@@ -17,7 +17,8 @@ pub(super) enum SubscriptionState {
     Opening,
     /// Holds a token that was made just before the last answered ping was sent. A pod's tokens only
     /// grow, so comparing them tells whether that ping was sent after some other event.
-    Up(Token),
+    /// It is `None` if that heartbeat proved less than usual.
+    Up(Option<Token>),
     Down(ServerError),
 }
 
@@ -56,7 +57,8 @@ impl Subscription {
     pub async fn catch_up(&self) -> bool {
         let asked = Token::new();
         self.ping_requested.notify_one();
-        let is_behind = |state: &SubscriptionState| matches!(state, SubscriptionState::Up(pinged) if *pinged < asked);
+        let is_behind =
+            |state: &SubscriptionState| matches!(state, SubscriptionState::Up(pinged) if *pinged < Some(asked));
         let mut states = self.state.subscribe();
         let state = states.wait_for(|state| !is_behind(state)).await;
         state.is_ok_and(|state| matches!(*state, SubscriptionState::Up(_)))

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::Client;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::instrument::WithSubscriber;
 
 use super::discovery::{Discovery, Primary};
+use super::endpoint::Endpoint;
 use super::error::ErrorLog;
 use super::layout::{Layout, SLOTS};
 use super::node::Node;
-use super::settings::{Deployment, address_of};
+use super::settings::Deployment;
 use super::subscriber::Subscriber;
 use super::topology::{Shard, Shards, Topology};
 
@@ -53,7 +53,7 @@ impl Supervisor {
         let mut discovery = Discovery::default();
         let errors = ErrorLog::default();
         loop {
-            match discovery.find_primaries(&self.deployment, self.topology.shards()).await {
+            match discovery.find_primaries(&self.deployment, &self.layout, self.topology.shards()).await {
                 Ok(primaries) => {
                     errors.clear();
                     self.update_nodes(primaries, &mut running);
@@ -64,7 +64,7 @@ impl Supervisor {
                 }
                 Err(error) => errors.report(&error, "a failover would go unnoticed"),
             }
-            if matches!(self.deployment, Deployment::Single(_)) {
+            if matches!(self.deployment, Deployment::Single(_) | Deployment::Proxy(_)) {
                 // A single server has no failover to watch for, but its task must keep running.
                 return std::future::pending().await;
             }
@@ -77,12 +77,12 @@ impl Supervisor {
     fn update_nodes(self: &Arc<Self>, primaries: Vec<Primary>, running: &mut Vec<RunningNode>) {
         let mut previous = std::mem::take(running);
         let mut shards = Vec::new();
-        for Primary { id, client, slots, ip_address } in primaries {
+        for Primary { id, endpoint, slots, ip_address } in primaries {
             let probe_slot = slots.first().map_or(SLOTS, |range| *range.start());
-            let is_same = |old: &RunningNode| old.node.id == id && address_of(&old.node.client) == address_of(&client);
+            let is_same = |old: &RunningNode| old.node.id == id && old.node.endpoint.address == endpoint.address;
             let current = match previous.iter().position(is_same) {
                 Some(index) => previous.swap_remove(index),
-                None => self.start_node(id, client, probe_slot),
+                None => self.start_node(id, endpoint, probe_slot),
             };
             current.node.set_probe_slot(probe_slot);
             shards.push(Shard { node: Arc::clone(&current.node), slots, ip_address });
@@ -96,8 +96,8 @@ impl Supervisor {
         self.topology.set_shards(Shards(shards));
     }
 
-    fn start_node(self: &Arc<Self>, id: String, client: Client, probe_slot: u16) -> RunningNode {
-        let node = Arc::new(Node::new(id, client));
+    fn start_node(self: &Arc<Self>, id: String, endpoint: Endpoint, probe_slot: u16) -> RunningNode {
+        let node = Arc::new(Node::new(id, endpoint));
         node.set_probe_slot(probe_slot);
         let task = Arc::clone(self).run_node(Arc::clone(&node));
         let task = tokio::spawn(task.with_current_subscriber());
@@ -108,7 +108,7 @@ impl Supervisor {
         tokio::join!(
             node.keep_connected(&self.layout, self.deadline),
             self.subscriber.keep_subscribed(&node),
-            self.subscriber.watch_for_flushes(&node),
+            self.subscriber.watch_generation(&node),
         );
     }
 }

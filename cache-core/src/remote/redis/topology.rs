@@ -14,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 use super::connect::lenient_timeout;
 use super::error::ServerError;
 use super::node::{Link, Node};
-use super::settings::address_of;
 use crate::remote::{Connection, Outage, OutageKind};
 use crate::time::Tick;
 
@@ -25,6 +24,7 @@ pub(super) struct Topology {
     refresh_requested: Notify,
     /// Whether the first attempt to connect has ended, in success or failure.
     is_ready: AtomicBool,
+    has_connected: AtomicBool,
     shutdown: CancellationToken,
 }
 
@@ -40,6 +40,7 @@ impl Topology {
             state: watch::Sender::new(State::Unknown),
             refresh_requested: Notify::new(),
             is_ready: AtomicBool::new(false),
+            has_connected: AtomicBool::new(false),
             shutdown,
         }
     }
@@ -122,7 +123,7 @@ impl Topology {
             self.time_out();
             if let Some(shards) = self.shards() {
                 for node in shards.nodes() {
-                    node.replace_link(None, Link::Down(ServerError::timeout(&node.client)));
+                    node.replace_link(None, Link::Down(ServerError::timeout(&node.endpoint)));
                 }
             }
         }
@@ -135,9 +136,7 @@ impl Topology {
         if !shards.nodes().all(|node| node.is_up()) {
             return false;
         }
-        let pings = join_all(shards.nodes().map(|node| node.subscription.catch_up()));
-        let answers = lenient_timeout(deadline, pings).await;
-        answers.is_some_and(|answers| !answers.contains(&false))
+        !join_all(shards.nodes().map(|node| node.catch_up(deadline))).await.contains(&false)
     }
 
     /// The moment up to which the notices of every node have been handled.
@@ -146,8 +145,25 @@ impl Topology {
         shards.nodes().map(|node| node.subscription.heard_until()).min().unwrap_or(Tick::LONG_AGO)
     }
 
-    /// The state of the least healthy node.
+    /// Whether commands and a subscription have ever worked.
+    pub fn has_connected(&self) -> bool {
+        self.has_connected.load(SeqCst)
+    }
+
+    pub fn note_connected(&self) {
+        self.has_connected.store(true, SeqCst);
+    }
+
+    /// A denial stops a new pod from taking traffic. One that comes later, as when a token expires, hits
+    /// the whole fleet at once, and so must count as an outage.
     pub fn connection(&self) -> Connection {
+        match self.least_healthy() {
+            Connection::Denied { reason } if self.has_connected() => Connection::Unreachable { reason },
+            connection => connection,
+        }
+    }
+
+    fn least_healthy(&self) -> Connection {
         let shards = match &*self.state.borrow() {
             _ if self.shutdown.is_cancelled() => return Connection::ShutDown,
             State::Unknown => return Connection::Connecting,
@@ -211,13 +227,13 @@ impl Shards {
     /// Finds the target of a redirect. Depending on the server's settings, the address has the node's
     /// hostname, its IP address or only its port.
     pub fn node_at(&self, address: &str) -> Option<&Arc<Node>> {
-        let is_exact = |shard: &&Shard| shard.ip_address == address || address_of(&shard.node.client) == address;
+        let is_exact = |shard: &&Shard| shard.ip_address == address || shard.node.endpoint.to_string() == address;
         if let Some(shard) = self.0.iter().find(is_exact) {
             return Some(&shard.node);
         }
         // A port identifies a node only if no other node has it.
         let port = &address[address.rfind(':')?..];
-        let mut on_port = self.nodes().filter(|node| address_of(&node.client).ends_with(port));
+        let mut on_port = self.nodes().filter(|node| node.endpoint.to_string().ends_with(port));
         let first = on_port.next()?;
         on_port.next().is_none().then_some(first)
     }

@@ -1,7 +1,7 @@
 -- Removes a key's values or marks them as stale. A load that is already running can then store its result
 -- only as stale, or not at all.
 --
--- KEYS: value, lock, history
+-- KEYS: value, lock, and for a mark the history
 local value, lock, history = KEYS[1], KEYS[2], KEYS[3]
 -- effect: 'remove' or 'stale'
 local effect, channel, notice = ARGV[1], ARGV[2], ARGV[3]
@@ -43,4 +43,4 @@ else
   mark_values()
   mark_state()
 end
-call('PUBLISH', channel, notice)
+publish(channel, notice)

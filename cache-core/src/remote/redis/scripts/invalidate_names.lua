@@ -6,4 +6,4 @@ local versions = KEYS[1]
 local scope, name, channel, notice = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 
 if scope == 'name' then try('HDEL', versions, name) else call('DEL', versions) end
-call('PUBLISH', channel, notice)
+publish(channel, notice)

@@ -45,7 +45,7 @@ end
 local function add_mark(text, history, keep_ms)
   local version, marks, marked_at = string.match(text or '', '^(%x+):(%d+):(%d+)$')
   if not version or keep_ms <= 0 then return nil end
-  if marks + 0 > 0 then remember_mark(history, version, marks + 0, marked_at + 0, keep_ms) end
+  if history and marks + 0 > 0 then remember_mark(history, version, marks + 0, marked_at + 0, keep_ms) end
   return version .. ':' .. integer(marks + 1) .. ':' .. integer(now_ms())
 end
 

@@ -1,14 +1,18 @@
--- Comes before every script.
+-- Comes before every script, after a line that sets CALLER_PUBLISHES.
 --
 -- When Redis is out of memory it can refuse a script's first write, but no later one. So a script that
 -- needs memory makes that write first, and cannot fail half-way.
 
--- Runs a command, and adds its name to any error. Redis leaves the name out when a permission is missing.
+-- Raises a command's error, and adds its name. Redis leaves that out when a permission is missing.
+local function fail(command, text)
+  -- Redis 6.2 puts the script's position before the error's code.
+  local from_code = string.match(text, '^@user_script: %d+: %-?(.*)$') or text
+  error({ err = from_code .. ' (in ' .. command .. ')' })
+end
+
 local function call(command, ...)
   local reply = redis.pcall(command, ...)
-  if type(reply) == 'table' and reply.err then
-    error({ err = reply.err .. ' (in ' .. command .. ')' })
-  end
+  if type(reply) == 'table' and reply.err then fail(command, reply.err) end
   return reply
 end
 
@@ -17,9 +21,15 @@ local function try(command, ...)
   local reply = redis.pcall(command, ...)
   if type(reply) == 'table' and reply.err then
     if string.find(reply.err, 'WRONGTYPE', 1, true) then return false end
-    error({ err = reply.err .. ' (in ' .. command .. ')' })
+    fail(command, reply.err)
   end
   return reply
+end
+
+-- Some services refuse PUBLISH in a script. There the messages go back to the caller, which sends them.
+local messages = {}
+local function publish(channel, message)
+  if CALLER_PUBLISHES then messages[#messages + 1] = { channel, message } else call('PUBLISH', channel, message) end
 end
 
 local function clear_unless_hash(key)
@@ -64,7 +74,7 @@ local function end_lease(lock)
     if string.sub(field, 1, 2) == 'w:' then
       waited = true
       -- A waiter also polls, so it does no harm if this user may not publish on its channel.
-      redis.pcall('PUBLISH', string.sub(field, 3), digest)
+      pcall(publish, string.sub(field, 3), digest)
     end
   end
   return waited

@@ -1,7 +1,7 @@
 -- Uses every permission that the other scripts need, so that a missing one is found before a script
 -- can fail half-way. A replica fails it too.
 --
--- KEYS: probe
+-- KEYS: probe, then keys in other slots. The caller deletes those, to see that one server has them all
 local probe = KEYS[1]
 local channel = ARGV[1]
 
@@ -18,6 +18,7 @@ call('HKEYS', probe)
 call('HSTRLEN', probe, 'f')
 call('HDEL', probe, 'f')
 call('TIME')
-call('PUBLISH', channel, '')
+publish(channel, '')
 call('HSET', probe, 'f', 1)
 call('DEL', probe)
+for index = 2, #KEYS do call('SET', KEYS[index], 1, 'PX', 60000) end

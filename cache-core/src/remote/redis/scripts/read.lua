@@ -12,6 +12,7 @@ local name, field, want, takes_marked = ARGV[1], ARGV[2], ARGV[3], ARGV[4] == '1
 local token, lease_ms, keep_ms, has_stale_window = ARGV[5], ARGV[6], ARGV[7], ARGV[8] == '1'
 -- waiter: the channel to notify when another load's lease ends, or empty
 -- ignored: the id of a value to treat as absent
+-- max_bytes: the largest value that this connection is to carry
 local waiter, ignored, max_bytes = ARGV[9], ARGV[10], tonumber(ARGV[11])
 -- marked_value: the id of a value to treat as marked, `marked_ago` ms ago
 -- dated_value: the id of a value for which the caller has looked up the first of several marks
@@ -59,15 +60,23 @@ local function check_tags(meta)
   return index == #tags
 end
 
--- Returns the last two items of the reply. A value over the size limit is returned with no bytes.
+local function size_of(meta)
+  meta.size = meta.size or call('HSTRLEN', value, 'd:' .. meta.field)
+  return meta.size
+end
+
+local function too_large(meta)
+  return { 'large', { meta.id, integer(size_of(meta)) }, false, false }
+end
+
+-- Returns the last two items of the reply.
 local function stored(meta)
   if not meta then return false, false end
   local header = {
     meta.id, meta.born - now, meta.refresh - now, meta.fresh - now, meta.stale - now, meta.if_error - now, meta.kept - now,
     string.sub(meta.field, 1, 1), meta.is_marked and 1 or 0,
   }
-  local data = 'd:' .. meta.field
-  return header, call('HSTRLEN', value, data) <= max_bytes and call('HGET', value, data) or ''
+  return header, call('HGET', value, 'd:' .. meta.field) or ''
 end
 
 local function served_until(meta)
@@ -81,7 +90,7 @@ local meta, backoff, mismatched_value
 if want == 'replace' then
   call('DEL', value)
   end_lease(lock)
-  call('PUBLISH', channel, notice)
+  publish(channel, notice)
 else
   local stored_field, meta_text
   stored_field, meta_text, backoff = find_value(value, field)
@@ -103,13 +112,17 @@ else
   if meta and meta.has_earlier_mark and meta.id ~= dated_value then
     return { 'date-marks', { meta.id, meta.tags }, false, false }
   end
-  if meta and now < served_until(meta) then return { 'serve', {}, stored(meta) } end
+  if meta and now < served_until(meta) then
+    return size_of(meta) > max_bytes and too_large(meta) or { 'serve', {}, stored(meta) }
+  end
 end
 if want == 'background' then
   local _, retry_at = parse_backoff(backoff)
   if meta and retry_at > now then return { 'back-off', { integer(retry_at - now) }, false, false } end
   meta = nil
 end
+
+if meta and size_of(meta) > max_bytes then return too_large(meta) end
 
 -- Find who holds the lease. A lease that is malformed, or older than an invalidation, does not count.
 -- One that is older than a mark counts only if its value will be stored, and would do.

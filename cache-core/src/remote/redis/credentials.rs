@@ -1,0 +1,118 @@
+//! Credentials that come from the user's provider, and are renewed before they expire.
+
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+
+use crate::observe::Throttle;
+use crate::time::{duration, millis};
+
+const DEFAULT_VALIDITY: Duration = Duration::from_secs(600);
+const PROVIDER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The shortest time between two calls of the provider, however many connections are denied.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// A user and a password or token, for [`CacheBuilder::redis_credentials`](crate::CacheBuilder::redis_credentials).
+#[derive(Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Credentials {
+    pub(super) user: String,
+    pub(super) password: String,
+    validity: Duration,
+}
+
+impl Credentials {
+    /// A server with only a password calls its user `default`.
+    pub fn new(user: impl Into<String>, password: impl Into<String>) -> Self {
+        Self { user: user.into(), password: password.into(), validity: DEFAULT_VALIDITY }
+    }
+
+    /// How much longer they are good for: 10 minutes by default. The provider is asked again after half of that.
+    pub fn valid_for(self, validity: Duration) -> Self {
+        Self { validity: duration(millis(validity)), ..self }
+    }
+}
+
+/// Shows no password.
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").field("user", &self.user).finish_non_exhaustive()
+    }
+}
+
+/// Gives credentials, or the text of its error.
+pub(crate) type Provider = Arc<dyn Fn() -> BoxFuture<'static, Result<Credentials, String>> + Send + Sync>;
+
+/// The provider's latest credentials.
+#[derive(Default)]
+pub(super) struct CredentialFeed {
+    latest: watch::Sender<Option<Credentials>>,
+    were_denied: Notify,
+}
+
+impl CredentialFeed {
+    pub fn latest(&self) -> Option<Credentials> {
+        self.latest.borrow().clone()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Option<Credentials>> {
+        self.latest.subscribe()
+    }
+
+    /// The password may have been rotated, so the provider is asked at once.
+    pub fn note_denial(&self) {
+        self.were_denied.notify_one();
+    }
+
+    /// The provider is the user's code, so this must not run on the driver.
+    pub async fn keep_fresh(self: Arc<Self>, provider: Provider) {
+        let warnings = Throttle::default();
+        loop {
+            let pause = match ask(&provider).await {
+                Ok(credentials) => self.replace(credentials),
+                Err(reason) => {
+                    if warnings.is_due() {
+                        let reason = self.latest().map_or(reason.clone(), |latest| redact(&reason, &latest.password));
+                        tracing::warn!(reason, "the provider gave no credentials for Redis, and is asked again");
+                    }
+                    2 * SHORTEST_PAUSE
+                }
+            };
+            sleep(SHORTEST_PAUSE).await;
+            _ = timeout(pause.saturating_sub(SHORTEST_PAUSE), self.were_denied.notified()).await;
+        }
+    }
+
+    /// Returns the time until the next renewal.
+    fn replace(&self, new: Credentials) -> Duration {
+        let pause = new.validity / 2;
+        self.latest.send_if_modified(|latest| {
+            let is_same = latest.as_ref().is_some_and(|old| old.user == new.user && old.password == new.password);
+            *latest = Some(new);
+            !is_same
+        });
+        pause
+    }
+}
+
+async fn ask(provider: &Provider) -> Result<Credentials, String> {
+    let call = AssertUnwindSafe(async { provider().await }).catch_unwind();
+    match timeout(PROVIDER_TIMEOUT, call).await {
+        Ok(Ok(result)) => result,
+        Ok(Err(_panic)) => Err("it panicked".to_owned()),
+        Err(_) => Err("it gave no answer in 10 s".to_owned()),
+    }
+}
+
+/// A server that does not know a command quotes its arguments, cut short if they are long.
+pub(super) fn redact(text: &str, password: &str) -> String {
+    let text = text.split("with args beginning with").next().unwrap_or_default();
+    if password.is_empty() { text.to_owned() } else { text.replace(password, "***") }
+}

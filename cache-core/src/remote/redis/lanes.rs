@@ -1,0 +1,111 @@
+//! The connections for commands to one primary.
+//!
+//! Redis answers a connection's commands in order. So that nothing small waits behind something large,
+//! there is a connection for each kind of traffic.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::{AsyncConnectionConfig, Cmd, Pipeline, RedisResult, Value};
+use tokio::sync::OnceCell;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::connect::{CONNECT_TIMEOUT, attempt, wait_for_credentials};
+use super::endpoint::Endpoint;
+use super::error::ServerError;
+use super::progress::Progress;
+
+/// A value above this size is bulk.
+pub(super) const LARGEST_SMALL_VALUE: usize = 32 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Traffic {
+    /// Lease renewals and heartbeats, which never queue.
+    Upkeep,
+    Invalidation,
+    Small,
+    /// A call that carries about this many bytes, in either direction.
+    Bulk(usize),
+}
+
+impl Traffic {
+    pub fn of_value(bytes: usize) -> Self {
+        if bytes > LARGEST_SMALL_VALUE { Self::Bulk(bytes) } else { Self::Small }
+    }
+}
+
+pub(super) struct Lanes {
+    pub urgent: Lane,
+    small: Lane,
+    /// Opened for the first large value, since hosted services limit connections.
+    bulk: OnceCell<Lane>,
+}
+
+impl Lanes {
+    pub async fn open(endpoint: &Endpoint) -> Result<Self, ServerError> {
+        // One after the other, so that a server which is down gets one attempt.
+        let urgent = Lane::open(endpoint).await?;
+        let small = Lane::open(endpoint).await?;
+        Ok(Self { urgent, small, bulk: OnceCell::new() })
+    }
+
+    pub async fn lane_for(&self, traffic: Traffic, endpoint: &Endpoint) -> Result<&Lane, ServerError> {
+        match traffic {
+            Traffic::Upkeep | Traffic::Invalidation => Ok(&self.urgent),
+            Traffic::Small => Ok(&self.small),
+            Traffic::Bulk(_) => self.bulk.get_or_try_init(|| Box::pin(Lane::open(endpoint))).await,
+        }
+    }
+
+    /// How long ago a byte last arrived on any of them.
+    pub fn quiet_for(&self) -> Duration {
+        self.all().map(|lane| lane.progress.quiet_for()).fold(Duration::MAX, Duration::min)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Lane> {
+        [&self.urgent, &self.small].into_iter().chain(self.bulk.get())
+    }
+}
+
+/// One connection, which closes when this is dropped.
+pub(super) struct Lane {
+    connection: MultiplexedConnection,
+    progress: Arc<Progress>,
+    _io: AbortOnDropHandle<()>,
+}
+
+impl Lane {
+    pub async fn open(endpoint: &Endpoint) -> Result<Self, ServerError> {
+        wait_for_credentials(endpoint).await?;
+        let open = async {
+            let (progress, socket) = Progress::of(endpoint.dial().await?);
+            let config = AsyncConnectionConfig::new().set_response_timeout(None);
+            let (connection, io) =
+                MultiplexedConnection::new_with_config(&endpoint.current_settings(), socket, config).await?;
+            Ok(Self { connection, progress, _io: AbortOnDropHandle::new(tokio::spawn(io)) })
+        };
+        attempt(endpoint, CONNECT_TIMEOUT, open).await
+    }
+
+    /// Has no time limit. An error reply is an `Err`.
+    pub async fn call(&self, command: &Cmd) -> RedisResult<Value> {
+        self.connection.clone().req_packed_command(command).await?.extract_error()
+    }
+
+    /// Has no time limit. Error replies are among the values.
+    pub async fn call_all(&self, pipeline: &Pipeline) -> RedisResult<Vec<Value>> {
+        self.connection.clone().req_packed_commands(pipeline, 0, pipeline.len()).await
+    }
+
+    /// As [`Progress::unless_stalled`].
+    pub fn unless_stalled<T>(
+        &self,
+        deadline: Duration,
+        request_bytes: usize,
+        is_hopeless: impl Fn() -> bool,
+        call: impl Future<Output = T>,
+    ) -> impl Future<Output = Option<T>> {
+        self.progress.unless_stalled(deadline, request_bytes, is_hopeless, call)
+    }
+}
