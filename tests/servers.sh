@@ -3,7 +3,7 @@
 
 tools=$PWD/.tools
 extend_path() {
-    for directory in /usr/lib/postgresql/*/bin {/opt/homebrew,/usr/local}/opt/postgresql*/bin "$tools"/*/bin; do
+    for directory in /usr/sbin /usr/lib/postgresql/*/bin {/opt/homebrew,/usr/local}/opt/postgresql*/bin "$tools"/*/bin; do
         if [ -d "$directory" ]; then PATH=$PATH:$directory; fi
     done
 }
@@ -31,5 +31,17 @@ need redis-server redis-server redis redis-server
 need redis-sentinel redis-sentinel redis redis-server
 need initdb postgresql postgresql@17 postgresql
 need valkey-server valkey-server valkey valkey-server
+need haproxy haproxy haproxy haproxy
 need faketime faketime libfaketime libfaketime
 need promtool prometheus prometheus prometheus
+
+# The oldest Redis that is supported, under a name of its own. Only conda-forge still has it.
+old_redis=$tools/redis-6.2
+if ! has redis-server-6.2; then
+    echo "Installing redis-server-6.2"
+    has micromamba || { echo "Redis 6.2 is missing. Install micromamba, or put redis-server-6.2 on PATH" >&2; exit 1; }
+    micromamba create -y -q -p "$old_redis/env" -c conda-forge redis-server=6.2
+    mkdir -p "$old_redis/bin"
+    ln -sf ../env/bin/redis-server "$old_redis/bin/redis-server-6.2"
+    extend_path
+fi

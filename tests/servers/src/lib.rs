@@ -2,6 +2,8 @@
 
 mod clock;
 mod cluster;
+mod haproxy;
+mod hosted;
 mod postgres;
 mod process;
 mod proxy;
@@ -10,6 +12,8 @@ mod sentinel;
 
 pub use crate::clock::TOKIO_CAN_PAUSE;
 pub use crate::cluster::Cluster;
+pub use crate::haproxy::Haproxy;
+pub use crate::hosted::{Hosted, Rules};
 pub use crate::postgres::Postgres;
 pub use crate::process::{Process, free_port, wait_for};
 pub use crate::proxy::{Flow, Proxy};

@@ -1,6 +1,5 @@
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
@@ -28,8 +27,26 @@ struct Flows {
     /// What Redis sends on a connection that has subscribed.
     messages: Flow,
     upstream: u16,
+    /// A connection closes when this changes.
+    redirects: u32,
     /// What a round trip takes longer.
     delay: Duration,
+    bytes_per_second: Option<u32>,
+}
+
+/// One direction of the network, which all connections share. Holds the time from which it is free.
+struct Link(Mutex<Instant>);
+
+impl Link {
+    /// Returns when these bytes will have passed.
+    fn reserve(&self, bytes: usize, bytes_per_second: u32) -> Instant {
+        // Timers wake late, and that time is not to be lost.
+        const SLACK: Duration = Duration::from_millis(5);
+        let mut free_from = self.0.lock().unwrap();
+        let start = (*free_from).max(Instant::now() - SLACK);
+        *free_from = start + Duration::from_secs(bytes as u64) / bytes_per_second;
+        *free_from
+    }
 }
 
 /// A TCP proxy in front of a Redis on loopback. It needs a tokio runtime.
@@ -51,9 +68,10 @@ impl Proxy {
         let (watched, counted, mut task) = (flows.subscribe(), Arc::clone(&accepted), JoinSet::new());
         task.spawn(async move {
             let mut connections = JoinSet::new();
+            let links = Arc::new([(); 2].map(|()| Link(Mutex::new(Instant::now()))));
             while let Ok((client, _)) = listener.accept().await {
                 counted.fetch_add(1, SeqCst);
-                connections.spawn(relay(client, watched.clone()));
+                connections.spawn(relay(client, watched.clone(), Arc::clone(&links)));
                 while connections.try_join_next().is_some() {}
             }
         });
@@ -70,6 +88,11 @@ impl Proxy {
 
     /// Closes the open connections and sends new ones elsewhere, as a managed Redis does in a failover.
     pub fn redirect(&self, upstream: u16) {
+        self.flows.send_modify(|flows| *flows = Flows { upstream, redirects: flows.redirects + 1, ..*flows });
+    }
+
+    /// Sends new connections elsewhere and leaves the open ones, as a change of a DNS record does.
+    pub fn move_to(&self, upstream: u16) {
         self.flows.send_modify(|flows| flows.upstream = upstream);
     }
 
@@ -86,13 +109,18 @@ impl Proxy {
         self.flows.send_modify(|flows| flows.delay = delay);
     }
 
+    /// Limits each direction, over all connections together.
+    pub fn set_bandwidth(&self, bytes_per_second: u32) {
+        self.flows.send_modify(|flows| flows.bytes_per_second = Some(bytes_per_second));
+    }
+
     pub fn connections_accepted(&self) -> usize {
         self.accepted.load(SeqCst)
     }
 }
 
-async fn relay(client: TcpStream, mut flows: watch::Receiver<Flows>) -> io::Result<()> {
-    let upstream = flows.borrow().upstream;
+async fn relay(client: TcpStream, mut flows: watch::Receiver<Flows>, links: Arc<[Link; 2]>) -> io::Result<()> {
+    let Flows { upstream, redirects, .. } = *flows.borrow();
     let server = TcpStream::connect(("127.0.0.1", upstream)).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
@@ -102,23 +130,25 @@ async fn relay(client: TcpStream, mut flows: watch::Receiver<Flows>) -> io::Resu
     let up = pump(
         from_client,
         to_server,
+        &links[0],
         flows.clone(),
         |flows| flows.requests,
         |bytes| {
             has_subscribed.fetch_or(bytes.windows(9).any(|word| word == b"SUBSCRIBE"), SeqCst);
         },
     );
-    let down = pump(from_server, to_client, flows.clone(), downstream, |_| ());
+    let down = pump(from_server, to_client, &links[1], flows.clone(), downstream, |_| ());
     tokio::select! {
         ended = up => ended,
         ended = down => ended,
-        _ = flows.wait_for(|flows| flows.upstream != upstream || [flows.requests, downstream(flows)].contains(&Flow::Cut)) => Ok(()),
+        _ = flows.wait_for(|flows| flows.redirects != redirects || [flows.requests, downstream(flows)].contains(&Flow::Cut)) => Ok(()),
     }
 }
 
 async fn pump(
     mut from: OwnedReadHalf,
     mut to: OwnedWriteHalf,
+    link: &Link,
     mut flows: watch::Receiver<Flows>,
     flow_of: impl Fn(&Flows) -> Flow,
     observe: impl Fn(&[u8]),
@@ -144,6 +174,8 @@ async fn pump(
             if bytes.is_empty() || flow == Flow::Cut {
                 break;
             }
+            let limit = flows.borrow().bytes_per_second;
+            let due = limit.map_or(due, |limit| due.max(link.reserve(bytes.len(), limit)));
             // A timer would round even a time in the past up to its next tick.
             if due > Instant::now() {
                 sleep_until(due).await;
