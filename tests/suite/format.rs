@@ -24,6 +24,8 @@ const CLUSTER_KEYS: &str = include_str!("formats/1/cluster-keys.txt");
 
 const DEPENDENT_ENTRIES: &str = include_str!("formats/2/entries.txt");
 const MARKS: &str = include_str!("formats/2/marks.txt");
+const LOCKS: &str = include_str!("formats/2/locks.txt");
+const NOTICES_IN_STEPS: &str = include_str!("formats/2/notices.txt");
 
 const MINUTE_MS: f64 = 60_000.0;
 
@@ -171,7 +173,8 @@ async fn leases_marks_and_outcomes_are_written_as_in_the_fixture() {
     let (_failing, gate) = a.get_held(7).await;
     let _waiter = b.spawn_waiters(7, 1).await;
     until("the waiter is registered", || dump(redis).contains("\tw:")).await;
-    let waiting = dump(redis);
+    // Format 1 does not have a lock's length, and its pods ignore that field.
+    let waiting = String::from_iter(dump(redis).split_inclusive('\n').filter(|line| !line.contains("\tlength\t")));
 
     let successor = origin.hold_next();
     gate.panic();
@@ -299,4 +302,32 @@ async fn repeated_marks_and_a_marked_lease_are_written_as_in_the_fixture() {
         pod.cache.mark_tag_stale("all").await.unwrap();
     }
     assert_matches(&dump(fleet.server()), MARKS);
+}
+
+#[tokio::test]
+async fn a_lock_and_its_queue_are_written_as_in_the_fixture() {
+    let fleet = Fleet::redis();
+    let _guard = fleet.cache().await.lock("report", HOUR).acquire(HOUR).await.unwrap();
+    let lock = fleet.cache().await.lock("report", HOUR);
+    tokio::spawn(async move { lock.acquire(HOUR).await.map(drop) });
+    until("the waiter is registered", || !fleet.server().keys("*:queue").is_empty()).await;
+    assert_matches(&dump(fleet.server()), LOCKS);
+}
+
+#[tokio::test]
+async fn batched_notices_and_those_behind_a_proxy_are_sent_as_in_the_fixture() {
+    let redis = Redis::start();
+    let mut connection = redis.connect().unwrap();
+    let mut listener = connection.as_pubsub();
+    listener.psubscribe("*notices").unwrap();
+    let builder = Cache::builder().redis_timeout(secs(10)).redis_batch_notices(true);
+    let direct = builder.clone().redis(redis.url()).build().unwrap();
+    direct.invalidate_tags(["all", "author"]).await.unwrap();
+    let proxied = builder.redis_proxy(redis.url()).build().unwrap();
+    proxied.invalidate_tags(["all", "author"]).await.unwrap();
+    invalidate_in_each_way(&proxied).await;
+
+    let heard = (0..15).map(|_| listener.get_message().unwrap());
+    let heard = heard.map(|it| format!("{}\t{}\n", it.get_channel_name(), it.get_payload::<String>().unwrap()));
+    assert_matches(&with_numbered_tokens(&String::from_iter(heard)), NOTICES_IN_STEPS);
 }

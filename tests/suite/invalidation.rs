@@ -26,7 +26,7 @@ async fn invalidate(pod: &Items, key: u64, by: By) -> Result<(), Error> {
     }
 }
 
-on_each! { [alone, memory, redis, cluster]
+on_each! { [alone, memory, redis, cluster, valkey, oldest_redis, haproxy, serverless, enterprise]
     async fn a_load_that_an_invalidation_overtakes_enters_no_tier_and_holds_up_no_reader(fleet) {
         for (key, by) in EVERY_WAY {
             let origin = Origin::default();

@@ -1,10 +1,12 @@
 use cache_core::{Cache, Error};
-use test_servers::Redis;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use test_servers::{Proxy, Redis};
 use tokio::time::sleep;
 
 use crate::support::*;
 
-on_each! { [alone, memory, redis, cluster]
+on_each! { [alone, memory, redis, cluster, serverless]
     async fn a_lock_has_one_holder_until_it_is_dropped(fleet) {
         let (a, b) = (fleet.cache().await.lock("job", HOUR), fleet.cache().await);
         let guard = a.try_acquire().await.unwrap().unwrap();
@@ -50,6 +52,41 @@ async fn with_redis_down_a_lock_fails_and_a_holder_learns_that_it_lost() {
     redis.process.kill();
     assert!(matches!(cache.lock("other job", HOUR).try_acquire().await, Err(Error::Unavailable { .. })));
     soon(guard.lost()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pods_take_turns_at_a_lock_however_far_they_are_from_redis() {
+    const TURNS: usize = 90;
+    let fleet = Fleet::redis();
+    let turns = Mutex::new(Vec::new());
+    let contend = async |pod: u64| {
+        let proxy = Proxy::to(fleet.server().port).await;
+        proxy.set_delay(ms(1 + 4 * pod));
+        let cache = fleet.builder().redis(proxy.url()).build().unwrap();
+        connected(&cache).await;
+        while turns.lock().len() < TURNS {
+            cache.lock("job", HOUR).block(secs(30), async || turns.lock().push(pod)).await.unwrap();
+        }
+    };
+    join_all([0, 1, 2].map(contend)).await;
+    let turns = turns.into_inner();
+    for pod in 0..3 {
+        let share = turns.iter().filter(|holder| **holder == pod).count();
+        assert!(share >= TURNS / 6, "{turns:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_that_leaves_does_not_keep_a_lock_from_the_others() {
+    let fleet = Fleet::redis();
+    let lock = async || fleet.cache().await.lock("job", HOUR);
+    let guard = lock().await.acquire(HOUR).await.unwrap();
+    let leaving = lock().await;
+    let waiter = tokio::spawn(async move { leaving.acquire(HOUR).await.map(drop) });
+    until("it has a place in the queue", || !fleet.server().keys("*:queue").is_empty()).await;
+    waiter.abort();
+    guard.release().await.unwrap();
+    let _guard = lock().await.acquire(secs(30)).await.unwrap();
 }
 
 #[test]

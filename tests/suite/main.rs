@@ -42,6 +42,7 @@ mod scopes;
 mod stored;
 mod subscription;
 mod telemetry;
+mod traffic;
 mod warming;
 mod windows;
 mod writes;

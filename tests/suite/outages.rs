@@ -244,14 +244,16 @@ async fn a_full_redis_still_gives_a_stand_in_and_keeps_waiters_waiting() {
 
 #[tokio::test]
 async fn a_demoted_primary_is_left_until_it_takes_writes_again() {
-    let (redis, new_primary, origin) = (Redis::start(), Redis::start(), Origin::default());
-    let pod = pod_on(redis.url(), &origin);
-    uses_redis(&pod).await;
-    redis.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", new_primary.port));
-    assert_eq!((pod.get(7).await, pod.counts().leases_contended), (1, 0));
-    until("it says why", || format!("{:?}", pod.cache.health()).contains("read only")).await;
-    redis.run::<()>("REPLICAOF NO ONE");
-    uses_redis(&pod).await;
+    for start in [Redis::start, Redis::oldest] {
+        let (redis, new_primary, origin) = (start(), start(), Origin::default());
+        let pod = pod_on(redis.url(), &origin);
+        uses_redis(&pod).await;
+        redis.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", new_primary.port));
+        assert_eq!((pod.get(7).await, pod.counts().leases_contended), (1, 0));
+        until("it says why", || format!("{:?}", pod.cache.health()).contains("read only")).await;
+        redis.run::<()>("REPLICAOF NO ONE");
+        uses_redis(&pod).await;
+    }
 }
 
 #[tokio::test]

@@ -57,7 +57,7 @@ impl Chain {
     }
 }
 
-through_each_way! { [alone, memory, redis, cluster]
+through_each_way! { [alone, memory, redis, cluster, serverless]
     async fn what_invalidates_an_inner_entry_reaches_the_outermost_in_every_pod(setup) {
         let [loader, reader, writer] = Chain::on_pods(setup).await;
         assert_eq!([loader.outer().await, reader.outer().await], [1, 1]);

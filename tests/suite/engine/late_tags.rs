@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 
 use super::*;
 
-through_each_way! { [alone, memory, redis, cluster]
+through_each_way! { [alone, memory, redis, cluster, valkey, oldest_redis, haproxy, serverless, enterprise]
     async fn a_late_tag_reaches_the_entry_in_memory_and_in_the_store_and_no_other_tag_does(setup) {
         let [loader, reader, newcomer] = setup.pods().await;
         let origin = Origin::default();

@@ -2,7 +2,7 @@ use std::sync::LazyLock;
 
 use cache_core::testing::MemoryStore;
 use cache_core::{Cache, CacheBuilder, Policy};
-use test_servers::{Cluster, Redis};
+use test_servers::{Cluster, Haproxy, Hosted, Redis, Rules};
 
 use super::{HOUR, Items, Origin, connected, eventually, secs};
 
@@ -13,6 +13,8 @@ pub enum Fleet {
     Memory(MemoryStore),
     Redis(Redis),
     Cluster(Cluster),
+    Haproxy(Haproxy, Redis),
+    Hosted(Hosted),
 }
 
 impl Fleet {
@@ -32,6 +34,27 @@ impl Fleet {
         Self::Cluster(Cluster::start())
     }
 
+    pub fn valkey() -> Self {
+        Self::Redis(Redis::of("valkey-server", ""))
+    }
+
+    pub fn oldest_redis() -> Self {
+        Self::Redis(Redis::oldest())
+    }
+
+    pub fn haproxy() -> Self {
+        let primary = Redis::start();
+        Self::Haproxy(Haproxy::to(primary.port), primary)
+    }
+
+    pub fn serverless() -> Self {
+        Self::Hosted(Hosted::start(Rules::ELASTICACHE_SERVERLESS))
+    }
+
+    pub fn enterprise() -> Self {
+        Self::Hosted(Hosted::start(Rules::ENTERPRISE))
+    }
+
     /// With a long deadline, so that a busy test machine is not taken for an outage.
     pub fn builder(&self) -> CacheBuilder {
         let builder = Cache::builder().redis_timeout(secs(10));
@@ -40,6 +63,8 @@ impl Fleet {
             Self::Memory(store) => builder.memory(&store.link()),
             Self::Redis(redis) => builder.redis(redis.url()),
             Self::Cluster(cluster) => builder.redis_cluster(cluster.urls()),
+            Self::Haproxy(proxy, _) => builder.redis(proxy.url()),
+            Self::Hosted(service) => builder.redis_proxy(service.url()),
         }
     }
 
@@ -59,6 +84,16 @@ impl Fleet {
             pods.push(self.pod(policy, origin).await);
         }
         pods.try_into().ok().unwrap()
+    }
+
+    /// Every Redis server that holds the fleet's data.
+    pub fn primaries(&self) -> &[Redis] {
+        match self {
+            Self::Alone(_) | Self::Memory(_) => &[],
+            Self::Redis(redis) | Self::Haproxy(_, redis) => std::slice::from_ref(redis),
+            Self::Cluster(cluster) => &cluster.nodes,
+            Self::Hosted(service) => &service.shards,
+        }
     }
 
     pub fn server(&self) -> &Redis {

@@ -10,7 +10,7 @@ macro_rules! claims {
             use super::*;
 
             async fn run($a: Pod, $b: Pod, $entry: Entry) $body
-            claims!(@on memory redis valkey cluster);
+            claims!(@on memory redis valkey cluster oldest_redis haproxy serverless enterprise);
         }
     )*};
     (@on $($server:ident)*) => {$(
@@ -91,11 +91,11 @@ claims! {
     async fn a_lock_has_one_holder_and_its_release_wakes_the_other(a, b, entry) {
         let (key, first, second) = (&entry.key, Token::new(), Token::new());
         for _ in 0..2 {
-            assert_eq!(a.remote.lock(key, first, HOUR).await.unwrap(), Ok(()));
+            assert_eq!(a.remote.lock(key, first, HOUR, 0).await.unwrap(), Ok(()));
         }
-        assert!(matches!(b.remote.lock(key, second, HOUR).await.unwrap(), Err(1..=HOUR)));
+        assert!(matches!(b.remote.lock(key, second, HOUR, 0).await.unwrap(), Err(1..=HOUR)));
         assert!(a.remote.release(key, first, &Release::Done).await.unwrap());
         assert_eq!(b.heard().await, [Heard::Wake(key.digest)]);
-        assert_eq!(b.remote.lock(key, second, HOUR).await.unwrap(), Ok(()));
+        assert_eq!(b.remote.lock(key, second, HOUR, 0).await.unwrap(), Ok(()));
     }
 }

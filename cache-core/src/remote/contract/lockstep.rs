@@ -112,7 +112,7 @@ impl Run {
 }
 
 async fn agrees_with_memory(server: Server) {
-    let is_narrow = matches!(server, Server::Cluster(_));
+    let is_narrow = matches!(server, Server::Cluster(_) | Server::Hosted(_));
     let start = async |server: &Server| Run {
         pods: [server.pod().await, server.pod().await],
         random: fastrand::Rng::with_seed(1),
@@ -143,4 +143,14 @@ async fn redis_answers_as_memory_does() {
 #[tokio::test]
 async fn a_cluster_answers_as_memory_does() {
     agrees_with_memory(Server::cluster()).await;
+}
+
+#[tokio::test]
+async fn the_oldest_redis_answers_as_memory_does() {
+    agrees_with_memory(Server::oldest_redis()).await;
+}
+
+#[tokio::test]
+async fn a_serverless_redis_answers_as_memory_does() {
+    agrees_with_memory(Server::serverless()).await;
 }

@@ -7,10 +7,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use test_servers::{Cluster, Redis};
+use test_servers::{Cluster, Haproxy, Hosted, Redis, Rules};
 
 use super::memory::MemoryStore;
-use super::redis::{Target, Tls, Urls};
+use super::redis::{Options, Target, Urls};
 use super::{Commit, Committed, Format, KeyId, LeaseRequest, Listener, Next, Read, Remote, Reply, TagVersions, Want};
 use crate::key::{Digest, Token};
 use crate::remote::Notice;
@@ -25,6 +25,8 @@ enum Server {
     Memory(MemoryStore),
     Redis(Redis),
     Cluster(Cluster),
+    Haproxy { proxy: Haproxy, _primary: Redis },
+    Hosted(Hosted),
 }
 
 impl Server {
@@ -44,13 +46,30 @@ impl Server {
         Self::Cluster(Cluster::start())
     }
 
+    fn oldest_redis() -> Self {
+        Self::Redis(Redis::oldest())
+    }
+
+    fn haproxy() -> Self {
+        let primary = Redis::start();
+        Self::Haproxy { proxy: Haproxy::to(primary.port), _primary: primary }
+    }
+
+    fn serverless() -> Self {
+        Self::Hosted(Hosted::start(Rules::ELASTICACHE_SERVERLESS))
+    }
+
+    fn enterprise() -> Self {
+        Self::Hosted(Hosted::start(Rules::ENTERPRISE))
+    }
+
     async fn pod(&self) -> Pod {
         let heard = Arc::<Recorder>::default();
         let namespace = "contract".to_owned();
         let heartbeat = Duration::from_secs(1);
         let listener: Weak<dyn Listener> = Arc::<Recorder>::downgrade(&heard);
         let open = |urls| {
-            let target = Target::new(&urls, &Tls::default()).unwrap();
+            let target = Target::new(&urls, &Options::default()).unwrap();
             Box::new(target.open(
                 namespace.clone(),
                 Duration::from_secs(30),
@@ -63,6 +82,8 @@ impl Server {
             Self::Memory(store) => Box::new(store.link().open(namespace.clone(), heartbeat, listener.clone())),
             Self::Redis(redis) => open(Urls::Single(redis.url())),
             Self::Cluster(cluster) => open(Urls::Cluster(cluster.urls())),
+            Self::Haproxy { proxy, .. } => open(Urls::Single(proxy.url())),
+            Self::Hosted(service) => open(Urls::Proxy(service.url())),
         };
         remote.ready().await;
         Pod { remote, heard }
@@ -86,6 +107,17 @@ impl Listener for Recorder {
     fn wake(&self, key: &Digest) {
         self.0.lock().push(Heard::Wake(*key));
     }
+
+    /// Takes out what has just been recorded of the announcement, so that each invalidation is heard once.
+    fn announced(&self, _: Token, notices: &[Notice]) {
+        let mut heard = self.0.lock();
+        let before = heard.len() - notices.len();
+        heard.truncate(before);
+    }
+
+    fn ended(&self, _: Token) {}
+
+    fn clock_went_back(&self) {}
 
     fn gap(&self) {}
 

@@ -1,0 +1,184 @@
+//! A pod's own traffic, which must not be taken for an outage.
+//!
+//! The links here are so slow that the work takes more than twice `redis_timeout`.
+
+use std::io;
+
+use cache_core::{Cache, CacheBuilder, Connection, Named};
+use futures_util::future::join_all;
+use test_servers::{Flow, Proxy, Redis};
+use tokio::task::JoinSet;
+
+use crate::support::*;
+
+fn through(proxy: &Proxy) -> CacheBuilder {
+    Cache::builder().redis(proxy.url()).redis_timeout(secs(2)).max_bytes(1 << 30)
+}
+
+/// A debug build on a busy machine needs a longer lease than the default.
+fn texts(cache: &Cache) -> Named<u64, String> {
+    cache.named("text", sync_for(HOUR).lease(secs(20)))
+}
+
+fn ask_for_all(cache: &Cache, count: u64, size: usize) -> JoinSet<()> {
+    let ask = move |texts: Named<u64, String>, key| async move {
+        let text = texts.get_or_load(&key, async move || io::Result::Ok("x".repeat(size))).await;
+        assert_eq!(text.unwrap().len(), size);
+    };
+    (0..count).map(|key| ask(texts(cache), key)).collect()
+}
+
+fn tags(count: u64) -> Vec<String> {
+    (0..count).map(|key| format!("item:{key}")).collect()
+}
+
+/// A cold pod reads all the values at once, and invalidates other things meanwhile.
+async fn reads_everything_and_loads_nothing(count: u64, size: usize, bytes_per_second: u32) {
+    let fleet = Fleet::redis();
+    ask_for_all(&fleet.cache().await, count, size).join_all().await;
+    let proxy = Proxy::to(fleet.server().port).await;
+    proxy.set_bandwidth(bytes_per_second);
+
+    let cache = through(&proxy).build().unwrap();
+    let reads = tokio::spawn(ask_for_all(&cache, count, size).join_all());
+    while !reads.is_finished() {
+        cache.invalidate_tag("unrelated").await.unwrap();
+        tokio::time::sleep(ms(10)).await;
+    }
+    reads.await.unwrap();
+    let counts = cache.stats().total();
+    assert_eq!((counts.loads_started, counts.redis_hits), (0, count));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cold_pod_reads_hundreds_of_large_values_at_once() {
+    reads_everything_and_loads_nothing(200, 250_000, 10_000_000).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cold_pod_reads_a_few_huge_values_at_once() {
+    reads_everything_and_loads_nothing(3, 12_000_000, 5_000_000).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cold_pod_reads_thousands_of_small_values_at_once() {
+    reads_everything_and_loads_nothing(2_500, 8_000, 4_000_000).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pod_that_writes_many_large_values_at_once_keeps_their_leases() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.port).await;
+    proxy.set_bandwidth(10_000_000);
+    let cache = through(&proxy).build().unwrap();
+    let named = cache.named::<u64, String>("text", sync_for(HOUR));
+    let keys = Vec::from_iter(0..200);
+    join_all(keys.iter().map(|key| named.get_or_load(key, async || io::Result::Ok("x".repeat(250_000))))).await;
+    assert_eq!(redis.keys("*:value").len(), 200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn neither_a_small_read_nor_an_invalidation_waits_behind_bulk() {
+    let fleet = Fleet::redis();
+    let origin = Origin::default();
+    let filler = fleet.pod(&sync_for(HOUR), &origin).await;
+    filler.get(7).await;
+    ask_for_all(&filler.cache, 1, 12_000_000).join_all().await;
+    let proxy = Proxy::to(fleet.server().port).await;
+    // The large value would take two minutes.
+    proxy.set_bandwidth(100_000);
+
+    let pod = Items::new(through(&proxy).redis_timeout(secs(10)).build().unwrap(), sync_for(HOUR), &origin);
+    let _bulk = ask_for_all(&pod.cache, 1, 12_000_000);
+    let is_large_output = |line: &str| {
+        line.strip_prefix("total_net_output_bytes:").is_some_and(|bytes| bytes.parse::<u64>().unwrap() > 2_000_000)
+    };
+    let has_sent_it = || fleet.server().run::<String>("INFO stats").lines().any(is_large_output);
+    until("the large value is on its way", has_sent_it).await;
+    assert_eq!((pod.get(7).await, origin.loads()), (1, 1));
+    soon(pod.cache.invalidate_tag("all")).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_entries_with_many_late_tags_are_written_and_read_at_once() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.port).await;
+    proxy.set_bandwidth(2_000_000);
+    for (loads, redis_hits) in [(40, 0), (0, 40)] {
+        let cache = through(&proxy).build().unwrap();
+        let lists = texts(&cache).tags_with(|_| tags(1_000));
+        let keys = Vec::from_iter(0..40);
+        let get = |key| lists.get_or_load(key, async || io::Result::Ok(String::new()));
+        assert!(join_all(keys.iter().map(get)).await.iter().all(Result::is_ok));
+        let counts = cache.stats().total();
+        assert_eq!((counts.loads_started, counts.redis_hits), (loads, redis_hits));
+    }
+}
+
+on_each! { [redis, cluster, serverless]
+    async fn twenty_thousand_tags_are_invalidated_in_one_call_in_redis_and_in_other_pods(fleet) {
+        for batches in [false, true] {
+            let origin = Origin::default();
+            let reader = fleet.pod(&sync_for(HOUR), &origin).await;
+            let keys = [0, 255, 256, 8_192, 19_999];
+            reader.cache.invalidate_tag("all").await.unwrap();
+            join_all(keys.map(|key| reader.get(key))).await;
+            reader.get(20_000).await;
+            origin.write();
+
+            let writer = fleet.builder().redis_batch_notices(batches).build().unwrap();
+            writer.invalidate_tags(tags(20_000)).await.unwrap();
+            let newcomer = fleet.pod(&sync_for(HOUR), &origin).await;
+            assert_eq!(join_all(keys.map(|key| newcomer.get(key))).await, [2; 5]);
+            hear(&reader.cache, &writer).await;
+            assert_eq!(join_all(keys.map(|key| reader.get(key))).await, [2; 5]);
+            assert_eq!(reader.get(20_000).await, 1);
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_invalidations_take_a_few_round_trips_whether_new_or_owed() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.port).await;
+    let cache = through(&proxy).redis_timeout(secs(10)).build().unwrap();
+    connected(&cache).await;
+    // One round trip for each would take five minutes.
+    proxy.set_delay(ms(100));
+    soon(cache.invalidate_tags(tags(3_000))).await.unwrap();
+
+    proxy.set_all(Flow::Cut);
+    assert!(cache.invalidate_tags(tags(3_000)).await.is_err());
+    let named = texts(&cache);
+    let keys = Vec::from_iter(0..3_000);
+    assert!(join_all(keys.iter().map(|key| named.invalidate(key))).await.iter().all(Result::is_err));
+    redis.run::<()>("CONFIG RESETSTAT");
+    proxy.set_all(Flow::Open);
+    until("all that is owed has been sent", || redis.calls(&["publish"]) >= 6_000).await;
+}
+
+#[tokio::test]
+async fn shutdown_ends_though_redis_never_answers_what_is_owed() {
+    let redis = Redis::start();
+    let cache = Cache::builder().redis(redis.url()).redis_timeout(HOUR).build().unwrap();
+    connected(&cache).await;
+    redis.process.pause();
+    assert!(tokio::time::timeout(ms(10), cache.invalidate_tags(tags(3_000))).await.is_err());
+    soon(cache.shutdown()).await;
+    assert_eq!(cache.health().connection(), &Connection::ShutDown);
+}
+
+#[tokio::test]
+async fn a_notice_names_several_tags_only_on_request() {
+    let fleet = Fleet::redis();
+    let mut connection = fleet.server().connect().unwrap();
+    let mut listener = connection.as_pubsub();
+    listener.psubscribe("*:notices").unwrap();
+    for (batches, expected) in [(false, &[1; 300][..]), (true, &[256, 44])] {
+        let cache = fleet.builder().redis_batch_notices(batches).build().unwrap();
+        cache.invalidate_tags(tags(300)).await.unwrap();
+        for tags in expected {
+            assert_eq!(listener.get_message().unwrap().get_payload::<String>().unwrap().split(',').count(), *tags);
+        }
+    }
+}
