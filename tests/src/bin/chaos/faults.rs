@@ -8,6 +8,8 @@ pub enum Deployment {
     Single,
     /// Three primaries
     Cluster,
+    /// Three shards behind one endpoint, with the rules of ElastiCache Serverless
+    Hosted,
 }
 
 impl Deployment {
@@ -15,6 +17,7 @@ impl Deployment {
         match self {
             Self::Single => "A single server",
             Self::Cluster => "A Cluster",
+            Self::Hosted => "Shards behind a proxy",
         }
     }
 
@@ -29,8 +32,11 @@ impl Deployment {
                 Fault::Partition,
                 Fault::Failover,
                 Fault::RestoreSnapshot,
+                Fault::MoveAddress,
+                Fault::ExpireCredentials,
             ],
             Self::Cluster => &[Fault::KillPod, Fault::PausePod, Fault::FreezeNode, Fault::FlushNode, Fault::MoveSlots],
+            Self::Hosted => &[Fault::KillPod, Fault::PausePod, Fault::FreezeNode, Fault::Flush],
         }
     }
 }
@@ -45,6 +51,8 @@ pub enum Fault {
     Partition,
     Failover,
     RestoreSnapshot,
+    MoveAddress,
+    ExpireCredentials,
     FreezeNode,
     FlushNode,
     MoveSlots,
@@ -61,6 +69,8 @@ impl Fault {
             Self::Partition => "pod partitioned 6 s",
             Self::Failover => "failover",
             Self::RestoreSnapshot => "restart from a snapshot",
+            Self::MoveAddress => "address moved",
+            Self::ExpireCredentials => "credentials expired 3 s",
             Self::FreezeNode => "one node frozen 3 s",
             Self::FlushNode => "one node flushed",
             Self::MoveSlots => "slots moved",
@@ -69,7 +79,13 @@ impl Fault {
 
     /// Whether it keeps a pod that is running from reaching Redis.
     pub fn cuts_off(self) -> bool {
-        !matches!(self, Self::KillPod | Self::PausePod | Self::Flush | Self::FlushNode | Self::MoveSlots)
+        use Fault::*;
+        !matches!(self, KillPod | PausePod | Flush | FlushNode | MoveSlots | MoveAddress)
+    }
+
+    /// Whether Redis may lose an invalidation that it has confirmed meanwhile.
+    pub fn loses_writes(self) -> bool {
+        matches!(self, Self::Failover | Self::RestoreSnapshot | Self::MoveAddress)
     }
 }
 

@@ -34,8 +34,9 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn start(deployment: Deployment) -> anyhow::Result<Self> {
-        let servers = Servers::start(deployment)?;
-        let mut fleet = Self { pods: Vec::new(), ended: Vec::new(), servers, origin: Redis::start() };
+        let origin = Redis::start();
+        let servers = Servers::start(deployment, &origin)?;
+        let mut fleet = Self { pods: Vec::new(), ended: Vec::new(), servers, origin };
         fleet.pods = (0..PODS).map(|place| fleet.launch(place)).collect::<anyhow::Result<_>>()?;
         Ok(fleet)
     }
@@ -74,7 +75,7 @@ impl Fleet {
                 sleep(Duration::from_secs(4));
                 self.pods[place].process.resume();
             }
-            _ => self.servers.inflict(fault, round, victim)?,
+            _ => self.servers.inflict(fault, round, victim, &self.origin)?,
         }
         Ok(Incident { fault, span: Span::since(began), victim })
     }

@@ -27,7 +27,7 @@ const CALM: Duration = Duration::from_secs(5);
 /// Runs pods under load through every fault, and checks each read against the origin's versions.
 #[derive(Parser)]
 struct Arguments {
-    /// Each fault once, in about two minutes. Otherwise at least three times, and five minutes for each deployment
+    /// Each fault once, in about three minutes. Otherwise at least three times, and five minutes for each deployment
     #[arg(long)]
     short: bool,
     /// Runs on this deployment alone
@@ -49,7 +49,7 @@ fn main() -> anyhow::Result<()> {
     if let Some(Role::Pod(settings)) = role {
         return tokio::runtime::Runtime::new()?.block_on(pod::run(settings));
     }
-    for deployment in [Deployment::Single, Deployment::Cluster] {
+    for deployment in [Deployment::Single, Deployment::Cluster, Deployment::Hosted] {
         if only.is_none_or(|only| only == deployment) {
             run(deployment, short)?;
         }
@@ -59,8 +59,8 @@ fn main() -> anyhow::Result<()> {
 
 fn run(deployment: Deployment, is_short: bool) -> anyhow::Result<()> {
     let (rounds, length, scale) = if is_short { (1, Duration::ZERO, 10) } else { (3, Duration::from_secs(300), 1) };
-    // On a Cluster each call costs more, and a short run is shorter.
-    let scale = if deployment == Deployment::Cluster { 4 * scale } else { scale };
+    // With shards each call costs more, and a short run is shorter.
+    let scale = if deployment == Deployment::Single { scale } else { 4 * scale };
     let faults = deployment.faults();
     let mut fleet = Fleet::start(deployment)?;
     let mut incidents = Vec::new();

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::Context;
-use cache_core::{Cache, Connection, Named, Policy, depends_on};
+use cache_core::{Cache, Connection, Credentials, Named, Policy, depends_on};
 use redis::AsyncCommands;
 use redis::aio::MultiplexedConnection;
 use test_servers::Sentinel;
@@ -17,6 +17,11 @@ use crate::entries::{KEYS, Name, Part, Scope, Value, author_of, group_of};
 use crate::event::{Event, Span, now};
 
 pub const MAX_DISCONNECTED: Duration = Duration::from_secs(4);
+pub const USER: &str = "pod";
+
+/// Where the origin keeps a single server's password.
+pub const PASSWORD_KEY: &str = "password";
+
 const STUCK_AFTER: Duration = Duration::from_secs(15);
 const READERS: usize = 12;
 const WRITERS: usize = 3;
@@ -35,6 +40,7 @@ enum Route {
     Direct,
     Sentinel,
     Cluster,
+    Proxy,
 }
 
 #[derive(Clone)]
@@ -59,14 +65,20 @@ async fn sleep_unless_zero(time: Duration) {
 
 pub async fn run(Settings { origin, route, url }: Settings) -> anyhow::Result<()> {
     let builder = Cache::builder().max_entries(1_000).max_disconnected(MAX_DISCONNECTED).max_concurrent_loads(32);
-    let builder = match route {
-        Route::Direct => builder.redis(url),
-        Route::Sentinel => builder.redis_sentinel([url], Sentinel::SERVICE),
-        Route::Cluster => builder.redis_cluster(url.split(',')),
-    };
-    let cache = builder.build()?;
     let patient = redis::AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
     let origin = redis::Client::open(origin)?.get_multiplexed_async_connection_with_config(&patient).await?;
+    let vault = origin.clone();
+    let provider = move || {
+        let mut vault = vault.clone();
+        async move { vault.get(PASSWORD_KEY).await.map(|password: String| Credentials::new(USER, password)) }
+    };
+    let builder = match route {
+        Route::Direct => builder.redis(url).redis_credentials(provider),
+        Route::Sentinel => builder.redis_sentinel([url], Sentinel::SERVICE).redis_credentials(provider),
+        Route::Cluster => builder.redis_cluster(url.split(',')),
+        Route::Proxy => builder.redis_proxy(url),
+    };
+    let cache = builder.build()?;
     let (pod, mut tasks) = (Pod { cache, origin }, JoinSet::new());
     (0..READERS).for_each(|_| _ = tasks.spawn(pod.clone().keep_reading()));
     (0..WRITERS).for_each(|_| _ = tasks.spawn(pod.clone().keep_writing()));

@@ -5,10 +5,11 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use test_servers::{Cluster, Flow, Proxy, Redis, Sentinel, wait_for};
+use test_servers::{Cluster, Flow, Hosted, Proxy, Redis, Rules, Sentinel, wait_for};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::faults::{Deployment, Fault};
+use crate::pod::{PASSWORD_KEY, USER};
 
 /// The first pods reach a single server through a proxy each, as at a managed endpoint, and the rest ask Sentinel.
 pub const PROXIED: usize = 2;
@@ -22,6 +23,7 @@ const DIGEST_LENGTH: usize = 64;
 pub enum Servers {
     Single(Box<Single>),
     Cluster(Cluster),
+    Hosted(Hosted),
 }
 
 pub struct Single {
@@ -31,10 +33,12 @@ pub struct Single {
 }
 
 impl Servers {
-    pub fn start(deployment: Deployment) -> anyhow::Result<Self> {
+    /// Pods get a single server's password from `vault`.
+    pub fn start(deployment: Deployment, vault: &Redis) -> anyhow::Result<Self> {
         Ok(match deployment {
-            Deployment::Single => Self::Single(Box::new(Single::start()?)),
+            Deployment::Single => Self::Single(Box::new(Single::start(vault)?)),
             Deployment::Cluster => Self::Cluster(Cluster::start()),
+            Deployment::Hosted => Self::Hosted(Hosted::start(Rules::ELASTICACHE_SERVERLESS)),
         })
     }
 
@@ -46,14 +50,16 @@ impl Servers {
                 None => ["sentinel".to_owned(), single.redis.sentinel.url()],
             },
             Self::Cluster(cluster) => ["cluster".to_owned(), cluster.urls().join(",")],
+            Self::Hosted(service) => ["proxy".to_owned(), service.url()],
         }
     }
 
     /// Returns when the fault is over. `victim` is the place of the pod that a partition cuts off.
-    pub fn inflict(&mut self, fault: Fault, round: usize, victim: Option<usize>) -> anyhow::Result<()> {
+    pub fn inflict(&mut self, fault: Fault, round: usize, victim: Option<usize>, vault: &Redis) -> anyhow::Result<()> {
         match self {
-            Self::Single(single) => single.inflict(fault, victim),
+            Self::Single(single) => single.inflict(fault, victim, vault),
             Self::Cluster(cluster) => inflict_on_cluster(cluster, fault, round),
+            Self::Hosted(service) => inflict_on_service(service, fault, round),
         }
     }
 
@@ -62,16 +68,32 @@ impl Servers {
         match self {
             Self::Single(single) => has_leases(single.primary()),
             Self::Cluster(cluster) => cluster.nodes.iter().any(has_leases),
+            Self::Hosted(service) => service.shards.iter().any(has_leases),
         }
     }
 }
 
 impl Single {
-    fn start() -> anyhow::Result<Self> {
+    fn start(vault: &Redis) -> anyhow::Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let redis = Sentinel::start();
         let proxies = (0..PROXIED).map(|_| runtime.block_on(Proxy::to(redis.servers[0].port))).collect();
-        Ok(Self { proxies, redis, _runtime: runtime })
+        let single = Self { proxies, redis, _runtime: runtime };
+        single.change_password(vault, Duration::ZERO);
+        Ok(single)
+    }
+
+    /// Closes the pods' connections. They can learn the new password only after `delay`.
+    fn change_password(&self, vault: &Redis, delay: Duration) {
+        let password = fastrand::u64(..);
+        for server in &self.redis.servers {
+            server.run::<()>(&format!("ACL SETUSER {USER} on resetpass >{password} ~* &* +@all"));
+            // It must outlast a restart.
+            server.run::<()>("CONFIG REWRITE");
+            server.run::<()>(&format!("CLIENT KILL USER {USER}"));
+        }
+        sleep(delay);
+        vault.run::<()>(&format!("SET {PASSWORD_KEY} {password}"));
     }
 
     fn primary(&mut self) -> &mut Redis {
@@ -79,7 +101,7 @@ impl Single {
         &mut self.redis.servers[primary]
     }
 
-    fn inflict(&mut self, fault: Fault, victim: Option<usize>) -> anyhow::Result<()> {
+    fn inflict(&mut self, fault: Fault, victim: Option<usize>, vault: &Redis) -> anyhow::Result<()> {
         match fault {
             Fault::Restart => {
                 let primary = self.primary();
@@ -110,6 +132,16 @@ impl Single {
                 sleep(Duration::from_secs(1));
                 primary.restart();
             }
+            Fault::MoveAddress => {
+                self.redis.fail_over();
+                let port = self.primary().port;
+                for proxy in &self.proxies {
+                    proxy.move_to(port);
+                }
+                // Pods have this long to follow. The old primary goes on until the sentinel demotes it, after 8 s.
+                sleep(Duration::from_secs(3));
+            }
+            Fault::ExpireCredentials => self.change_password(vault, Duration::from_secs(3)),
             _ => bail!("{fault:?} is no fault of a single server"),
         }
         Ok(())
@@ -124,6 +156,15 @@ fn inflict_on_cluster(cluster: &Cluster, fault: Fault, round: usize) -> anyhow::
         Fault::FlushNode => node.run("FLUSHALL"),
         Fault::MoveSlots => move_busy_slots(cluster)?,
         _ => bail!("{fault:?} is no fault of a Cluster"),
+    }
+    Ok(())
+}
+
+fn inflict_on_service(service: &Hosted, fault: Fault, round: usize) -> anyhow::Result<()> {
+    match fault {
+        Fault::FreezeNode => freeze(&service.shards[round % service.shards.len()]),
+        Fault::Flush => service.shards.iter().for_each(|shard| shard.run("FLUSHALL")),
+        _ => bail!("{fault:?} is no fault of a hosted service"),
     }
     Ok(())
 }

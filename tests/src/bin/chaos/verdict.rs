@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::entries::{Part, Scope};
 use crate::event::{Event, Span};
-use crate::faults::{Fault, Incident};
+use crate::faults::Incident;
 use crate::fleet::Life;
 use crate::pod::MAX_DISCONNECTED;
 
@@ -78,10 +78,9 @@ impl<'a> Judge<'a> {
             cuts && incident.victim.is_none_or(|victim| victim == *place) && span.overlaps(&read)
         });
         let allowance = if is_cut_off { MAX_DISCONNECTED + LONGEST_LOAD } else { FOLLOWS_WITHIN };
-        let may_be_lost = self.incidents.iter().any(|incident| {
-            matches!(incident.fault, Fault::Failover | Fault::RestoreSnapshot)
-                && incident.span.overlaps(&invalidation.span)
-        });
+        let may_lose_it =
+            |incident: &Incident| incident.fault.loses_writes() && incident.span.overlaps(&invalidation.span);
+        let may_be_lost = self.incidents.iter().any(may_lose_it);
         if !is_own && !invalidation.is_confirmed {
             Verdict::Current
         } else if !is_own && *started < invalidation.span.ended && read.began < invalidation.span.ended + allowance {
