@@ -1,6 +1,7 @@
 //! The cache beside its peers, interleaved in one run. `tests/bench/run` runs it.
 
 mod build_time;
+mod bulk;
 mod harness;
 mod hits;
 mod late_tags;
@@ -31,6 +32,7 @@ enum Part {
     Misses,
     Memory,
     Redis,
+    Bulk,
     LateTags,
     Waiters,
     Layers,
@@ -70,6 +72,7 @@ fn main() {
             Part::Misses => misses::run(),
             Part::Memory => memory::run(),
             Part::Redis => shared::run(&Redis::start()),
+            Part::Bulk => bulk::run(&Redis::start()),
             Part::LateTags => late_tags::run(&Redis::start()),
             Part::Waiters => waiters::run(),
             Part::Layers => layers::run(&Redis::start()),
