@@ -14,6 +14,9 @@ use super::script::{INVALIDATE_KEY, INVALIDATE_NAMES, MARK_TAG, REMOVE_TAGS, Scr
 use crate::key::{Digest, Token};
 use crate::remote::{Effect, Message, Notice, Outage, OutageKind, Phase};
 
+/// How many slots are cleared in one pipeline, which bounds its memory.
+const SLOTS_AT_ONCE: usize = 2_048;
+
 /// The most tags in one script or one notice.
 const TAGS_AT_ONCE: usize = 256;
 
@@ -127,12 +130,12 @@ async fn mark_tag(router: &Router, tag: &Digest, text: &str) -> Result<(), Outag
 async fn invalidate_names(router: &Router, name: Option<&str>, text: &str) -> Result<(), Outage> {
     let layout = router.layout();
     let other_slots = if layout.is_sharded() { Vec::from_iter(1..SLOTS) } else { Vec::new() };
-    let clear = |index: usize, _: &Node, _| {
-        let verb = if name.is_some() { "HDEL" } else { "DEL" };
-        redis::cmd(verb).arg(layout.versions(other_slots[index])).arg(name).take()
-    };
-    for reply in router.send_all(Traffic::Invalidation, &other_slots, 1, clear).await {
-        reply?;
+    let verb = if name.is_some() { "HDEL" } else { "DEL" };
+    for slots in other_slots.chunks(SLOTS_AT_ONCE) {
+        let clear = |index: usize, _: &Node, _| redis::cmd(verb).arg(layout.versions(slots[index])).arg(name).take();
+        for reply in router.send_all(Traffic::Invalidation, slots, 1, clear).await {
+            reply?;
+        }
     }
 
     // Slot 0 and the notice come last, so that a pod that hears it finds no old value in any slot.

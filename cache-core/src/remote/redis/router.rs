@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
+use futures_util::{StreamExt, stream};
 use redis::{Cmd, FromRedisValue, Pipeline, RedisResult, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep};
@@ -29,6 +30,9 @@ const MAX_KEYS_PER_PIPELINE: usize = 8_192;
 
 /// A pipeline counts as one call for each this many keys.
 const KEYS_PER_CALL: usize = 16;
+
+/// How many calls of a pipeline are repeated at once, each on its own.
+const REPEATS_AT_ONCE: usize = 256;
 
 const MIGRATION_PAUSE: Duration = Duration::from_millis(5);
 
@@ -107,8 +111,11 @@ impl Router {
         };
         let slots = Vec::from_iter(calls.iter().map(|call| call.slot));
         let most_keys = calls.iter().map(|call| call.keys.len()).fold(1, usize::max);
-        let replies = self.send_all(traffic, &slots, most_keys, command).await;
-        join_all(replies.into_iter().map(async |reply| self.finish_script(reply?).await)).await
+        let mut results = Vec::with_capacity(calls.len());
+        for reply in self.send_all(traffic, &slots, most_keys, command).await {
+            results.push(async { self.finish_script(reply?).await }.await);
+        }
+        results
     }
 
     /// Sends a command for each slot, in a pipeline for each node. Returns their replies, in order.
@@ -128,18 +135,21 @@ impl Router {
                 self.send_pipelines(node, traffic, &indexes, keys_per_command, &command).await
             };
             for (index, reply) in join_all(shards.nodes().map(send_share)).await.into_iter().flatten() {
-                replies[index] = Some(reply);
+                replies[index] = Some(Ok(reply));
             }
         }
         // A call that was redirected, refused or not answered takes the usual way, which deals with the cause.
-        let finish = async |(index, reply): (usize, Option<Value>)| {
-            let command = |node: &Node, with_source| command(index, node, with_source);
-            match reply {
-                Some(reply) => Ok(reply),
-                None => Box::pin(self.send(traffic, slots[index], command)).await,
-            }
+        let unanswered = Vec::from_iter((0..slots.len()).filter(|index| replies[*index].is_none()));
+        let command = &command;
+        let send_alone = |index: usize| async move {
+            let reply = self.send(traffic, slots[index], |node, with_source| command(index, node, with_source)).await;
+            (index, reply)
         };
-        join_all(replies.into_iter().enumerate().map(finish)).await
+        let mut repeated = stream::iter(unanswered).map(send_alone).buffer_unordered(REPEATS_AT_ONCE);
+        while let Some((index, reply)) = repeated.next().await {
+            replies[index] = Some(reply);
+        }
+        replies.into_iter().flatten().collect()
     }
 
     /// Sends a command. `command` is given the node, and whether a script must be sent with its source.

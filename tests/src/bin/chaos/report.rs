@@ -114,9 +114,12 @@ impl Report {
         let mut thirds =
             samples.chunks(samples.len().div_ceil(3)).map(|third| third.iter().sum::<usize>() / third.len());
         self.memory.fill_with(|| thirds.next().expect("a run lasts many seconds"));
-        // The first third includes the filling of the cache.
-        if self.memory[2] > self.memory[1] + self.memory[1] / 20 {
-            self.breaches.push("memory grew by more than 5% from the second third to the last".to_owned());
+        // The first third includes the filling of the cache. With a sample each second, a short run's pod
+        // meets some faults for the first time in its last third.
+        let allowed_percent = if samples.len() < 120 { 15 } else { 5 };
+        if 100 * self.memory[2] > (100 + allowed_percent) * self.memory[1] {
+            self.breaches
+                .push(format!("memory grew by more than {allowed_percent}% from the second third to the last"));
         }
     }
 
