@@ -27,7 +27,7 @@ const CALM: Duration = Duration::from_secs(5);
 /// Runs pods under load through every fault, and checks each read against the origin's versions.
 #[derive(Parser)]
 struct Arguments {
-    /// Each fault once, in about three minutes. Otherwise at least three times, and five minutes for each deployment
+    /// Each fault once on a single server and a Cluster, in about two minutes. Otherwise at least three times, and five minutes for each deployment
     #[arg(long)]
     short: bool,
     /// Runs on this deployment alone
@@ -49,10 +49,13 @@ fn main() -> anyhow::Result<()> {
     if let Some(Role::Pod(settings)) = role {
         return tokio::runtime::Runtime::new()?.block_on(pod::run(settings));
     }
-    for deployment in [Deployment::Single, Deployment::Cluster, Deployment::Hosted] {
-        if only.is_none_or(|only| only == deployment) {
-            run(deployment, short)?;
-        }
+    let deployments = match only {
+        Some(only) => vec![only],
+        None if short => vec![Deployment::Single, Deployment::Cluster],
+        None => vec![Deployment::Single, Deployment::Cluster, Deployment::Hosted],
+    };
+    for deployment in deployments {
+        run(deployment, short)?;
     }
     Ok(())
 }
