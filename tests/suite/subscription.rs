@@ -178,6 +178,7 @@ async fn a_remembered_error_is_forgotten_after_a_gap() {
     assert!(pod.try_get(7).await.is_err());
 
     link.cut_subscription(true);
+    settle().await;
     link.cut_subscription(false);
     settle().await;
     assert_eq!(pod.get(7).await, 1);
@@ -197,4 +198,25 @@ async fn an_entry_that_inherits_in_an_outage_is_served_no_longer_than_its_inner_
     assert_eq!(get_page().await, 1);
     sleep(secs(6)).await;
     assert_eq!(get_page().await, 2);
+}
+
+#[cfg(feature = "paused-clock")]
+#[tokio::test(start_paused = true)]
+async fn an_outer_entry_is_not_built_from_a_value_read_while_the_pods_own_invalidation_travels() {
+    let origin = Origin::default();
+    let (other, pod, link) = pair(&origin, Cache::builder());
+    let page = |pod: &Items| pod.cache.named::<u64, u64>("page", sync_for(HOUR)).tags(|_| ["all"]);
+    pod.get(7).await;
+    origin.write();
+    // The invalidation reaches the store after 1 s, and is answered after 2 s.
+    link.set_latency(secs(1));
+    let build_page = async {
+        settle().await;
+        link.set_latency(ms(0));
+        assert_eq!(pod.get(7).await, 1);
+        sleep(ms(1_500)).await;
+        page(&pod).get_or_load_borrowed(&7, || pod.try_get(7)).await.unwrap();
+    };
+    tokio::join!(pod.cache.invalidate_tag("all"), build_page).0.unwrap();
+    assert_eq!(page(&other).peek(&7).await, Ok(Some(2)));
 }

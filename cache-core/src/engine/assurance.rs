@@ -33,12 +33,16 @@ impl Assurance {
     /// round trip covers all later calls of the load.
     pub async fn after_catching_up(engine: &Engine, outer: Option<&Arc<LoadScope>>) -> Self {
         if let Some(load) = leased(engine, outer)
-            && let Some(remote) = engine.remote().cloned()
+            && let Some(shared) = &engine.shared
             && !load.has_caught_up(engine.id)
         {
             let leases = load.lease_count();
-            if engine.tasks.run(async move { remote.catch_up().await }).await == Some(true) {
-                engine.announced.wait().await;
+            // A pod does not listen to its own notices. Until one of its invalidations is answered, memory
+            // may have an old value that was read while it travelled.
+            let own = shared.outbox.last_begun();
+            let remote = Arc::clone(&shared.remote);
+            let has_heard = engine.tasks.run(async move { remote.catch_up().await }).await == Some(true);
+            if has_heard && engine.announced.have_ended_soon().await && shared.outbox.is_answered_up_to(own) {
                 load.note_caught_up(engine.id, leases);
             }
         }

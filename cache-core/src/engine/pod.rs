@@ -246,8 +246,8 @@ impl Listener for Engine {
         }
     }
 
-    fn ended(&self, id: Token) {
-        self.announced.end(id, |invalidation| self.apply(invalidation.notice(), None));
+    fn ended(&self, id: Token) -> bool {
+        self.announced.end(id, |invalidation| self.apply(invalidation.notice(), None))
     }
 
     fn clock_went_back(&self) {

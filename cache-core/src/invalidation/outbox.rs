@@ -2,11 +2,12 @@
 //!
 //! They are retried until it does. Meanwhile the pod does not read what they cover from the store.
 
-use std::collections::{BTreeMap, btree_map};
+use std::collections::{BTreeMap, BTreeSet, hash_map};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -30,14 +31,23 @@ pub(crate) struct Outbox {
     sending: tokio::sync::Mutex<()>,
     added: Notify,
     retrier: Singleton,
-    /// The invalidations that are on their way for the first time, or that other pods have announced, each with how many are.
-    unanswered: Mutex<BTreeMap<Notice, usize>>,
+    on_their_way: Mutex<OnTheirWay>,
+}
+
+/// The invalidations that this pod is sending for the first time, or that other pods have announced.
+#[derive(Default)]
+struct OnTheirWay {
+    counts: HashMap<Notice, usize>,
+    /// They are numbered in the order in which they began.
+    numbers: BTreeSet<u64>,
+    last_number: u64,
 }
 
 /// Counts an invalidation as on its way, until it is dropped.
 pub(crate) struct Unanswered {
     outbox: Arc<Outbox>,
     notice: Notice,
+    number: u64,
 }
 
 impl Outbox {
@@ -50,7 +60,7 @@ impl Outbox {
             sending: tokio::sync::Mutex::default(),
             added: Notify::new(),
             retrier: Singleton::default(),
-            unanswered: Mutex::default(),
+            on_their_way: Mutex::default(),
         }
     }
 
@@ -91,13 +101,27 @@ impl Outbox {
     }
 
     pub fn note_sending(self: &Arc<Self>, notice: &Notice) -> Unanswered {
-        *self.unanswered.lock().entry(notice.clone()).or_default() += 1;
-        Unanswered { outbox: Arc::clone(self), notice: notice.clone() }
+        let mut on_their_way = self.on_their_way.lock();
+        on_their_way.last_number += 1;
+        let number = on_their_way.last_number;
+        on_their_way.numbers.insert(number);
+        *on_their_way.counts.entry(notice.clone()).or_default() += 1;
+        Unanswered { outbox: Arc::clone(self), notice: notice.clone(), number }
+    }
+
+    /// The number of the last invalidation that has begun.
+    pub fn last_begun(&self) -> u64 {
+        self.on_their_way.lock().last_number
+    }
+
+    /// Whether no invalidation up to this number is still on its way.
+    pub fn is_answered_up_to(&self, number: u64) -> bool {
+        self.on_their_way.lock().numbers.first().is_none_or(|oldest| *oldest > number)
     }
 
     /// The strongest effect that the invalidations on their way have on any of these.
     pub fn unanswered_effect(&self, dependencies: &[Dependency]) -> Option<Effect> {
-        let unanswered = self.unanswered.lock();
+        let unanswered = &self.on_their_way.lock().counts;
         if unanswered.is_empty() {
             return None;
         }
@@ -171,12 +195,17 @@ impl Unanswered {
 
 impl Drop for Unanswered {
     fn drop(&mut self) {
-        let mut unanswered = self.outbox.unanswered.lock();
-        if let btree_map::Entry::Occupied(mut count) = unanswered.entry(self.notice.clone()) {
+        let mut on_their_way = self.outbox.on_their_way.lock();
+        on_their_way.numbers.remove(&self.number);
+        if let hash_map::Entry::Occupied(mut count) = on_their_way.counts.entry(self.notice.clone()) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();
             }
+        }
+        // The table must not keep the size of its largest burst.
+        if on_their_way.numbers.is_empty() {
+            on_their_way.counts.shrink_to(64);
         }
     }
 }

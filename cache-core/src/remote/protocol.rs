@@ -84,7 +84,8 @@ pub(crate) trait Listener: Send + Sync {
     fn announced(&self, id: Token, notices: &[Notice]);
 
     /// That invalidation is over, or its pod has died on the way. This may be called twice.
-    fn ended(&self, id: Token);
+    /// Returns false if the announcement is not known.
+    fn ended(&self, id: Token) -> bool;
 
     /// The store's clock has gone back, so whatever it holds would live too long. One pod is told.
     fn clock_went_back(&self);

@@ -115,7 +115,9 @@ impl Listener for Recorder {
         heard.truncate(before);
     }
 
-    fn ended(&self, _: Token) {}
+    fn ended(&self, _: Token) -> bool {
+        false
+    }
 
     fn clock_went_back(&self) {}
 
