@@ -27,7 +27,7 @@ use super::watchdog::Appointment;
 use crate::key::Token;
 use crate::local::{Entry, Fence, FenceSet, NewEntry, Sequence, VerifiedAt};
 use crate::remote::{Dependency, Effect, Lease, LeaseHandle, Stored, TagVersions};
-use crate::runtime::{Liveness, Mutex, UserValue, Worker};
+use crate::runtime::{Driver, Liveness, Mutex, UserValue, Worker};
 use crate::time::{Deadlines, Millis, Tick};
 use crate::value::AnyValue;
 
@@ -656,7 +656,15 @@ impl Flight {
 
     /// Wakes those who must take the next step, and says whether they have answered earlier probes.
     pub(super) fn probe(self: &Arc<Self>, now: Tick) -> Health {
+        let engine = &self.request.engine;
         let mut state = self.state.lock();
+        // The cache's own thread needs no probe, and without a cap the flight holds nothing that others need.
+        // In a large burst, waking every flight would take more time than their work.
+        let is_with_store = matches!(state.stage, Stage::Fetching | Stage::Storing);
+        if is_with_store && matches!(engine.tasks.driver, Driver::Thread(_)) && !engine.permits.is_capped() {
+            state.held.appointment = Some(engine.watchdog.book(self, self.next_check(&state.stage, now)));
+            return Health::Fine;
+        }
         let waits_for_callers = state.stage.is_before_load() && !matches!(state.stage, Stage::Decoding);
         let of_callers = state.unanswered_probes;
         state.unanswered_probes = if waits_for_callers { of_callers + 1 } else { 0 };
@@ -674,7 +682,7 @@ impl Flight {
             return Health::Unattended;
         }
         let check_again = self.next_check(&state.stage, now);
-        state.held.appointment = Some(self.request.engine.watchdog.book(self, check_again));
+        state.held.appointment = Some(engine.watchdog.book(self, check_again));
         drop(state);
         if waits_for_callers {
             self.wake_callers();
