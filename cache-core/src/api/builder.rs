@@ -161,7 +161,8 @@ impl CacheBuilder {
         self
     }
 
-    /// Lets one notice name up to 256 tags, which spares Redis and every pod work when writes name many.
+    /// Lets one notice name up to 256 tags, which spares Redis and every pod work when writes name many. It has
+    /// no effect on a Cluster, where each tag is deleted in one step with its own notice.
     ///
     /// Turn it on only once no pod runs release 0.1.0. Such a pod takes each of these notices for a gap,
     /// and checks all its entries against Redis again.

@@ -24,7 +24,6 @@ pub(crate) enum Phase {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Message {
-    pub sender: Token,
     pub phase: Phase,
     pub notices: Vec<Notice>,
 }
@@ -45,9 +44,16 @@ impl Message {
         format!("{} remove tag {digests}", head(sender, phase, tags.len()))
     }
 
+    /// Looks no further than the sender, which is much cheaper than parsing all.
+    pub fn is_from(text: &[u8], sender: Token) -> bool {
+        let word = text.split(|byte| *byte == b' ').nth(1).and_then(|word| str::from_utf8(word).ok());
+        word.is_some_and(|word| word.parse() == Ok(sender))
+    }
+
     pub fn parse(text: &[u8]) -> Option<Self> {
         let (format, rest) = str::from_utf8(text).ok()?.split_once(' ')?;
         let (sender, rest) = rest.split_once(' ')?;
+        sender.parse::<Token>().ok()?;
         let (phase, rest) = match format {
             "1" => ("whole", rest),
             "2" => rest.split_once(' ')?,
@@ -59,7 +65,7 @@ impl Message {
             Some(("ended", id)) => Phase::Ended(id.parse().ok()?),
             _ => return None,
         };
-        Some(Self { sender: sender.parse().ok()?, phase, notices: parse_notices(rest)? })
+        Some(Self { phase, notices: parse_notices(rest)? })
     }
 }
 

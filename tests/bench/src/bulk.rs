@@ -1,6 +1,5 @@
 //! Much work for Redis at once, with the default `redis_timeout`.
 
-use std::convert::Infallible;
 use std::time::Instant;
 
 use cache_core::{Cache, CacheBuilder, Named, Policy};
@@ -69,7 +68,7 @@ async fn ask_for_all(cache: &Cache, count: u64, size: usize) {
     for key in 0..count {
         let texts = texts.clone();
         calls.spawn(async move {
-            let text = texts.get_or_load(&key, async move || Ok::<_, Infallible>("x".repeat(size))).await;
+            let text = texts.get_or_load(&key, async move || std::io::Result::Ok("x".repeat(size))).await;
             assert_eq!(text.unwrap().len(), size);
         });
     }

@@ -46,6 +46,13 @@ async fn the_documented_rights_are_enough_and_each_missing_one_is_named() {
 }
 
 #[tokio::test]
+async fn a_password_in_the_users_place_is_not_shown() {
+    let redis = Redis::with("requirepass hunter2");
+    let (_, reason) = denial(Cache::builder().redis(format!("redis://hunter2@127.0.0.1:{}", redis.port))).await;
+    assert!(reason.contains("`redis://:password@host`") && !reason.contains("hunter2"), "{reason}");
+}
+
+#[tokio::test]
 async fn the_rights_that_release_0_1_0_documents_are_still_enough() {
     const GRANT: &str = "ACL SETUSER shop on >secret ~shop:* &shop:* +eval +evalsha +subscribe +ping +select +publish \
         +time +type +get +set +del +pttl +pexpire +hget +hmget +hset +hdel +hkeys +hstrlen";

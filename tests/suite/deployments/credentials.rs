@@ -99,3 +99,10 @@ async fn a_provider_that_fails_or_panics_is_reported_and_asked_again() {
     connected(&pod.cache).await;
     assert_eq!(logs.count("the vault is sealed"), 1);
 }
+
+#[tokio::test]
+async fn a_pod_whose_provider_has_never_worked_is_not_ready() {
+    let redis = Redis::start();
+    let builder = Cache::builder().redis(redis.url()).redis_credentials(async || Err("no such role"));
+    assert!(denial(builder).await.1.contains("provider"));
+}

@@ -54,17 +54,33 @@ async fn pods_follow_the_address(program: &str, old_primary: OldPrimary) {
     origin.write();
     newcomer.named.invalidate(&7).await.unwrap();
 
-    until("both listen there", || new.run::<Vec<String>>("PUBSUB CHANNELS *:pod:*").len() == 2).await;
-    connected(&idle.cache).await;
-    assert_eq!([idle.get(7).await, idle.get(8).await], [2, 1]);
-    origin.write();
-    idle.named.invalidate(&8).await.unwrap();
-    assert_eq!(newcomer.get(8).await, 3);
+    // A replica passes on every notice, so a subscription may stay there.
+    if !matches!(old_primary, OldPrimary::BecomesReplica) {
+        until("both listen there", || new.run::<Vec<String>>("PUBSUB CHANNELS *:pod:*").len() == 2).await;
+    }
+    eventually("the pod follows", async || idle.get(7).await == 2).await;
+    let written = origin.write();
+    eventually("it can invalidate", async || idle.named.invalidate(&8).await.is_ok()).await;
+    assert_eq!(newcomer.get(8).await, written);
 }
 
 #[tokio::test]
 async fn pods_follow_an_address_whose_old_server_stays_a_primary() {
     pods_follow_the_address("redis-server", OldPrimary::StaysPrimary).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_keeps_invalidating_follows_the_address_of_a_proxy_over_a_slow_link() {
+    let services = [(); 2].map(|()| Hosted::start(Rules::ENTERPRISE));
+    let address = test_servers::Proxy::to(services[0].port).await;
+    let pod = pod(&Cache::builder().redis_proxy(address.url()), &Origin::default()).await;
+    address.set_delay(ms(600));
+    address.move_to(services[1].port);
+    let has_moved = async || {
+        _ = pod.cache.invalidate_tag("unrelated").await;
+        !services[1].keys("*:subscriber").is_empty()
+    };
+    eventually("it subscribes there", has_moved).await;
 }
 
 #[tokio::test]

@@ -109,3 +109,58 @@ async fn a_value_that_is_read_between_the_announcement_and_the_deletion_does_not
         eventually("the reader follows", async || reader.get(7).await == 2).await;
     }
 }
+
+#[tokio::test]
+async fn an_invalidation_starts_over_for_a_pod_that_subscribed_after_its_announcement() {
+    let origin = Origin::default();
+    let (service, [writer]) = serverless_pods(&origin).await;
+    writer.get(7).await;
+    origin.write();
+    service.hold(Some(DELETION));
+    let cache = writer.cache.clone();
+    let invalidation = tokio::spawn(async move { cache.invalidate_tag("item:7").await });
+    until("the deletion waits", || service.held_commands() == 1).await;
+
+    let builder = Cache::builder().redis_proxy(service.url());
+    let late = pod(&builder, &origin).await;
+    assert_eq!(late.get(7).await, 1);
+    service.hold(Some(FINAL_NOTICE));
+    until("the notice waits", || service.held_commands() == 2).await;
+    let page = |pod: &Items| pod.cache.named::<u64, u64>("page", sync_for(HOUR).inherit());
+    assert_eq!(page(&late).get_or_load_borrowed(&7, || late.try_get(7)).await.unwrap(), 1);
+
+    service.hold(None);
+    soon(invalidation).await.unwrap().unwrap();
+    assert_eq!(page(&writer).peek(&7).await, Ok(None));
+}
+
+#[tokio::test]
+async fn an_invalidation_starts_over_if_the_listeners_have_given_up_on_its_notice() {
+    let origin = Origin::default();
+    let (service, [reader]) = serverless_pods(&origin).await;
+    let writer = Cache::builder().redis_proxy(service.url()).redis_timeout(HOUR).build().unwrap();
+    connected(&writer).await;
+    let page = |cache: &Cache| cache.named::<u64, u64>("page", sync_for(HOUR).inherit());
+    reader.get(7).await;
+    origin.write();
+    service.hold(Some(DELETION));
+    let cache = writer.clone();
+    let invalidation = tokio::spawn(async move { cache.invalidate_tag("item:7").await });
+    // The reader drops its copy when it hears the announcement, and again when it gives up.
+    eventually("it has given up", async || reader.get(7).await == 1 && reader.counts().redis_hits >= 2).await;
+
+    service.hold(Some(FINAL_NOTICE));
+    until("the notice waits", || service.held_commands() == 2).await;
+    assert_eq!(page(&reader.cache).get_or_load_borrowed(&7, || reader.try_get(7)).await.unwrap(), 1);
+    service.hold(None);
+    soon(invalidation).await.unwrap().unwrap();
+    assert_eq!(page(&writer).peek(&7).await, Ok(None));
+}
+
+#[tokio::test]
+async fn a_cluster_node_is_not_taken_for_a_proxy() {
+    let cluster = Cluster::start();
+    for node in &cluster.nodes {
+        assert!(denial(Cache::builder().redis_proxy(node.url())).await.1.contains("use `redis_cluster`"));
+    }
+}

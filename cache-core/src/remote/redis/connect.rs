@@ -10,8 +10,14 @@ use super::error::ServerError;
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) async fn wait_for_credentials(endpoint: &Endpoint) -> Result<(), ServerError> {
-    let waited = timeout(CONNECT_TIMEOUT, endpoint.wait_for_credentials()).await;
-    waited.map_err(|_| ServerError::new(endpoint, "the provider has given no credentials yet"))
+    let Some(feed) = &endpoint.credentials else { return Ok(()) };
+    match timeout(CONNECT_TIMEOUT, feed.has_any()).await {
+        Ok(true) => Ok(()),
+        Ok(false) => {
+            Err(ServerError::denial(endpoint, "the provider of credentials fails, and its error is in the log"))
+        }
+        Err(_) => Err(ServerError::new(endpoint, "the provider has given no credentials yet")),
+    }
 }
 
 /// Runs one call with a time limit, and names the server in its error.

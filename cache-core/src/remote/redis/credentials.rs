@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::observe::Throttle;
 use crate::time::{duration, millis};
@@ -55,11 +56,18 @@ pub(crate) type Provider = Arc<dyn Fn() -> BoxFuture<'static, Result<Credentials
 pub(super) struct CredentialFeed {
     latest: watch::Sender<Option<Credentials>>,
     were_denied: Notify,
+    first_answer: CancellationToken,
 }
 
 impl CredentialFeed {
     pub fn latest(&self) -> Option<Credentials> {
         self.latest.borrow().clone()
+    }
+
+    /// Waits until the provider has answered or failed once.
+    pub async fn has_any(&self) -> bool {
+        self.first_answer.cancelled().await;
+        self.latest.borrow().is_some()
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Option<Credentials>> {
@@ -85,6 +93,7 @@ impl CredentialFeed {
                     2 * SHORTEST_PAUSE
                 }
             };
+            self.first_answer.cancel();
             sleep(SHORTEST_PAUSE).await;
             _ = timeout(pause.saturating_sub(SHORTEST_PAUSE), self.were_denied.notified()).await;
         }

@@ -21,6 +21,9 @@ use super::tls::Connector;
 /// Without keepalive, a NAT would drop a quiet connection, and its next call would time out.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
+/// After a connection has failed to take new credentials, it tries again this much later.
+pub(super) const RENEWAL_RETRY: Duration = Duration::from_secs(1);
+
 pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
@@ -62,13 +65,6 @@ impl Endpoint {
         Renewals(self.credentials.as_ref().map(|feed| feed.subscribe()))
     }
 
-    /// Waits until the provider, if there is one, has given its first credentials.
-    pub async fn wait_for_credentials(&self) {
-        if let Some(feed) = &self.credentials {
-            _ = feed.subscribe().wait_for(Option::is_some).await;
-        }
-    }
-
     pub async fn dial(&self) -> io::Result<Box<dyn Socket>> {
         let (host, port) = match &self.address {
             ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => (host.as_str(), *port),
@@ -104,17 +100,16 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// New credentials, as they come.
+/// Tells when there are new credentials.
 pub(super) struct Renewals(Option<watch::Receiver<Option<Credentials>>>);
 
 impl Renewals {
     /// Without a provider it never completes.
-    pub async fn next(&mut self) -> Credentials {
+    pub async fn next(&mut self) {
         if let Some(latest) = &mut self.0
             && latest.changed().await.is_ok()
-            && let Some(credentials) = latest.borrow_and_update().clone()
         {
-            return credentials;
+            return;
         }
         std::future::pending().await
     }

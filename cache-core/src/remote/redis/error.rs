@@ -31,6 +31,13 @@ impl ServerError {
         let settings = endpoint.current_settings();
         let text = redact(&error.to_string(), settings.password().unwrap_or_default());
         if is_denial(error) {
+            // In `redis://secret@host` the user is often a password.
+            if settings.username().is_some() && settings.password().is_none() {
+                return Self::denial(
+                    endpoint,
+                    "the URL has a user and no password; write one as `redis://:password@host`",
+                );
+            }
             let user = settings.username().unwrap_or("default");
             let is_password =
                 error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"));

@@ -1,17 +1,16 @@
 //! Invalidation in Redis.
 //!
-//! Where it can, a script changes the data and publishes the notice in one step. Behind a proxy, or for
-//! one notice about several slots, it cannot. There the invalidation is announced first, so that every
-//! pod has heard of it before the data changes, and the notice follows after the change.
+//! A script changes the data and publishes the notice in one step, unless it is behind a proxy.
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 
 use super::lanes::Traffic;
 use super::layout::{SLOTS, Sharding};
 use super::node::Node;
 use super::router::{Router, ScriptCall};
 use super::script::{INVALIDATE_KEY, INVALIDATE_NAMES, MARK_TAG, REMOVE_TAGS, Script};
-use crate::key::{Digest, Token};
+use super::steps::in_steps;
+use crate::key::Digest;
 use crate::remote::{Effect, Message, Notice, Outage, OutageKind, Phase};
 
 /// How many slots are cleared in one pipeline, which bounds its memory.
@@ -19,6 +18,9 @@ const SLOTS_AT_ONCE: usize = 2_048;
 
 /// The most tags in one script or one notice.
 const TAGS_AT_ONCE: usize = 256;
+
+/// The most tags that take their steps together, which must end before listeners give up on them.
+const TAGS_IN_STEPS: usize = 4_096;
 
 /// Returns each notice's result, in order.
 pub(super) async fn invalidate_all(router: &Router, notices: &[Notice]) -> Vec<Result<(), Outage>> {
@@ -35,61 +37,64 @@ pub(super) async fn invalidate_all(router: &Router, notices: &[Notice]) -> Vec<R
 }
 
 pub(super) async fn invalidate(router: &Router, notice: &Notice) -> Result<(), Outage> {
+    with_notice(router, notice, |text| change(router, notice, text)).await
+}
+
+/// Runs `change`, whose script publishes the text that it is given, and sees to it that pods hear the notice.
+pub(super) async fn with_notice<T, F: Future<Output = Result<T, Outage>>>(
+    router: &Router,
+    notice: &Notice,
+    change: impl Fn(String) -> F,
+) -> Result<T, Outage> {
+    let text = |_, phase| Message::to_text(router.layout().pod, phase, notice);
+    if router.layout().is_proxied() {
+        Box::pin(in_steps(router, 1, text, || change(String::new()))).await
+    } else {
+        change(text(0, Phase::Whole)).await
+    }
+}
+
+async fn change(router: &Router, notice: &Notice, text: String) -> Result<(), Outage> {
     let layout = router.layout();
     match notice {
-        Notice::Tag(tag, Effect::Remove) => remove_tags(router, &[*tag]).await.into_iter().collect(),
-        Notice::Tag(tag, Effect::MarkStale) => mark_tag(router, tag, &announce(router, notice).await?).await,
+        Notice::Tag(tag, Effect::Remove) => {
+            let (slot, key) = layout.tag(tag);
+            run_and_publish(router, &REMOVE_TAGS, slot, &[key], &[], &text).await
+        }
+        Notice::Tag(tag, Effect::MarkStale) => mark_tag(router, tag, &text).await,
         Notice::Key(key, effect) => {
-            let text = announce(router, notice).await?;
             let entry = layout.entry(key);
             let mut keys = vec![entry.value(), entry.lock()];
             keys.extend((*effect == Effect::MarkStale).then(|| layout.marks(&key.digest).1));
             run_and_publish(router, &INVALIDATE_KEY, entry.slot, &keys, &[effect.verb()], &text).await
         }
-        Notice::Name(name) => invalidate_names(router, Some(name), &announce(router, notice).await?).await,
-        Notice::Namespace => invalidate_names(router, None, &announce(router, notice).await?).await,
+        Notice::Name(name) => Box::pin(invalidate_names(router, Some(name), &text)).await,
+        Notice::Namespace => Box::pin(invalidate_names(router, None, &text)).await,
     }
-}
-
-/// Announces the invalidation if its script cannot publish. Returns the text of the notice to follow.
-pub(super) async fn announce(router: &Router, notice: &Notice) -> Result<String, Outage> {
-    let sender = router.layout().pod;
-    let text = |phase| Message::to_text(sender, phase, notice);
-    if !router.layout().is_proxied() {
-        return Ok(text(Phase::Whole));
-    }
-    let id = Token::new();
-    publish(router, 0, &text(Phase::Begun(id))).await?;
-    Ok(text(Phase::Ended(id)))
 }
 
 /// Returns each tag's result, in order.
 async fn remove_tags(router: &Router, tags: &[Digest]) -> Vec<Result<(), Outage>> {
     let layout = router.layout();
-    let is_batch = layout.batches_notices && tags.len() > 1;
-    if layout.is_proxied() || (is_batch && layout.is_sharded()) {
-        return vec![remove_tags_in_steps(router, tags).await; tags.len()];
+    if layout.is_proxied() {
+        let mut results = Vec::new();
+        for tags in tags.chunks(TAGS_IN_STEPS) {
+            results.extend(std::iter::repeat_n(remove_tags_in_steps(router, tags).await, tags.len()));
+        }
+        return results;
     }
     delete_tags(router, tags, |tags| {
         let text = |tags| Message::text_of_removed_tags(layout.pod, Phase::Whole, tags);
-        tags.chunks(if is_batch { TAGS_AT_ONCE } else { 1 }).map(text).collect()
+        tags.chunks(if layout.batches_notices { TAGS_AT_ONCE } else { 1 }).map(text).collect()
     })
     .await
 }
 
 async fn remove_tags_in_steps(router: &Router, tags: &[Digest]) -> Result<(), Outage> {
-    let layout = router.layout();
-    let batches = Vec::from_iter(tags.chunks(TAGS_AT_ONCE).map(|tags| (Token::new(), tags)));
-    let publish_all = |phase: fn(Token) -> Phase| {
-        try_join_all(batches.iter().map(move |(id, tags)| async move {
-            publish(router, layout.tag(&tags[0]).0, &Message::text_of_removed_tags(layout.pod, phase(*id), tags)).await
-        }))
-    };
-    publish_all(Phase::Begun).await?;
-    let deleted: Result<(), Outage> = delete_tags(router, tags, |_| Vec::new()).await.into_iter().collect();
-    // Also after a failure, since some of the tags are gone.
-    publish_all(Phase::Ended).await?;
-    deleted
+    let batches = Vec::from_iter(tags.chunks(TAGS_AT_ONCE));
+    let text = |index: usize, phase| Message::text_of_removed_tags(router.layout().pod, phase, batches[index]);
+    let delete = || async { delete_tags(router, tags, |_| Vec::new()).await.into_iter().collect() };
+    in_steps(router, batches.len(), text, delete).await
 }
 
 /// `notices` gives what the script that deletes some of the tags is to publish.
@@ -159,10 +164,4 @@ async fn run_and_publish(
         command.arg(arguments).arg(router.layout().notices(&node.id)).arg(text);
     });
     call.await
-}
-
-/// Publishes on the node that serves the slot. Every pod listens to every node.
-async fn publish(router: &Router, slot: u16, text: &str) -> Result<(), Outage> {
-    let command = |node: &Node, _| redis::cmd("PUBLISH").arg(router.layout().notices(&node.id)).arg(text).take();
-    router.send(Traffic::Invalidation, slot, command).await
 }

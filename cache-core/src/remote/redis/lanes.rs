@@ -21,17 +21,18 @@ pub(super) const LARGEST_SMALL_VALUE: usize = 32 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Traffic {
-    /// Lease renewals and heartbeats, which never queue.
-    Upkeep,
+    Renewal,
     Invalidation,
     Small,
+    /// A small call on the way to the end of a lease. Behind the reads, every load of a burst would hold its lease at once.
+    LeaseEnd,
     /// A call that carries about this many bytes, in either direction.
     Bulk(usize),
 }
 
 impl Traffic {
-    pub fn of_value(bytes: usize) -> Self {
-        if bytes > LARGEST_SMALL_VALUE { Self::Bulk(bytes) } else { Self::Small }
+    pub fn of_commit(bytes: usize) -> Self {
+        if bytes > LARGEST_SMALL_VALUE { Self::Bulk(bytes) } else { Self::LeaseEnd }
     }
 }
 
@@ -52,8 +53,8 @@ impl Lanes {
 
     pub async fn lane_for(&self, traffic: Traffic, endpoint: &Endpoint) -> Result<&Lane, ServerError> {
         match traffic {
-            Traffic::Upkeep | Traffic::Invalidation => Ok(&self.urgent),
-            Traffic::Small => Ok(&self.small),
+            Traffic::Renewal | Traffic::Invalidation => Ok(&self.urgent),
+            Traffic::Small | Traffic::LeaseEnd => Ok(&self.small),
             Traffic::Bulk(_) => self.bulk.get_or_try_init(|| Box::pin(Lane::open(endpoint))).await,
         }
     }
@@ -81,11 +82,22 @@ impl Lane {
         let open = async {
             let (progress, socket) = Progress::of(endpoint.dial().await?);
             let config = AsyncConnectionConfig::new().set_response_timeout(None);
-            let (connection, io) =
-                MultiplexedConnection::new_with_config(&endpoint.current_settings(), socket, config).await?;
-            Ok(Self { connection, progress, _io: AbortOnDropHandle::new(tokio::spawn(io)) })
+            let settings = endpoint.current_settings();
+            let (connection, io) = MultiplexedConnection::new_with_config(&settings, socket, config).await?;
+            let lane = Self { connection, progress, _io: AbortOnDropHandle::new(tokio::spawn(io)) };
+            // A renewal reaches only the connections that are open.
+            if endpoint.current_settings().password() != settings.password() {
+                lane.authenticate(endpoint).await?;
+            }
+            Ok(lane)
         };
         attempt(endpoint, CONNECT_TIMEOUT, open).await
+    }
+
+    /// Sends the credentials that are now in force.
+    pub async fn authenticate(&self, endpoint: &Endpoint) -> RedisResult<Value> {
+        let settings = endpoint.current_settings();
+        self.call(redis::cmd("AUTH").arg(settings.username()).arg(settings.password())).await
     }
 
     /// Has no time limit. An error reply is an `Err`.

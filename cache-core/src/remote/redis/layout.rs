@@ -106,6 +106,11 @@ impl Layout {
         self.in_slot(slot, "generation")
     }
 
+    /// Behind a proxy, each pod puts a new token here when it has subscribed.
+    pub fn latest_subscriber(&self) -> String {
+        self.in_slot(0, "subscriber")
+    }
+
     fn in_slot(&self, slot: u16, what: &str) -> String {
         if self.is_sharded() {
             format!("{}:{{{}}}:{what}", self.namespace, SLOT_TAGS[usize::from(slot)])

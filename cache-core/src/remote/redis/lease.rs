@@ -36,7 +36,7 @@ pub(super) async fn renew(
     let entry = router.layout().entry(key);
     let keys = [entry.lock()];
     let wait_chain = Vec::from_iter(wait_chain.iter().map(Token::to_string)).join(",");
-    let call = router.run(Traffic::Upkeep, &RENEW, entry.slot, &keys, |command, _| {
+    let call = router.run(Traffic::Renewal, &RENEW, entry.slot, &keys, |command, _| {
         command.arg(token.to_string()).arg(lease).arg(&wait_chain);
     });
     call.await
@@ -50,7 +50,7 @@ pub(super) async fn release(router: &Router, key: &KeyId, token: Token, outcome:
         Release::Done => "",
     };
     // On the connection that asked for the lease, so that it cannot overtake a request whose caller left.
-    let call = router.run(Traffic::Small, &RELEASE, entry.slot, &keys, |command, _| {
+    let call = router.run(Traffic::LeaseEnd, &RELEASE, entry.slot, &keys, |command, _| {
         command.arg(token.to_string()).arg(failed_field).arg(FIRST_BACKOFF).arg(LONGEST_BACKOFF);
     });
     call.await

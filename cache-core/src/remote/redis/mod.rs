@@ -6,14 +6,16 @@
 //! The files depend one way, from the top of this list down:
 //!
 //! - [`read`], [`states`], [`lease`] and [`invalidate`] turn each operation into calls of a Lua [`script`].
+//!   Behind a proxy, an invalidation takes several [`steps`].
 //! - The [`router`] sends a call to the right primary.
 //! - The [`supervisor`] is the background task. It finds the primaries by [`discovery`], and for each keeps
-//!   connections, a [`subscriber`] and a watch on its [`generation`] running.
+//!   connections, a [`subscriber`] and watches on its [`generation`] and its [`address`] running.
 //! - The [`topology`] is the state that those two share: which [`node`] serves which slots.
 //! - A node has [`lanes`], which pass a [`probe`] and must keep making [`progress`].
 //! - [`settings`] become an [`endpoint`] for each server, with its [`credentials`] and TLS.
 //! - [`subscription`], [`connect`], [`error`] and [`layout`] are building blocks.
 
+mod address;
 mod connect;
 mod credentials;
 mod discovery;
@@ -32,6 +34,7 @@ mod router;
 mod script;
 mod settings;
 mod states;
+mod steps;
 mod subscriber;
 mod subscription;
 mod supervisor;

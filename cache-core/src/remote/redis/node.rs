@@ -12,17 +12,17 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use redis::{Cmd, Value};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::connect::{Backoff, lenient_timeout};
-use super::credentials::Credentials;
-use super::endpoint::{Endpoint, Renewals};
+use super::endpoint::{Endpoint, RENEWAL_RETRY, Renewals};
 use super::error::{ErrorLog, ServerError, is_out_of_service};
 use super::lanes::Lanes;
 use super::layout::{Layout, SLOTS};
 use super::probe::connect_and_probe;
 use super::subscription::{Subscription, SubscriptionState};
 use crate::key::Token;
+use crate::observe::Throttle;
 use crate::remote::Connection;
 
 /// A connection that lasts this long counts as stable, which resets the back-off.
@@ -111,6 +111,9 @@ impl Node {
 
     /// The combined state of the connection for commands and the subscription.
     pub fn health(&self) -> Connection {
+        if let Some(refusal) = self.refusal() {
+            return refusal.into();
+        }
         match (&*self.link.borrow(), &self.subscription.state()) {
             (Link::Down(error), _) | (Link::Up(..), SubscriptionState::Down(error)) => error.clone().into(),
             (Link::Connecting, SubscriptionState::Down(_)) | (_, SubscriptionState::Opening) => Connection::Connecting,
@@ -120,7 +123,7 @@ impl Node {
 
     /// Returns the connection and its token, waiting while it opens. Fails at once if the breaker is open.
     pub async fn connection(&self) -> Result<(Token, Arc<Lanes>), ServerError> {
-        if let Some(refusal) = self.refusal.lock().clone() {
+        if let Some(refusal) = self.refusal() {
             return Err(refusal);
         }
         match self.link.subscribe().wait_for(|link| !matches!(link, Link::Connecting)).await.as_deref() {
@@ -149,6 +152,10 @@ impl Node {
     /// Opens the breaker of a node that has left the topology.
     pub fn retire(&self) {
         self.link.send_replace(Link::Down(ServerError::new(&self.endpoint, "it is no longer a primary")));
+    }
+
+    pub fn refusal(&self) -> Option<ServerError> {
+        self.refusal.lock().clone()
     }
 
     /// Stops all commands, or with `None` lets them through again. Without a subscription, this pod's
@@ -231,22 +238,22 @@ impl Node {
             if let Ok(Link::Down(error)) = ended.as_deref() { Some(error.clone()) } else { None }
         };
         let keep_authenticated = async {
+            let warnings = Throttle::default();
             loop {
-                self.authenticate(&lanes, &renewals.next().await).await;
+                renewals.next().await;
+                while let Err(error) = try_join_all(lanes.all().map(|lane| lane.authenticate(&self.endpoint))).await {
+                    // A connection whose `AUTH` fails keeps its earlier user, so that is no reason to close it.
+                    if warnings.is_due() {
+                        let reason = ServerError::from_redis(&self.endpoint, &error).reason;
+                        tracing::warn!(reason = &*reason, "Redis did not take the renewed credentials");
+                    }
+                    sleep(RENEWAL_RETRY).await;
+                }
             }
         };
         tokio::select! {
             ended = ended => ended,
             never = keep_authenticated => never,
-        }
-    }
-
-    /// A connection whose `AUTH` fails keeps its earlier user, so that is no reason to close it.
-    async fn authenticate(&self, lanes: &Lanes, credentials: &Credentials) {
-        let command = redis::cmd("AUTH").arg(&credentials.user).arg(&credentials.password).take();
-        if let Err(error) = try_join_all(lanes.all().map(|lane| lane.call(&command))).await {
-            let reason = ServerError::from_redis(&self.endpoint, &error).reason;
-            tracing::warn!(reason = &*reason, "Redis did not take the renewed credentials");
         }
     }
 }

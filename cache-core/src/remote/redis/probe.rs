@@ -21,6 +21,8 @@ pub(super) async fn connect_and_probe(
 ) -> Result<Lanes, ServerError> {
     let lanes = Lanes::open(endpoint).await?;
     let Some(slot) = slot else { return Ok(lanes) };
+    // A server that wants a password closes the connection on a long command, and only a short one gets the reason.
+    attempt(endpoint, deadline, lanes.urgent.call(&redis::cmd("PING"))).await?;
     let has_every_key = attempt(endpoint, deadline, probe(&lanes.urgent, layout, slot)).await?;
     // Some proxies run a script on the shard of its first key, whatever its other keys are. A tag would
     // then be written on one shard, and invalidated on another.
@@ -29,8 +31,6 @@ pub(super) async fn connect_and_probe(
 
 /// Says whether the keys that a script wrote were there afterwards.
 async fn probe(lane: &Lane, layout: &Layout, slot: u16) -> RedisResult<bool> {
-    // A server that wants a password closes the connection on a long command, and only a short one gets the reason.
-    lane.call(&redis::cmd("PING")).await?;
     let scattered = if layout.is_sharded() { Vec::new() } else { layout.scattered_probes() };
     let keys = [vec![layout.probe(slot)], scattered.clone()].concat();
     let mut pipeline = redis::pipe();
@@ -41,11 +41,19 @@ async fn probe(lane: &Lane, layout: &Layout, slot: u16) -> RedisResult<bool> {
     for key in &scattered {
         pipeline.del(key);
     }
+    let deletions = 2..pipeline.len();
+    // Here the script has not published. And a Cluster node would redirect some of these keys.
+    if layout.is_proxied() {
+        pipeline.publish(layout.probe_channel(), "");
+        for key in layout.scattered_probes() {
+            pipeline.get(key);
+        }
+    }
 
     let mut has_every_key = true;
     for (index, reply) in lane.call_all(&pipeline).await?.into_iter().enumerate() {
         match reply.extract_error() {
-            Ok(deleted) if index >= 2 => has_every_key &= deleted == Value::Int(1),
+            Ok(deleted) if deletions.contains(&index) => has_every_key &= deleted == Value::Int(1),
             Ok(_) => {}
             // A redirect only means that the slot is moving. The server itself is healthy.
             Err(error) if layout.sharding == Sharding::Cluster && error.redirect_node().is_some() => {}

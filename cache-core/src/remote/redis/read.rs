@@ -3,7 +3,7 @@
 //! Each is one Lua script, so it is atomic. In a Cluster an entry's tags are in other slots, which
 //! the script cannot reach. There the tags are read first, and the script gets that snapshot.
 
-use super::invalidate::announce;
+use super::invalidate::with_notice;
 use super::lanes::{LARGEST_SMALL_VALUE, Traffic};
 use super::layout::Layout;
 use super::router::{Router, unexpected_reply};
@@ -32,6 +32,15 @@ type RawHeader = (String, Millis, Millis, Millis, Millis, Millis, Millis, String
 
 /// Returns the value if it is good enough, else takes the lease, else says who has it.
 pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outage> {
+    if read.want != Want::Replace {
+        return run_read(router, read, None).await;
+    }
+    // Replacing a value invalidates it, and the other pods must hear of that.
+    let notice = Notice::Key(read.key.clone(), Effect::Remove);
+    Box::pin(with_notice(router, &notice, |text| run_read(router, read, Some(text)))).await
+}
+
+async fn run_read(router: &Router, read: &Read<'_>, notice: Option<String>) -> Result<Reply, Outage> {
     let layout = router.layout();
     let entry = layout.entry(read.key);
     let mut keys = vec![entry.value(), entry.lock(), entry.outcome(), layout.versions(entry.slot)];
@@ -51,11 +60,6 @@ pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outa
         Want::Refresh => "background",
         Want::Replace => "replace",
     };
-    // Replacing a value invalidates it, and the other pods must hear of that.
-    let mut notice = None;
-    if read.want == Want::Replace {
-        notice = Some(Box::pin(announce(router, &Notice::Key(read.key.clone(), Effect::Remove))).await?);
-    }
 
     // The ids of the value and the lease that did not match the previous snapshot of the tags.
     let mut mismatched = vec![String::new(); 2];
@@ -66,7 +70,7 @@ pub(super) async fn read(router: &Router, read: &Read<'_>) -> Result<Reply, Outa
     // Only the reply says how large the value is. A large one is asked for again, as bulk.
     let mut traffic = Traffic::Small;
     for _ in 0..MAX_ATTEMPTS {
-        let snapshot = snapshot_tags(router, read.tags, if_missing, keep_versions).await?;
+        let snapshot = snapshot_tags(router, Traffic::Small, read.tags, if_missing, keep_versions).await?;
         let max_bytes = if traffic == Traffic::Small { LARGEST_SMALL_VALUE } else { MAX_STORED_BYTES };
         let call = router.run(traffic, &READ, entry.slot, &keys, |command, node| {
             let wake_channel = read.waits.then(|| layout.wakes(&node.id));
@@ -169,7 +173,7 @@ pub(super) async fn commit(router: &Router, commit: &Commit<'_>) -> Result<Commi
     // In a Cluster the script cannot check the tags, so they are checked here. A value is valid only
     // while its tags exist, so the same call makes them outlast it.
     let keep_tags = lifetime.end() + router.deadline().as_millis() as Millis;
-    let current = snapshot_tags(router, commit.tags, IfMissing::LeaveOut, keep_tags).await?;
+    let current = snapshot_tags(router, Traffic::LeaseEnd, commit.tags, IfMissing::LeaveOut, keep_tags).await?;
     let mut is_marked = false;
     for ((state, _), state_at_lease) in current.iter().zip(&commit.snapshot.0) {
         match (states::parse_version(state), states::parse_version(state_at_lease)) {
@@ -185,7 +189,7 @@ pub(super) async fn commit(router: &Router, commit: &Commit<'_>) -> Result<Commi
     let mut keys = vec![entry.value(), entry.lock(), layout.versions(entry.slot)];
     keys.extend(tag_keys(layout, commit.tags));
     let windows = [lifetime.born, lifetime.refresh, lifetime.fresh, lifetime.stale, lifetime.if_error, lifetime.kept];
-    let call = router.run(Traffic::of_value(commit.bytes.len()), &COMMIT, entry.slot, &keys, |command, _| {
+    let call = router.run(Traffic::of_commit(commit.bytes.len()), &COMMIT, entry.slot, &keys, |command, _| {
         command.arg(&*commit.key.name).arg(commit.field).arg(commit.format.number());
         command.arg(commit.token.to_string()).arg(commit.bytes).arg(&windows);
     });
@@ -208,6 +212,7 @@ fn tag_keys(layout: &Layout, tags: &[Digest]) -> impl Iterator<Item = String> {
 /// least `keep`. Elsewhere it returns nothing, since the scripts read the tags themselves.
 async fn snapshot_tags(
     router: &Router,
+    traffic: Traffic,
     tags: &[Digest],
     if_missing: IfMissing,
     keep: Millis,
@@ -216,5 +221,5 @@ async fn snapshot_tags(
         return Ok(Vec::new());
     }
     let tags = Vec::from_iter(tags.iter().copied().map(Dependency::Tag));
-    states::read(router, &tags, if_missing, keep).await
+    states::read(router, traffic, &tags, if_missing, keep).await
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
+use parking_lot::{Mutex, MutexGuard};
 use redis::{Cmd, FromRedisValue, Pipeline, RedisResult, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep};
@@ -21,8 +22,7 @@ use crate::observe::Throttle;
 use crate::remote::{Outage, OutageKind};
 
 /// These bound the memory that requests and replies take, here and in Redis. Further calls wait.
-const MAX_SMALL_CALLS: usize = 1_024;
-const MAX_INVALIDATIONS: usize = 1_024;
+const MAX_CALLS_OF_A_KIND: usize = 1_024;
 const MAX_BULK_BYTES: usize = 16 << 20;
 
 /// A longer list of calls is sent in parts, so that lease renewals get a turn in between.
@@ -41,9 +41,12 @@ pub(super) struct Router {
     deadline: Duration,
     topology: Arc<Topology>,
     small_calls: Semaphore,
+    lease_ends: Semaphore,
+    renewals: Semaphore,
     invalidations: Semaphore,
     bulk_bytes: Semaphore,
     refusal_log: Throttle,
+    latest_subscriber: Mutex<Option<String>>,
 }
 
 pub(super) struct ScriptCall {
@@ -64,10 +67,13 @@ impl Router {
             layout,
             deadline,
             topology,
-            small_calls: Semaphore::new(MAX_SMALL_CALLS),
-            invalidations: Semaphore::new(MAX_INVALIDATIONS),
+            small_calls: Semaphore::new(MAX_CALLS_OF_A_KIND),
+            lease_ends: Semaphore::new(MAX_CALLS_OF_A_KIND),
+            renewals: Semaphore::new(MAX_CALLS_OF_A_KIND),
+            invalidations: Semaphore::new(MAX_CALLS_OF_A_KIND),
             bulk_bytes: Semaphore::new(MAX_BULK_BYTES),
             refusal_log: Throttle::default(),
+            latest_subscriber: Mutex::default(),
         }
     }
 
@@ -77,6 +83,11 @@ impl Router {
 
     pub fn deadline(&self) -> Duration {
         self.deadline
+    }
+
+    /// Behind a proxy: the token that the latest pod to subscribe has left in Redis, as it was last read.
+    pub fn latest_subscriber(&self) -> MutexGuard<'_, Option<String>> {
+        self.latest_subscriber.lock()
     }
 
     /// Runs a script. `arguments` is called for each attempt, because channel names depend on the node.
@@ -174,8 +185,10 @@ impl Router {
     /// Publishes the messages that a script has left to its caller, and returns the script's own result.
     async fn finish_script<T: FromRedisValue>(&self, mut reply: Value) -> Result<T, Outage> {
         if self.layout.is_proxied() {
-            let messages: Vec<(String, String)>;
+            let mut messages: Vec<(String, String)>;
             (reply, messages) = parse(reply)?;
+            // An invalidation's notice is a step of its own here, so its script is given none.
+            messages.retain(|(_channel, text)| !text.is_empty());
             let publish = |message| {
                 self.send::<()>(Traffic::Invalidation, 0, move |_, _| redis::cmd("PUBLISH").arg(message).take())
             };
@@ -188,7 +201,8 @@ impl Router {
 
     async fn wait_for_room(&self, traffic: Traffic, calls: u32) -> Option<SemaphorePermit<'_>> {
         match traffic {
-            Traffic::Upkeep => None,
+            Traffic::Renewal => self.renewals.acquire_many(calls).await.ok(),
+            Traffic::LeaseEnd => self.lease_ends.acquire_many(calls).await.ok(),
             Traffic::Invalidation => self.invalidations.acquire_many(calls).await.ok(),
             Traffic::Small => self.small_calls.acquire_many(calls).await.ok(),
             Traffic::Bulk(bytes) => self.bulk_bytes.acquire_many(bytes.min(MAX_BULK_BYTES) as u32).await.ok(),

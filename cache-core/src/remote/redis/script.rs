@@ -40,6 +40,7 @@ scripts! {
     STATES = "states.lua";
     FIRST_MARK = "marks.lua" "first_mark.lua";
     GENERATION = "generation.lua";
+    SUBSCRIBED = "subscribed.lua";
     PROBE = "probe.lua";
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{ConnectionAddr, IntoConnectionInfo, ProtocolVersion};
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion};
 
 use super::credentials::{CredentialFeed, Provider};
 use super::endpoint::Endpoint;
@@ -105,7 +105,11 @@ fn endpoint(
         ));
     }
     // The parser's own message may quote the URL, and with it the password.
-    let info = url.as_str().into_connection_info().map_err(|_| {
+    // So may a connection string such as `host,password=secret`, which would pass for a host.
+    let is_host = |info: &ConnectionInfo| {
+        matches!(info.addr(), ConnectionAddr::Unix(_)) || !info.addr().to_string().contains('=')
+    };
+    let info = url.as_str().into_connection_info().ok().filter(is_host).ok_or_else(|| {
         let form = "redis[s]://[[user]:password@]host[:port][/database], with `#`, `/`, `?` and `@` in a password percent-encoded";
         Error::config(setting, format!("the URL is not of the form {form}"))
     })?;
@@ -135,6 +139,8 @@ fn endpoint(
 fn warn_of_ignored_parameters(setting: &str, url: &str) {
     let Some(url) = redis::parse_redis_url(url) else { return };
     for (parameter, value) in url.query_pairs() {
+        // This is the rest of a password with a `?` in it.
+        let parameter = if url.query().is_some_and(|query| query.contains('@')) { "…".into() } else { parameter };
         let is_database = ["db", "database"].contains(&&*parameter.to_lowercase());
         // No other value is logged, since it may be a password.
         match value.parse::<u32>() {

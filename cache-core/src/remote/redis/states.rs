@@ -33,14 +33,14 @@ pub(super) async fn versions(
 ) -> Result<Vec<Version>, Outage> {
     // The entry's lifetime starts with its commit, which is up to three round trips away.
     let keep = keep + 3 * router.deadline().as_millis() as Millis;
-    let states = read(router, dependencies, IfMissing::Create, keep).await?;
+    let states = read(router, Traffic::LeaseEnd, dependencies, IfMissing::Create, keep).await?;
     let versions: Option<_> = states.iter().map(|(state, _)| parse_version(state)).collect();
     versions.ok_or_else(|| OutageKind::Refused.because("Redis could not store the version of a tag"))
 }
 
 pub(super) async fn changes(router: &Router, citations: &[Citation]) -> Result<Change, Outage> {
     let dependencies = citations.iter().map(|citation| &citation.dependency);
-    let states = read(router, dependencies, IfMissing::LeaveOut, 0).await?;
+    let states = read(router, Traffic::Small, dependencies, IfMissing::LeaveOut, 0).await?;
     let mut marks = Vec::new();
     let mut marked_often = Vec::new();
     for (citation, (state, last_mark_ago)) in citations.iter().zip(states) {
@@ -65,6 +65,7 @@ pub(super) fn parse_version(state: &str) -> Option<Version> {
 /// Returns each dependency's state, and makes it last at least `keep`.
 pub(super) async fn read(
     router: &Router,
+    traffic: Traffic,
     dependencies: impl IntoIterator<Item = &Dependency>,
     if_missing: IfMissing,
     keep: Millis,
@@ -82,7 +83,7 @@ pub(super) async fn read(
             groups.push(places);
         }
     }
-    let replies = router.run_all::<Vec<State>>(Traffic::Small, &STATES, &calls, |call, command, _| {
+    let replies = router.run_all::<Vec<State>>(traffic, &STATES, &calls, |call, command, _| {
         // Each attempt has its own token, so a retry cannot bring back a version that was deleted meanwhile.
         command.arg(or_empty((if_missing == IfMissing::Create).then(Token::new))).arg(keep);
         for place in groups[call] {

@@ -15,12 +15,15 @@ use redis::aio::{PubSub, PubSubSink, PubSubStream};
 use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::address;
 use super::connect::{Backoff, CONNECT_TIMEOUT, attempt, lenient_timeout, wait_for_credentials};
+use super::endpoint::{RENEWAL_RETRY, Renewals};
 use super::error::{ErrorLog, ServerError, is_denial};
-use super::lanes::Lane;
 use super::layout::{Layout, Sharding};
 use super::node::Node;
 use super::progress::Progress;
+use super::script::SUBSCRIBED;
+use super::steps::ANNOUNCEMENT_TIMEOUT;
 use super::subscription::SubscriptionState;
 use super::topology::Topology;
 use crate::key::Token;
@@ -32,12 +35,6 @@ pub(super) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A heartbeat may wait this long behind notices that keep arriving. Memory is not trusted meanwhile.
 const LONGEST_HEARTBEAT: Duration = Duration::from_secs(30);
 
-/// If a new connection takes longer to open, the echo is sent on the usual one.
-const ADDRESS_CHECK_TIMEOUT: Duration = Duration::from_millis(500);
-
-/// An announced invalidation with no notice after this long is taken to be from a pod that died.
-const ANNOUNCEMENT_TIMEOUT: Duration = Duration::from_secs(2);
-
 pub(super) struct Subscriber {
     layout: Layout,
     timing: Timing,
@@ -48,7 +45,7 @@ pub(super) struct Subscriber {
 pub(super) struct Timing {
     pub heartbeat: Duration,
     pub deadline: Duration,
-    /// This often the echo is sent on a new connection, since an address can move while the old server stays up.
+    /// `None` if the address cannot move.
     pub address_check: Option<Duration>,
 }
 
@@ -79,7 +76,7 @@ impl Subscriber {
             node.subscription.set_state(SubscriptionState::Down(error.clone()));
             backoff.pause().await;
             // If commands fail too, the node has already logged the cause.
-            if !had_logged_error && !node.has_logged_error() {
+            if node.refusal().is_some() || (!had_logged_error && !node.has_logged_error()) {
                 errors.report(&error, "other pods' invalidations are not heard");
             }
         }
@@ -100,20 +97,42 @@ impl Subscriber {
     /// Subscribes, then delivers messages and sends heartbeats until the connection fails.
     async fn listen(&self, node: &Node, backoff: &mut Backoff, errors: &ErrorLog) -> Result<Infallible, ServerError> {
         wait_for_credentials(&node.endpoint).await?;
-        let mut renewals = node.endpoint.renewals();
+        let renewals = node.endpoint.renewals();
         let mut current = self.subscribe(node).await?;
+        if self.layout.is_proxied() {
+            self.deliver_until(node, &mut current.inbox, self.note_subscription(node)).await??;
+        }
         // Redis does not replay what was published before the subscription began.
         self.report_gap();
-        let mut address_checked_at = Instant::now();
+        let beating = self.keep_beating(node, current, renewals, backoff, errors);
+        let Some(interval) = self.timing.address_check else { return beating.await };
+        tokio::select! {
+            ended = beating => ended,
+            moved = address::watch(node, &self.layout, interval) => Err(moved),
+        }
+    }
+
+    /// Makes the pods that are in the middle of an invalidation start over, so that this one hears all its steps.
+    async fn note_subscription(&self, node: &Node) -> Result<(), ServerError> {
+        let keys = [self.layout.latest_subscriber()];
+        let token = Token::new().to_string();
+        let command = |with_source| SUBSCRIBED.command(&self.layout, with_source, &keys).arg(&token).take();
+        let reply = node.run_upkeep(self.timing.deadline.max(CONNECT_TIMEOUT), command).await;
+        reply.map(drop).ok_or_else(|| ServerError::new(&node.endpoint, "the subscription could not be recorded"))
+    }
+
+    async fn keep_beating(
+        &self,
+        node: &Node,
+        mut current: Subscribed,
+        mut renewals: Renewals,
+        backoff: &mut Backoff,
+        errors: &ErrorLog,
+    ) -> Result<Infallible, ServerError> {
         let mut beats = 0_u64;
+        let mut renew_at = None;
         loop {
-            let mut new_lane = None;
-            if self.timing.address_check.is_some_and(|interval| address_checked_at.elapsed() >= interval) {
-                address_checked_at = Instant::now();
-                let open = timeout(ADDRESS_CHECK_TIMEOUT, Lane::open(&node.endpoint));
-                new_lane = self.deliver_until(node, &mut current.inbox, open).await?.ok().and_then(Result::ok);
-            }
-            self.beat(node, &mut current, new_lane).await?;
+            self.beat(node, &mut current).await?;
 
             // The subscription counts as recovered once it has answered a second heartbeat.
             beats += 1;
@@ -125,24 +144,30 @@ impl Subscriber {
             }
             let next_beat = async {
                 tokio::select! {
-                    _ = timeout(self.timing.heartbeat, node.subscription.ping_requested()) => None,
-                    credentials = renewals.next() => Some(credentials),
+                    _ = timeout(self.timing.heartbeat, node.subscription.ping_requested()) => false,
+                    () = renewals.next() => true,
                 }
             };
-            if self.deliver_until(node, &mut current.inbox, next_beat).await?.is_some() {
-                self.renew(node, &mut current).await?;
+            let has_new_credentials = self.deliver_until(node, &mut current.inbox, next_beat).await?;
+            if has_new_credentials {
+                renew_at = Some(Instant::now());
+            }
+            if renew_at.is_some_and(|due| due <= Instant::now()) {
+                let is_renewed = self.renew(node, &mut current).await?;
+                renew_at = (!is_renewed).then(|| Instant::now() + RENEWAL_RETRY);
             }
         }
     }
 
     /// A connection that has subscribed cannot send `AUTH`. So a new one takes over, after the old one has
-    /// delivered all that came before it. A notice that both receive does no harm.
-    async fn renew(&self, node: &Node, current: &mut Subscribed) -> Result<(), ServerError> {
-        if let Ok(next) = self.deliver_until(node, &mut current.inbox, self.subscribe(node)).await? {
-            self.beat(node, current, None).await?;
-            *current = next;
-        }
-        Ok(())
+    /// delivered all that came before it. A notice that both receive does no harm. Returns false if the old one stays.
+    async fn renew(&self, node: &Node, current: &mut Subscribed) -> Result<bool, ServerError> {
+        let Ok(next) = self.deliver_until(node, &mut current.inbox, self.subscribe(node)).await? else {
+            return Ok(false);
+        };
+        self.beat(node, current).await?;
+        *current = next;
+        Ok(true)
     }
 
     async fn subscribe(&self, node: &Node) -> Result<Subscribed, ServerError> {
@@ -176,13 +201,13 @@ impl Subscriber {
         Ok(Subscribed { sink, inbox: Inbox { messages, progress, notice_channel } })
     }
 
-    /// Delivers all that was published before now. The echo is sent on `new_lane`, if there is one.
-    async fn beat(&self, node: &Node, current: &mut Subscribed, new_lane: Option<Lane>) -> Result<(), ServerError> {
+    /// Delivers all that was published before now.
+    async fn beat(&self, node: &Node, current: &mut Subscribed) -> Result<(), ServerError> {
         let Subscribed { sink, inbox } = current;
         let token = Token::new();
         let sent_at = Tick::now();
         let is_cluster = self.layout.sharding == Sharding::Cluster;
-        let has_echoed = !is_cluster && self.echo(node, inbox, token, new_lane).await?;
+        let has_echoed = !is_cluster && self.echo(node, inbox, token).await?;
         // While commands fail there is no echo, and the subscription may still work.
         if !has_echoed {
             let progress = Arc::clone(&inbox.progress);
@@ -193,7 +218,7 @@ impl Subscriber {
             // Messages that arrived before the reply may still be queued. `unconstrained` keeps
             // tokio's cooperative budget from making the queue look empty.
             while let Some(Some(message)) = unconstrained(inbox.messages.next()).now_or_never() {
-                self.deliver(inbox, &message);
+                self.deliver(node, inbox, &message);
             }
         }
         node.subscription.set_heard_until(sent_at);
@@ -208,26 +233,16 @@ impl Subscriber {
     }
 
     /// Returns false if the echo could not be sent.
-    async fn echo(
-        &self,
-        node: &Node,
-        inbox: &mut Inbox,
-        token: Token,
-        new_lane: Option<Lane>,
-    ) -> Result<bool, ServerError> {
+    async fn echo(&self, node: &Node, inbox: &mut Inbox, token: Token) -> Result<bool, ServerError> {
         let echo = token.to_string();
         let command = redis::cmd("PUBLISH").arg(self.layout.wakes(&node.id)).arg(&echo).take();
         let progress = Arc::clone(&inbox.progress);
         let send_and_wait = async {
-            let reply = match new_lane {
-                Some(lane) => attempt(&node.endpoint, HEARTBEAT_TIMEOUT, lane.call(&command)).await.ok(),
-                None => node.run_upkeep(self.timing.deadline.max(HEARTBEAT_TIMEOUT), |_| command.clone()).await,
-            };
-            let Some(receivers) = reply else { return Ok(false) };
-            // A proxy may count only the receivers on one shard.
-            if receivers != redis::Value::Int(0) || self.layout.is_proxied() {
-                within_heartbeat(&progress, std::future::pending::<()>()).await;
+            let reply = node.run_upkeep(self.timing.deadline.max(HEARTBEAT_TIMEOUT), |_| command.clone()).await;
+            if reply.is_none() {
+                return Ok(false);
             }
+            within_heartbeat(&progress, std::future::pending::<()>()).await;
             // Either side may be the one that stayed on the old server.
             node.reconnect();
             Err(ServerError::new(&node.endpoint, "what is published there does not reach the subscription"))
@@ -238,7 +253,7 @@ impl Subscriber {
                 biased;
                 message = next_message(node, inbox) => match message? {
                     message if message.get_payload_bytes() == echo.as_bytes() => return Ok(true),
-                    message => self.deliver(inbox, &message),
+                    message => self.deliver(node, inbox, &message),
                 },
                 ended = &mut send_and_wait => return ended,
             }
@@ -257,32 +272,38 @@ impl Subscriber {
             tokio::select! {
                 biased;
                 output = &mut event => return Ok(output),
-                message = next_message(node, inbox) => self.deliver(inbox, &message?),
+                message = next_message(node, inbox) => self.deliver(node, inbox, &message?),
             }
         }
     }
 
-    fn deliver(&self, inbox: &Inbox, message: &Msg) {
+    fn deliver(&self, node: &Node, inbox: &Inbox, message: &Msg) {
         let Some(listener) = self.listener.upgrade() else { return };
         let text = message.get_payload_bytes();
         if message.get_channel_name() != inbox.notice_channel {
-            if let Some(key) = str::from_utf8(text).ok().and_then(|text| text.parse().ok()) {
+            let text = str::from_utf8(text).unwrap_or_default();
+            if let Ok(key) = text.parse() {
                 listener.wake(&key);
+            } else if let Some(Ok(token)) = text.strip_prefix(address::PREFIX).map(str::parse) {
+                node.subscription.note_address_check(token);
             }
             return;
         }
-        // This may be an invalidation in the format of a later release, so it counts as a lost one.
-        let Some(Message { sender, phase, notices }) = Message::parse(text) else { return listener.gap() };
         // A pod applies its own invalidations when it makes them.
-        if sender == self.layout.pod {
+        if Message::is_from(text, self.layout.pod) {
+            return;
+        }
+        // This may be an invalidation in the format of a later release, so it counts as a lost one.
+        let Some(Message { phase, notices }) = Message::parse(text) else { return listener.gap() };
+        // The end of a known announcement applies its invalidations.
+        if matches!(phase, Phase::Ended(id) if listener.ended(id)) {
             return;
         }
         for notice in &notices {
             listener.notice(notice);
         }
         match phase {
-            Phase::Whole => {}
-            Phase::Ended(id) => listener.ended(id),
+            Phase::Whole | Phase::Ended(_) => {}
             Phase::Begun(id) => {
                 listener.announced(id, &notices);
                 let listener = Weak::clone(&self.listener);

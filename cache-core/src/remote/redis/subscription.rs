@@ -1,5 +1,6 @@
 //! The state of the subscription to one primary. The subscriber's task updates it.
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::error::ServerError;
@@ -10,6 +11,8 @@ pub(super) struct Subscription {
     state: watch::Sender<SubscriptionState>,
     heard_until: AtomicTick,
     ping_requested: Notify,
+    /// The token of the last check of the address that has arrived.
+    address_check: Mutex<Option<Token>>,
 }
 
 #[derive(Clone)]
@@ -28,6 +31,7 @@ impl Subscription {
             state: watch::Sender::new(SubscriptionState::Opening),
             heard_until: AtomicTick::new(Tick::LONG_AGO),
             ping_requested: Notify::new(),
+            address_check: Mutex::default(),
         }
     }
 
@@ -46,6 +50,14 @@ impl Subscription {
 
     pub fn set_heard_until(&self, moment: Tick) {
         self.heard_until.set(moment);
+    }
+
+    pub fn note_address_check(&self, token: Token) {
+        *self.address_check.lock() = Some(token);
+    }
+
+    pub fn has_heard(&self, address_check: Token) -> bool {
+        *self.address_check.lock() == Some(address_check)
     }
 
     pub async fn wait_for_first_attempt(&self) {
