@@ -164,7 +164,8 @@ pub fn key(plan: &Plan) -> TokenStream {
             KeyPart::Text(text) => hygienic!(key.push(#text);),
         });
     }
-    if writes.is_empty() { quote!(|_| ()) } else { hygienic!(|key| { #(#writes)* }) }
+    // As a call it would not know where in the key it writes, and could not build the key in registers.
+    if writes.is_empty() { quote!(|_| ()) } else { hygienic!(#[inline(always)] |key| { #(#writes)* }) }
 }
 
 fn conversion(plan: &Plan) -> TokenStream {
