@@ -8,8 +8,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::connection::Connection;
-use super::dependency::{Change, Citation, Dependency, Version};
 use super::notice::{KeyId, Notice};
+use super::{Change, Citation, Dependency, Version};
 use crate::error::Error;
 use crate::key::{Digest, Token};
 use crate::observe::STORE_ERRORS;
