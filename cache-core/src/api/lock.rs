@@ -63,7 +63,7 @@ impl Lock {
     /// [`Error::LockTimeout`] after the wait, and [`Error::Unavailable`] if Redis does not answer.
     pub async fn acquire(&self, wait: Duration) -> Result<LockGuard, Error> {
         let give_up_at = Instant::now() + duration(millis(wait));
-        self.line.acquire(self.lease, give_up_at).await.map(LockGuard)
+        self.line.acquire(self.lease, give_up_at).await.map(|held| LockGuard { held })
     }
 
     /// Runs `work` under the lock, waiting up to `wait` for it. The lock is released when the work
@@ -94,17 +94,19 @@ impl fmt::Debug for Lock {
 
 /// A held [`Lock`]. Dropping it releases the lock, in Redis a moment later.
 #[must_use = "dropping the guard releases the lock"]
-pub struct LockGuard(HeldLock);
+pub struct LockGuard {
+    held: HeldLock,
+}
 
 impl LockGuard {
     /// False once the lease may have run out or been taken over. It never turns true again.
     pub fn is_held(&self) -> bool {
-        self.0.lease().is_none_or(LeaseHandle::is_held)
+        self.held.lease().is_none_or(LeaseHandle::is_held)
     }
 
     /// Completes when [`is_held`](Self::is_held) turns false.
     pub async fn lost(&self) {
-        match self.0.lease() {
+        match self.held.lease() {
             Some(lease) => lease.lost().await,
             None => std::future::pending().await,
         }
@@ -117,7 +119,7 @@ impl LockGuard {
     /// [`Error::LockLost`] if it was no longer held, and [`Error::Unavailable`] if Redis does not
     /// answer, in which case the lease runs out by itself.
     pub async fn release(self) -> Result<(), Error> {
-        self.0.release().await
+        self.held.release().await
     }
 }
 

@@ -19,7 +19,7 @@ use crate::value::{Fault, Hook, Sharing, Value, ValueType};
 
 type Closure<T, R> = Option<Arc<dyn Fn(&T) -> R + Send + Sync>>;
 
-/// A typed, named part of a cache, from [`Cache::named`]. Clones share its entries.
+/// A typed, named part of a cache, from [`Cache::named`](crate::Cache::named). Clones share its entries.
 ///
 /// A loader's error type must take the cache's own errors through `From`, as anyhow's, `io::Error`
 /// and boxed errors do. The caller whose load failed gets that error. Those who waited for it get
@@ -220,7 +220,7 @@ impl<K: CacheKey, V: Value> Named<K, V> {
     ///
     /// # Errors
     ///
-    /// As [`Cache::invalidate_tag`].
+    /// As [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
     pub async fn invalidate<Q: CacheKey + ToOwned<Owned = K> + ?Sized>(&self, key: &Q) -> Result<(), Error> {
         self.entry(key).invalidate().await
     }
@@ -230,7 +230,7 @@ impl<K: CacheKey, V: Value> Named<K, V> {
     ///
     /// # Errors
     ///
-    /// As [`Cache::invalidate_tag`].
+    /// As [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
     pub async fn mark_stale<Q: CacheKey + ToOwned<Owned = K> + ?Sized>(&self, key: &Q) -> Result<(), Error> {
         self.entry(key).mark_stale().await
     }
@@ -239,7 +239,7 @@ impl<K: CacheKey, V: Value> Named<K, V> {
     ///
     /// # Errors
     ///
-    /// As [`Cache::invalidate_tag`].
+    /// As [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
     pub async fn invalidate_all(&self) -> Result<(), Error> {
         self.engine.invalidate(Notice::Name(Arc::clone(&self.identity.name))).await
     }
