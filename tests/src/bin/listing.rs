@@ -11,7 +11,8 @@ use clap::Parser;
 use regex::{Captures, Regex};
 
 /// A path into one of the toolkit's crates: the crate, the modules, and then a type or a trait.
-static PATH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b(cache_\w+)((?:::[a-z_]\w*)*)::([A-Z]\w*)").unwrap());
+/// It need not begin a word, since the listing writes the bound `Item: Tag` with nothing between the two.
+static PATH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(cache_\w+)((?:::[a-z_]\w*)*)::([A-Z]\w*)").unwrap());
 
 /// A function that belongs to a module, and not to the impl or trait above it.
 static FREE_FUNCTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"fn cache_\w+(::[a-z_]\w*)+[<(]").unwrap());
