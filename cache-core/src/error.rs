@@ -11,8 +11,8 @@ pub enum Error {
     #[error("timed out waiting for the value to load")]
     Timeout,
 
-    /// Redis could not do what was asked, and the cache may not go on without it.
-    #[error("Redis is unavailable: {reason}")]
+    /// The store could not do what was asked, and the cache may not go on without it.
+    #[error("the cache's store is unavailable: {reason}")]
     #[non_exhaustive]
     Unavailable {
         /// What went wrong.
@@ -56,6 +56,14 @@ pub enum Error {
     /// [`Cache::install`](crate::Cache::install) came too late.
     #[error("the global cache is already in use: install one once, before the first cached call or `Cache::global()`")]
     AlreadyInstalled,
+
+    /// The pod could not apply a followed database's latest changes in time. It keeps trying.
+    #[error("the cache has not caught up with the database: {reason}")]
+    #[non_exhaustive]
+    Behind {
+        /// What holds it up.
+        reason: Arc<str>,
+    },
 }
 
 impl Error {
@@ -93,6 +101,13 @@ impl From<Error> for String {
 
 #[cfg(feature = "sqlx")]
 impl From<Error> for sqlx::Error {
+    fn from(error: Error) -> Self {
+        Self::Io(error.into())
+    }
+}
+
+#[cfg(feature = "sqlx-08")]
+impl From<Error> for sqlx_08::Error {
     fn from(error: Error) -> Self {
         Self::Io(error.into())
     }

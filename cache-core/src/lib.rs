@@ -16,13 +16,15 @@
 //! ```
 //!
 //! Start with [`cached`] for a function, [`Cache::named`] for the plain API, and
-//! [`Cache::builder`] to add Redis.
+//! [`Cache::builder`] to add Redis or another store.
 #![warn(missing_docs)]
-#![cfg_attr(not(feature = "redis"), allow(dead_code, reason = "the store's interface is there without a store"))]
+#![cfg_attr(not(feature = "redis"), allow(dead_code, reason = "parts of the protocol serve only Redis"))]
 
 // Each module may use only those below it. `ARCHITECTURE.md` says what each is for.
 #[allow(missing_docs, reason = "public only through `__private`")]
 mod macro_support;
+
+pub mod feed;
 
 mod api;
 
@@ -54,8 +56,8 @@ pub use cache_macros::{CacheKey, Tag, cached, invalidates};
 pub use metrics;
 
 pub use crate::api::{
-    Cache, CacheBuilder, Health, KeepWarm, LoadContext, Lock, LockGuard, Named, WarmError, WarmReport, depends_on,
-    keep_warm, warm,
+    Cache, CacheBuilder, Health, KeepWarm, LoadContext, Lock, LockGuard, Named, WarmError, WarmReport, block_on,
+    depends_on, keep_warm, warm,
 };
 pub use crate::engine::OnOutage;
 pub use crate::error::Error;
@@ -63,13 +65,15 @@ pub use crate::invalidation::Tag;
 #[cfg(feature = "normalize")]
 pub use crate::key::Normalized;
 pub use crate::key::{CacheKey, KeyWriter};
+pub use crate::local::{Removal, RemovalCause};
 pub use crate::macro_support::{Handle, PlainHandle};
-#[cfg(feature = "metrics")]
+#[cfg(any(feature = "metrics", feature = "metrics-024"))]
 pub use crate::observe::publish_metrics;
 pub use crate::observe::{Counts, Stats};
 pub use crate::remote::Connection;
 #[cfg(feature = "redis")]
 pub use crate::remote::redis::Credentials;
+pub use crate::remote::store;
 pub use crate::time::{Overrides, Policy};
 pub use crate::value::{Codec, CodecError, MessagePack, Value};
 
@@ -84,6 +88,6 @@ pub mod testing {
 pub mod __private {
     pub use inventory::submit as declare;
 
-    pub use crate::api::{Declaration, Declared};
+    pub use crate::api::{CallersRuntime, Declaration, Declared};
     pub use crate::macro_support::*;
 }

@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may use only those after it.
-const MODULES: [&str; 13] = [
+const MODULES: [&str; 14] = [
     "macro_support",
+    "feed",
     "api",
     "raw",
     "engine",

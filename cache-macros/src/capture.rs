@@ -3,15 +3,19 @@
 //! For `db: &Db`, the expansion runs `let copy_0 = own(db);` before it makes the body's future. The
 //! future owns the copy and begins with `let db = copy_0.get();`, so the body still sees a `&Db`.
 
+use std::cell::LazyCell;
+
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, GenericArgument, Ident, PathArguments, Result, Type};
+use syn::{Error, Expr, GenericArgument, Ident, Pat, PathArguments, Result, Type};
 
-use crate::function::Function;
+use crate::function::{Function, Parameter, bindings};
 use crate::hygiene::hygienic;
+use crate::receiver::replace_self;
+use crate::returned_future::future_may_borrow;
 use crate::syntax::uses;
-use crate::tokens::{contains, has_word, is_ident, is_punct, mentions_in_text, replace_self};
+use crate::tokens::{contains, has_word, is_ident, is_punct, mentions_in_text};
 
 /// What sqlx and its peers call the things that borrow a connection.
 const DATABASE_TYPES: [&str; 8] = [
@@ -39,10 +43,19 @@ enum Capture {
 }
 
 pub struct Captures {
-    /// How the code gets each of the function's arguments, in order.
+    /// How the code gets each name that the parameters bind, in order.
     arguments: Vec<Capture>,
-    /// Otherwise the code is a closure beside the body, which only reads the arguments.
-    is_for_body: bool,
+    user: User,
+}
+
+/// The code that outlives the caller.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum User {
+    Body,
+    /// A closure beside the body, which only reads the arguments.
+    Closure,
+    /// The future that the function returns.
+    Future,
 }
 
 /// A body that owns all that it uses.
@@ -71,38 +84,50 @@ impl Captures {
     /// `reason` begins that error's message, as in "`stale` lets a load outlive its caller".
     pub fn new(function: &Function, code: &TokenStream, reason: &str) -> Result<Self> {
         let body = code.to_string();
-        let mut captures = Vec::new();
-        for parameter in &function.parameters {
-            let needs_check = parameter.plain_name().is_some_and(|name| mentions_in_text(&body, name));
-            let capture = if needs_check { Capture::of(&parameter.ty, reason)? } else { Capture::Move };
-            captures.push(capture);
-        }
-        Ok(Self { arguments: captures, is_for_body: true })
+        let capture = |(name, parameter)| {
+            if mentions_in_text(&body, name) { Capture::of_binding(name, parameter, reason) } else { Ok(Capture::Move) }
+        };
+        Ok(Self { arguments: function.bindings().map(capture).collect::<Result<_>>()?, user: User::Body })
     }
 
     /// For a `tags_with` closure, which runs after the body has taken the arguments.
     pub fn of_tags_with(function: &Function, closure: Option<&Expr>) -> Result<Self> {
-        let mut captures = Vec::new();
-        for parameter in &function.parameters {
-            let is_used = parameter.plain_name().zip(closure).is_some_and(|(name, closure)| uses(closure, name));
-            let reason = "`tags_with` may run after its caller has left";
-            captures.push(match is_used.then(|| Capture::of(&parameter.ty, reason)).transpose()? {
-                None => Capture::Move,
-                Some(Capture::Move) => Capture::Clone,
-                Some(copy) => copy,
-            });
-        }
-        Ok(Self { arguments: captures, is_for_body: false })
+        let reason = "`tags_with` may run after its caller has left";
+        let capture = |(name, parameter)| {
+            if !closure.is_some_and(|closure| uses(closure, name)) {
+                return Ok(Capture::Move);
+            }
+            Ok(match Capture::of_binding(name, parameter, reason)? {
+                Capture::Move => Capture::Clone,
+                copy => copy,
+            })
+        };
+        Ok(Self { arguments: function.bindings().map(capture).collect::<Result<_>>()?, user: User::Closure })
+    }
+
+    /// For a returned future that may not borrow every argument. `code` runs inside it, and makes the key too.
+    pub fn of_returned_future(function: &Function, code: &TokenStream) -> Result<Self> {
+        let reason = "the returned future outlives its arguments";
+        // Most functions return no such future, and printing a whole expansion would slow their build.
+        let code = LazyCell::new(|| code.to_string());
+        let capture = |(name, parameter)| {
+            let needs_copy = !future_may_borrow(function, parameter) && mentions_in_text(&code, name);
+            if needs_copy { Capture::of_binding(name, parameter, reason) } else { Ok(Capture::Move) }
+        };
+        Ok(Self { arguments: function.bindings().map(capture).collect::<Result<_>>()?, user: User::Future })
     }
 
     /// `private` is the path of `cache_core::__private`.
     pub fn expand(&self, function: &Function, private: &TokenStream) -> OwnedBody {
-        let prefix = if self.is_for_body { "copy" } else { "copy_for_closure" };
+        let prefix = match self.user {
+            User::Body => "copy",
+            User::Closure => "copy_for_closure",
+            User::Future => "copy_for_future",
+        };
         let mut this = None;
         let mut copies = TokenStream::new();
         let mut borrows = TokenStream::new();
-        for (index, (parameter, capture)) in function.parameters.iter().zip(&self.arguments).enumerate() {
-            let Some(name) = parameter.plain_name() else { continue };
+        for (index, ((name, parameter), capture)) in function.bindings().zip(&self.arguments).enumerate() {
             let copy = format_ident!("{prefix}_{index}", span = Span::mixed_site());
             let at = parameter.ty.span();
             let own;
@@ -126,12 +151,12 @@ impl Captures {
             // `let` cannot bind `self`, so the body gets another name for it.
             let mut name_in_body = name.clone();
             if name == "self" {
-                name_in_body = Ident::new("this", Span::mixed_site());
+                name_in_body = Ident::new("__this", name.span());
                 this = Some(name_in_body.clone());
             }
 
             let cfgs = &parameter.cfgs;
-            let mutability = parameter.mutability().filter(|_| self.is_for_body);
+            let mutability = parameter.mutability(name).filter(|_| self.user != User::Closure);
             // The body changes its own binding, so without this the parameter's `mut` would count as unused.
             let use_mut = mutability.map(|_| quote!(let _ = &mut #name;));
             copies.extend(hygienic!(#(#cfgs)* let #copy = { #use_mut #own };));
@@ -143,6 +168,29 @@ impl Captures {
 }
 
 impl Capture {
+    fn of_binding(name: &Ident, parameter: &Parameter, reason: &str) -> Result<Self> {
+        match &parameter.pattern {
+            Some(pattern) => Self::in_pattern(name, pattern, &parameter.ty, reason),
+            None => Self::of(&parameter.ty, reason),
+        }
+    }
+
+    /// For a name that `pattern` binds, as far as the tokens show its type.
+    fn in_pattern(name: &Ident, pattern: &Pat, ty: &Type, reason: &str) -> Result<Self> {
+        match (pattern, ungrouped(ty)) {
+            (Pat::Ident(whole), _) if whole.ident == *name && whole.by_ref.is_some() => Ok(Self::Copy),
+            (Pat::Ident(whole), _) if whole.ident == *name => Self::of(ty, reason),
+            (Pat::Tuple(patterns), Type::Tuple(types)) if patterns.elems.len() == types.elems.len() => {
+                let part = patterns.elems.iter().zip(&types.elems).find(|(part, _)| bindings(part).contains(name));
+                part.map_or(Ok(Self::Move), |(pattern, ty)| Self::in_pattern(name, pattern, ty, reason))
+            }
+            (Pat::Reference(_), _) => Ok(Self::Move),
+            // Matching a reference makes each name a reference.
+            (_, Type::Reference(_)) => Self::of(ty, reason),
+            _ => Ok(Self::Move),
+        }
+    }
+
     fn of(declared: &Type, reason: &str) -> Result<Self> {
         let optional_reference = option_argument(declared).filter(|inner| matches!(inner, Type::Reference(_)));
         let ty = optional_reference.unwrap_or(ungrouped(declared));
@@ -172,7 +220,7 @@ fn is_plain_reference(ty: &Type) -> bool {
 }
 
 /// Whether a type has a reference or lifetime that is not `'static`.
-pub fn borrows(ty: &Type) -> bool {
+pub fn borrows(ty: &impl ToTokens) -> bool {
     let is_borrow = |rest: &[TokenTree]| match rest {
         [tick, name, ..] if is_punct(tick, '\'') => !is_ident(name, "static"),
         [and, next, ..] if is_punct(and, '&') => !next.to_string().starts_with('\''),
@@ -187,7 +235,7 @@ fn is_trait_object(ty: &Type) -> bool {
 }
 
 /// Removes the invisible group around a type that comes from `macro_rules!`.
-fn ungrouped(ty: &Type) -> &Type {
+pub fn ungrouped(ty: &Type) -> &Type {
     if let Type::Group(group) = ty { ungrouped(&group.elem) } else { ty }
 }
 

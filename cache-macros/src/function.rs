@@ -6,12 +6,15 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::visit_mut::{self, VisitMut};
 use syn::{
-    AssocType, Attribute, Block, Error, Expr, FnArg, Ident, Pat, PatIdent, Receiver, ReceiverKind, Result, ReturnType,
-    Signature, Stmt, Type, Visibility, braced, parse_quote,
+    Attribute, Block, Error, Expr, FnArg, Ident, Pat, PatIdent, Receiver, ReceiverKind, Result, ReturnType, Signature,
+    Stmt, Type, Visibility, braced, parse_quote,
 };
 
+use crate::capture::{OwnedBody, borrows, ungrouped};
+use crate::hygiene::hygienic;
+use crate::returned_future::future_output;
 use crate::suggestion::suggestion;
-use crate::tokens::{calls, contains};
+use crate::tokens::{calls, contains, has_word};
 
 pub struct Function {
     pub attributes: Vec<Attribute>,
@@ -21,10 +24,21 @@ pub struct Function {
     pub output: Type,
     /// Unparsed, so that the compiler reports a syntax error, and an editor completes, as usual.
     pub body: Group,
-    /// Present if `#[async_trait]` has rewritten the function. These are the statements that it adds to
-    /// bind the parameters' patterns. They must run before anything reads a parameter.
-    pub async_trait_bindings: Option<Vec<Stmt>>,
+    pub form: Form,
     pub parameters: Vec<Parameter>,
+}
+
+/// How the function gives its output.
+pub enum Form {
+    Async,
+    /// `#[async_trait]` has rewritten the function. These are the statements that it adds to bind the
+    /// parameters' patterns. They must run before anything reads a parameter.
+    AsyncTrait(Vec<Stmt>),
+    /// `fn … -> impl Future`.
+    ImplFuture,
+    /// `fn … -> Pin<Box<dyn Future>>`.
+    BoxedFuture,
+    Blocking,
 }
 
 pub struct Parameter {
@@ -47,9 +61,8 @@ impl Function {
     fn parse_from(input: ParseStream, attribute: &str) -> Result<Self> {
         let mut attributes = input.call(Attribute::parse_outer)?;
         let visibility = input.parse()?;
-        let signature: Signature = input
-            .parse()
-            .map_err(|error| Error::new(error.span(), format!("{attribute} goes on an async function")))?;
+        let signature: Signature =
+            input.parse().map_err(|error| Error::new(error.span(), format!("{attribute} goes on a function")))?;
         if input.peek(syn::Token![;]) {
             return Err(Error::new_spanned(
                 &signature.ident,
@@ -70,20 +83,39 @@ impl Function {
             ReturnType::Type(_, ty) => (**ty).clone(),
         };
         let parameters = signature.inputs.iter().map(Parameter::new).collect();
-        let function = Self { attributes, visibility, signature, output, body, async_trait_bindings: None, parameters };
-        if function.signature.asyncness.is_some() { Ok(function) } else { function.undo_async_trait(attribute) }
+        let function = Self { attributes, visibility, signature, output, body, form: Form::Async, parameters };
+        Ok(if function.signature.asyncness.is_some() { function } else { function.without_async_keyword() })
+    }
+
+    fn without_async_keyword(self) -> Self {
+        let Some(output) = future_output(&self.output) else { return Self { form: Form::Blocking, ..self } };
+        // That form makes no copies, so it suits only a future that may borrow.
+        let may_borrow = borrows(&self.output) && has_word(&self.output, "Output");
+        if let Some(block) = boxed_block(self.body.stream()).filter(|_| may_borrow) {
+            return self.undo_async_trait(output, block);
+        }
+        let form =
+            if matches!(ungrouped(&self.output), Type::ImplTrait(_)) { Form::ImplFuture } else { Form::BoxedFuture };
+        let returned = &self.output;
+        let old_body = &self.body;
+        // The closure takes the body's own `return`. The statements before its future run only for a load.
+        let future = match form {
+            Form::ImplFuture => hygienic!(__call_once(move || #old_body)),
+            _ => hygienic!(__call_once(move || -> #returned #old_body)),
+        };
+        // Called directly it would be an `FnMut`, which cannot return a borrow of a `&mut` argument.
+        let call_once = hygienic!(
+            fn __call_once<R>(make: impl ::core::ops::FnOnce() -> R) -> R {
+                make()
+            }
+        );
+        let mut body = Group::new(Delimiter::Brace, hygienic!(@old_body.span() => #call_once #future.await));
+        body.set_span(old_body.span());
+        Self { output, body, form, ..self }
     }
 
     /// Recovers the output and body from `fn(…) -> Pin<Box<dyn Future<Output = T>>> { Box::pin(async move { … }) }`.
-    fn undo_async_trait(mut self, attribute: &str) -> Result<Self> {
-        let Some((output, block)) = future_output(&self.output).zip(boxed_block(self.body.stream())) else {
-            let mut message = format!("{attribute} goes on an `async fn`; add `async`");
-            if attribute.contains("cached") {
-                message += ". The option `sync` does not mean a blocking function: \
-                    it makes callers wait for the load in progress";
-            }
-            return Err(Error::new_spanned(self.signature.fn_token, message));
-        };
+    fn undo_async_trait(mut self, output: Type, block: Block) -> Self {
         let mut binding_statements = Vec::new();
         let mut body = TokenStream::new();
         for statement in block.stmts {
@@ -95,8 +127,8 @@ impl Function {
         }
         self.output = output;
         self.body = Group::new(Delimiter::Brace, body);
-        self.async_trait_bindings = Some(binding_statements);
-        Ok(self)
+        self.form = Form::AsyncTrait(binding_statements);
+        self
     }
 
     /// If the statement binds a parameter's pattern, gives that parameter its pattern back and returns true.
@@ -112,11 +144,19 @@ impl Function {
     }
 
     /// The function with another body. With `is_spawned`, the old body runs on a task and must be `Send`.
-    pub fn with_body(&self, mut body: TokenStream, is_spawned: bool) -> TokenStream {
+    /// `owned` has the copies that a returned future needs.
+    pub fn with_body(&self, mut body: TokenStream, owned: &OwnedBody, is_spawned: bool) -> TokenStream {
         let Self { attributes, visibility, signature, output, .. } = self;
-        if let Some(bindings) = &self.async_trait_bindings {
+        let OwnedBody { copies, borrows, .. } = owned;
+        if let Form::AsyncTrait(bindings) = &self.form {
             body = quote!(::std::boxed::Box::pin(async move { #(#bindings)* #body }));
-        } else if is_spawned && calls(self.body.stream(), &signature.ident) {
+        } else if let Form::ImplFuture = self.form {
+            let adapted = owned.adapt(body);
+            body = hygienic!(#copies let future = async move { #borrows #adapted }; future);
+        } else if let Form::BoxedFuture = self.form {
+            let adapted = owned.adapt(body);
+            body = hygienic!(#copies ::std::boxed::Box::pin(async move { #borrows #adapted }));
+        } else if matches!(self.form, Form::Async) && is_spawned && calls(self.body.stream(), &signature.ident) {
             // The compiler cannot infer that a recursive `async fn` is `Send`, but it can check it.
             let mut signature = signature.clone();
             signature.asyncness = None;
@@ -203,8 +243,10 @@ impl Parameter {
         }
     }
 
-    pub fn mutability(&self) -> Option<syn::Token![mut]> {
-        if let Some(Pat::Ident(pattern)) = &self.pattern { pattern.mutability } else { None }
+    /// The `mut` before one of the names that it binds.
+    pub fn mutability(&self, name: &Ident) -> Option<syn::Token![mut]> {
+        let binding = binding_patterns(self.pattern.as_ref()?).into_iter().find(|binding| binding.ident == *name)?;
+        binding.mutability.filter(|_| binding.by_ref.is_none())
     }
 }
 
@@ -226,32 +268,22 @@ fn receiver_type(receiver: &Receiver) -> Type {
     }
 }
 
-fn bindings(pattern: &Pat) -> Vec<Ident> {
-    struct Collector(Vec<Ident>);
+/// The names that a pattern binds.
+pub fn bindings(pattern: &Pat) -> Vec<Ident> {
+    binding_patterns(pattern).into_iter().map(|binding| binding.ident).collect()
+}
+
+fn binding_patterns(pattern: &Pat) -> Vec<PatIdent> {
+    struct Collector(Vec<PatIdent>);
     impl VisitMut for Collector {
         fn visit_pat_ident_mut(&mut self, pattern: &mut PatIdent) {
-            self.0.push(pattern.ident.clone());
+            self.0.push(pattern.clone());
             visit_mut::visit_pat_ident_mut(self, pattern);
         }
     }
     let mut collector = Collector(Vec::new());
     collector.visit_pat_mut(&mut pattern.clone());
     collector.0
-}
-
-/// The `T` of the first `Output = T` in a type.
-fn future_output(ty: &Type) -> Option<Type> {
-    struct Finder(Option<Type>);
-    impl VisitMut for Finder {
-        fn visit_assoc_type_mut(&mut self, associated: &mut AssocType) {
-            if self.0.is_none() && associated.ident == "Output" {
-                self.0 = Some(associated.ty.clone());
-            }
-        }
-    }
-    let mut finder = Finder(None);
-    finder.visit_type_mut(&mut ty.clone());
-    finder.0
 }
 
 /// The block of a body that is only `Box::pin(async move { … })`.

@@ -11,6 +11,8 @@ mod invalidates;
 mod capture;
 mod function;
 mod hygiene;
+mod receiver;
+mod returned_future;
 mod suggestion;
 mod syntax;
 mod tags;
@@ -20,7 +22,7 @@ mod tokens;
 use proc_macro::TokenStream;
 use syn::{DeriveInput, Error, parse_macro_input};
 
-/// Caches an async function. Its callers do not change.
+/// Caches a function. Its callers do not change.
 ///
 /// ```
 /// use cache_core::cached;
@@ -37,7 +39,7 @@ use syn::{DeriveInput, Error, parse_macro_input};
 ///
 /// | Options | Meaning |
 /// |---|---|
-/// | `sync`, `local`, `inherit`, `ttl`, `jitter`, `random_jitter`, `refresh`, `stale`, `stale_if_error`, `negative_ttl`, `error_ttl`, `timeout`, `soft_timeout`, `lease`, `load_limit` | as the methods of `Policy` |
+/// | `sync`, `local`, `inherit`, `ttl`, `jitter`, `random_jitter`, `refresh`, `stale`, `stale_if_error`, `negative_ttl`, `error_ttl`, `idle`, `timeout`, `soft_timeout`, `lease`, `load_limit` | as the methods of `Policy` |
 /// | `ttl_with`, `store_if`, `evict_on`, `fallback`, `version` | as the methods of `Named` |
 /// | `weigh = closure` | the bytes of memory that a value holds; see below |
 /// | `skip(a, b)` | parameters that the answer does not depend on |
@@ -49,6 +51,9 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// | `when = condition` | false runs the body uncached |
 /// | `handle = name` | adds a function that gives the entry's `Handle` |
 /// | `map_err = closure` | turns a `cache_core::Error` into the function's error |
+/// | `clone_errors(AppError::NotFound, AppError::Gone(id))` | callers that waited for a failed load get a clone of these variants, though the type is not `Clone` |
+/// | `own_errors` | callers that waited and get no clone load for themselves, one at a time |
+/// | `blocking` | for a function that is not async. It needs no runtime |
 /// | `codec = Type` | a `Codec` for the value, in place of serde |
 /// | `crate = path` | a renamed `cache-core` |
 ///

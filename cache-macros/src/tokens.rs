@@ -1,6 +1,6 @@
 //! Searches and rewrites of raw tokens, which also work on a half-typed body and inside macros.
 
-use proc_macro2::{Delimiter, Group, Ident, Spacing, TokenStream, TokenTree};
+use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::ext::IdentExt;
 
@@ -64,38 +64,4 @@ pub fn calls(body: TokenStream, name: &Ident) -> bool {
         (_, [.., owner, first, second]) if is_punct(first, ':') && is_punct(second, ':') => is_ident(owner, "Self"),
         _ => true,
     })
-}
-
-/// Replaces the value `self`, but not the path `self::`, a tracing field `self = …`, or the `self`
-/// of a nested function.
-pub fn replace_self(body: TokenStream, replacement: &Ident) -> TokenStream {
-    let mut tokens = body.into_iter().peekable();
-    let mut in_nested_function = false;
-    let mut replaced = TokenStream::new();
-    while let Some(token) = tokens.next() {
-        let is_name_only = matches!(tokens.peek(), Some(TokenTree::Punct(next))
-            if next.as_char() == ':' || (next.as_char() == '=' && next.spacing() == Spacing::Alone));
-        let token = match token {
-            _ if in_nested_function => {
-                let is_body = matches!(&token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace);
-                in_nested_function = !is_body && !is_punct(&token, ';');
-                token
-            }
-            _ if is_ident(&token, "fn") => {
-                in_nested_function = matches!(tokens.peek(), Some(TokenTree::Ident(_)));
-                token
-            }
-            TokenTree::Ident(ident) if ident == "self" && !is_name_only => {
-                Ident::new(&replacement.to_string(), replacement.span().located_at(ident.span())).into()
-            }
-            TokenTree::Group(group) => {
-                let mut copy = Group::new(group.delimiter(), replace_self(group.stream(), replacement));
-                copy.set_span(group.span());
-                copy.into()
-            }
-            token => token,
-        };
-        replaced.extend([token]);
-    }
-    replaced
 }

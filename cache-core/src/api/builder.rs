@@ -6,11 +6,14 @@ use super::cache::Cache;
 use crate::engine::{Engine, OnOutage, Permits, Settings};
 use crate::error::Error;
 use crate::invalidation::Trust;
-use crate::local::Limits;
+use crate::local::{Limits, Removal, RemovalListener};
 #[cfg(feature = "test-util")]
 use crate::remote::memory::MemoryLink;
+use crate::remote::polled::{self, AnyStore};
+use crate::remote::records::MAX_NAMESPACE_BYTES;
 #[cfg(feature = "redis")]
 use crate::remote::redis::{self, Credentials, Target, Urls};
+use crate::remote::store::Store;
 use crate::remote::{Listener, Remote};
 use crate::runtime::Driver;
 use crate::time::{Millis, duration, millis};
@@ -18,13 +21,18 @@ use crate::time::{Millis, duration, millis};
 const DEFAULT_MAX_ENTRIES: u64 = 100_000;
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
 const HEARTBEAT: Millis = 1_000;
+const DEFAULT_REDIS_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// Such a store's call may include opening a connection, or waiting for another process's write.
+const DEFAULT_STORE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Three heartbeats of the shortest interval.
 const LEAST_MAX_DISCONNECTED: Millis = 300;
 
 #[derive(Clone)]
-enum Store {
+enum Sharing {
     None,
+    Store(Arc<dyn AnyStore>),
     #[cfg(feature = "redis")]
     Redis(Urls),
     #[cfg(feature = "test-util")]
@@ -35,11 +43,12 @@ enum Store {
 #[derive(Clone)]
 #[must_use]
 pub struct CacheBuilder {
-    store: Store,
+    store: Sharing,
     #[cfg(feature = "redis")]
     redis: redis::Options,
     namespace: String,
-    redis_timeout: Duration,
+    /// With the name of the method that set it.
+    timeout: Option<(&'static str, Duration)>,
     on_outage: OnOutage,
     inherits: bool,
     max_disconnected: Option<Millis>,
@@ -48,16 +57,17 @@ pub struct CacheBuilder {
     max_concurrent_loads: Option<usize>,
     max_queued_loads: usize,
     max_background_loads: usize,
+    on_removal: Option<RemovalListener>,
 }
 
 impl Default for CacheBuilder {
     fn default() -> Self {
         Self {
-            store: Store::None,
+            store: Sharing::None,
             #[cfg(feature = "redis")]
             redis: redis::Options::default(),
             namespace: "cache".to_owned(),
-            redis_timeout: Duration::from_millis(250),
+            timeout: None,
             on_outage: OnOutage::default(),
             inherits: false,
             max_disconnected: None,
@@ -66,6 +76,7 @@ impl Default for CacheBuilder {
             max_concurrent_loads: None,
             max_queued_loads: 1024,
             max_background_loads: 64,
+            on_removal: None,
         }
     }
 }
@@ -74,7 +85,7 @@ impl Default for CacheBuilder {
 impl CacheBuilder {
     /// Shares the cache through one Redis server: `redis[s]://[[user]:password@]host[:port][/database]`.
     pub fn redis(self, url: impl Into<String>) -> Self {
-        Self { store: Store::Redis(Urls::Single(url.into())), ..self }
+        Self { store: Sharing::Redis(Urls::Single(url.into())), ..self }
     }
 
     /// Shares the cache through one endpoint that hides several shards, as ElastiCache Serverless, Redis
@@ -83,12 +94,12 @@ impl CacheBuilder {
     /// Each script then keeps to one slot and publishes nothing. An invalidation takes three round trips,
     /// and reading an entry with tags two. Every pod of the namespace must connect this way.
     pub fn redis_proxy(self, url: impl Into<String>) -> Self {
-        Self { store: Store::Redis(Urls::Proxy(url.into())), ..self }
+        Self { store: Sharing::Redis(Urls::Proxy(url.into())), ..self }
     }
 
     /// Shares the cache through a Redis Cluster, given the URLs of some of its nodes.
     pub fn redis_cluster(self, urls: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { store: Store::Redis(Urls::Cluster(urls.into_iter().map(Into::into).collect())), ..self }
+        Self { store: Sharing::Redis(Urls::Cluster(urls.into_iter().map(Into::into).collect())), ..self }
     }
 
     /// Shares the cache through the primary that these sentinels name.
@@ -97,7 +108,7 @@ impl CacheBuilder {
     /// number, write a URL with that name as its host: `redis://:password@mymaster/2`.
     pub fn redis_sentinel(self, sentinels: impl IntoIterator<Item: Into<String>>, primary: impl Into<String>) -> Self {
         let sentinels = sentinels.into_iter().map(Into::into).collect();
-        Self { store: Store::Redis(Urls::Sentinel { sentinels, primary: primary.into() }), ..self }
+        Self { store: Sharing::Redis(Urls::Sentinel { sentinels, primary: primary.into() }), ..self }
     }
 
     /// Trusts these PEM certificates for `rediss://`, in place of the system's.
@@ -179,27 +190,37 @@ impl CacheBuilder {
         self
     }
 
-    /// How long a connection may make no progress while calls wait on it: 250 ms by default. Past that
-    /// the breaker opens.
+    /// Another name for [`store_timeout`](Self::store_timeout).
     pub fn redis_timeout(self, redis_timeout: Duration) -> Self {
-        Self { redis_timeout: duration(millis(redis_timeout)), ..self }
+        Self { timeout: Some(("redis_timeout", redis_timeout)), ..self }
     }
 }
 
 impl CacheBuilder {
+    /// Shares the cache through a store other than Redis, such as that of `cache-postgres` or `cache-sqlite`.
+    pub fn store(self, store: impl Store) -> Self {
+        Self { store: Sharing::Store(Arc::new(store)), ..self }
+    }
+
+    /// How long the store may make no progress while calls wait for it. Past that the breaker opens. By default
+    /// 250 ms for Redis, and 2 s for another store.
+    pub fn store_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(("store_timeout", timeout)), ..self }
+    }
+
     /// Shares the cache through a [`MemoryStore`](crate::testing::MemoryStore), in place of Redis.
     #[cfg(feature = "test-util")]
     pub fn memory(self, link: &MemoryLink) -> Self {
-        Self { store: Store::Memory(link.clone()), ..self }
+        Self { store: Sharing::Memory(link.clone()), ..self }
     }
 
-    /// What every Redis key and channel starts with: `cache` by default. Pods share entries and
+    /// What every key and channel in the store starts with: `cache` by default. Pods share entries and
     /// invalidations only within a namespace.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), ..self }
     }
 
-    /// What a miss does while Redis cannot be used. By default it bypasses Redis.
+    /// What a miss does while the store cannot be used. By default it bypasses the store.
     pub fn on_outage(self, on_outage: OnOutage) -> Self {
         Self { on_outage, ..self }
     }
@@ -210,7 +231,7 @@ impl CacheBuilder {
         Self { inherits, ..self }
     }
 
-    /// How long a pod that cannot reach Redis serves from memory, where it may have missed an
+    /// How long a pod that cannot reach the store serves from memory, where it may have missed an
     /// invalidation. By default, to each entry's own deadline. At least 300 ms.
     pub fn max_disconnected(self, limit: Duration) -> Self {
         Self { max_disconnected: Some(millis(limit).max(LEAST_MAX_DISCONNECTED)), ..self }
@@ -229,6 +250,27 @@ impl CacheBuilder {
         Self { max_bytes: Some(bytes), ..self }
     }
 
+    /// Calls `listener` for each value that leaves this pod's memory while the cache lives.
+    ///
+    /// It runs outside every lock of the cache, so it may use the cache. It may run on a caller's task, so keep
+    /// it short. A value that has expired, gone idle or lost its tag is no longer served from that moment, and
+    /// leaves within 30 s.
+    ///
+    /// ```
+    /// use cache_core::{Cache, RemovalCause};
+    ///
+    /// let cache = Cache::builder()
+    ///     .on_removal(|removal| {
+    ///         if removal.cause() == RemovalCause::Evicted {
+    ///             println!("{} had no room for {:?}", removal.name(), removal.value::<String>());
+    ///         }
+    ///     })
+    ///     .build();
+    /// ```
+    pub fn on_removal(self, listener: impl Fn(&Removal) + Send + Sync + 'static) -> Self {
+        Self { on_removal: Some(RemovalListener::new(listener)), ..self }
+    }
+
     /// The most loads that run at once in this pod, over all keys. No limit by default.
     pub fn max_concurrent_loads(self, loads: usize) -> Self {
         Self { max_concurrent_loads: Some(loads), ..self }
@@ -245,14 +287,14 @@ impl CacheBuilder {
         Self { max_background_loads, ..self }
     }
 
-    /// Builds the cache. It succeeds while Redis is down, and connects in the background.
+    /// Builds the cache. It succeeds while the store is down, and connects in the background.
     ///
     /// # Errors
     ///
     /// [`Error::Config`], which names the setting that cannot be used.
     pub fn build(self) -> Result<Cache, Error> {
         self.validate()?;
-        let (driver, connect) = self.store()?;
+        let (driver, connect) = self.connector()?;
         let default_max_entries = if self.max_bytes.is_some() { u64::MAX } else { DEFAULT_MAX_ENTRIES };
         let settings = Settings {
             driver,
@@ -260,6 +302,7 @@ impl CacheBuilder {
                 entries: self.max_entries.unwrap_or(default_max_entries),
                 bytes: self.max_bytes.unwrap_or(DEFAULT_MAX_BYTES),
             },
+            on_removal: self.on_removal,
             trust: if connect.is_some() { Trust::new(self.max_disconnected) } else { Trust::complete() },
             permits: Permits::new(self.max_concurrent_loads, self.max_queued_loads),
             max_background_loads: self.max_background_loads,
@@ -277,11 +320,14 @@ impl CacheBuilder {
                 format!("{:?} must be letters, digits or any of -_.:/@", self.namespace),
             ));
         }
+        if matches!(self.store, Sharing::Store(_)) && self.namespace.len() > MAX_NAMESPACE_BYTES {
+            return Err(Error::config("namespace", format!("with this store it may have {MAX_NAMESPACE_BYTES} bytes")));
+        }
         let zeros = [
             ("max_entries", self.max_entries == Some(0)),
             ("max_bytes", self.max_bytes == Some(0)),
             ("max_concurrent_loads", self.max_concurrent_loads == Some(0)),
-            ("redis_timeout", self.redis_timeout.is_zero()),
+            self.timeout.map_or(("store_timeout", false), |(setting, timeout)| (setting, timeout.is_zero())),
         ];
         zeros
             .iter()
@@ -290,23 +336,32 @@ impl CacheBuilder {
     }
 
     #[allow(unused_variables, reason = "used only behind features")]
-    fn store(&self) -> Result<(Driver, Option<Connect>), Error> {
+    fn connector(&self) -> Result<(Driver, Option<Connect>), Error> {
         let heartbeat = duration(self.max_disconnected.map_or(HEARTBEAT, |limit| HEARTBEAT.min(limit / 3)));
         let namespace = self.namespace.clone();
-        let deadline = self.redis_timeout;
+        let default_timeout =
+            if matches!(self.store, Sharing::Store(_)) { DEFAULT_STORE_TIMEOUT } else { DEFAULT_REDIS_TIMEOUT };
+        let deadline = self.timeout.map_or(default_timeout, |(_, timeout)| duration(millis(timeout)));
         Ok(match &self.store {
-            Store::None => (Driver::Caller, None),
+            Sharing::None => (Driver::Caller, None),
+            Sharing::Store(store) => {
+                let store = Arc::clone(store);
+                let driver = Driver::thread()?;
+                let own = driver.clone();
+                let connect =
+                    move |listener| Arc::new(polled::Client::new(store, &namespace, deadline, listener, own)) as _;
+                (driver, Some(Box::new(connect)))
+            }
             #[cfg(feature = "redis")]
-            Store::Redis(urls) => {
+            Sharing::Redis(urls) => {
                 let target = Target::new(urls, &self.redis)?;
-                let no_thread = |error| Error::unavailable(format!("the cache's thread did not start: {error}"));
-                let driver = Driver::thread().map_err(no_thread)?;
+                let driver = Driver::thread()?;
                 let own = driver.clone();
                 let connect = move |listener| Arc::new(target.open(namespace, deadline, heartbeat, listener, own)) as _;
                 (driver, Some(Box::new(connect)))
             }
             #[cfg(feature = "test-util")]
-            Store::Memory(link) => {
+            Sharing::Memory(link) => {
                 let link = link.clone();
                 (Driver::Caller, Some(Box::new(move |listener| Arc::new(link.open(namespace, heartbeat, listener)))))
             }

@@ -14,7 +14,7 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::invalidation::{Tag, digest_of};
 use crate::key::CacheKey;
-use crate::observe::Stats;
+use crate::observe::{CacheSource, Stats};
 use crate::raw::Entries;
 use crate::remote::{Connection, Effect, Notice};
 use crate::time::{Overrides, Policy};
@@ -182,7 +182,8 @@ impl Cache {
             Some(remote) => remote.connection(),
             None => Connection::NotConfigured,
         };
-        Health { connection, on_outage: self.engine.on_outage }
+        let engine = &self.engine;
+        Health { connection, on_outage: engine.on_outage, lag: engine.lag(), follow_problem: engine.feed_problem() }
     }
 
     /// Waits for the running [`invalidates`](crate::invalidates) functions, for at most 60 s. Then it frees

@@ -1,3 +1,6 @@
+use std::sync::Arc;
+use std::time::Duration;
+
 use crate::engine::OnOutage;
 use crate::remote::Connection;
 
@@ -6,6 +9,8 @@ use crate::remote::Connection;
 pub struct Health {
     pub(crate) connection: Connection,
     pub(crate) on_outage: OnOutage,
+    pub(crate) lag: Option<Duration>,
+    pub(crate) follow_problem: Option<Arc<str>>,
 }
 
 impl Health {
@@ -25,5 +30,17 @@ impl Health {
     /// The state of the link to Redis.
     pub fn connection(&self) -> &Connection {
         &self.connection
+    }
+
+    /// The pod has applied all that the followed database committed longer ago than this. It checks once a
+    /// second, so that much is normal. `None` if the cache follows no database.
+    pub fn lag(&self) -> Option<Duration> {
+        self.lag
+    }
+
+    /// Why the followed database does not log its writes properly, such as a watched column that was
+    /// renamed. Someone has to fix it.
+    pub fn follow_problem(&self) -> Option<&str> {
+        self.follow_problem.as_deref()
     }
 }

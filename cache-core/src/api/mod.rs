@@ -1,6 +1,7 @@
 //! What programs call: the cache and its builder, `Named`, batches, late tags, writes, locks and warming.
 
 mod batch;
+mod blocking;
 mod builder;
 mod cache;
 mod declared;
@@ -12,6 +13,7 @@ mod named;
 mod warm;
 mod write;
 
+pub use self::blocking::{CallersRuntime, block_on};
 pub use self::builder::CacheBuilder;
 pub use self::cache::Cache;
 pub(crate) use self::declared::CLOSURE;

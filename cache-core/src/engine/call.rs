@@ -195,7 +195,8 @@ impl Call {
         let entry = request.engine.memory.get(&request.key, TypeId::of::<Failure>())?;
         let now = Tick::now();
         // An invalidation outdates an error as it does a value, so a pod that may have missed one asks again.
-        let is_current = self.assurance.accepts(&request.engine, entry.verified(), now);
+        let is_current =
+            self.assurance.accepts(&request.engine, entry.verified(), now) && request.lag_allows(&entry, now);
         (is_current && entry.window(now) == Window::Fresh).then_some(entry)
     }
 
@@ -448,7 +449,8 @@ fn poll_deadline(
 fn stand_in(waiter: &Waiter, assurance: Assurance, joined_at: Tick) -> Option<Arc<Entry>> {
     let flight = &waiter.flight;
     let engine = &waiter.request.engine;
-    let old = flight.old().filter(|old| old.may_stand_in(Tick::now()))?;
+    let now = Tick::now();
+    let old = flight.old().filter(|old| old.may_stand_in(now) && waiter.request.lag_allows(old, now))?;
     // The value was verified when the flight began, which may be long before this caller joined.
     let is_excused = || {
         assurance == Assurance::Ordinary && flight.has_met_outage() && engine.trust.excuses(old.verified(), joined_at)

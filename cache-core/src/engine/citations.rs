@@ -8,6 +8,7 @@
 //! 3. Store the value with those versions, unless a fence is raised or notices may have been lost.
 
 use super::pod::{Engine, Shared};
+use super::request::Request;
 use crate::key::Token;
 use crate::local::Entry;
 use crate::remote::{Change, Citation, Dependency, Effect, Format, Header, Outage, Stored};
@@ -57,17 +58,22 @@ pub(super) struct Valid {
 
 pub(super) enum Checked {
     Valid(Valid),
-    /// Something that this value cites was invalidated, or its header is damaged.
+    /// Something that this value cites was invalidated, its header is damaged, or the pod is too far behind
+    /// its database to tell.
     Invalid(Token),
 }
 
 /// Costs a round trip only if the value cites something.
-pub(super) async fn check(shared: &Shared, mut stored: Stored) -> Result<Checked, Outage> {
+pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored) -> Result<Checked, Outage> {
     let header = match stored.format {
         Format::Plain => Some(Header::default()),
         Format::WithHeader => Header::take_from(&mut stored.bytes),
     };
     let Some(Header { was_marked, citations }) = header else { return Ok(Checked::Invalid(stored.id)) };
+    let has_tags = !citations.is_empty() || !request.tags.digests().is_empty();
+    if has_tags && !request.engine.trust.lag().allows_store(|| shared.remote.session()) {
+        return Ok(Checked::Invalid(stored.id));
+    }
     let mut change = if was_marked { Change::Marked { ago: 0 } } else { Change::None };
     if !citations.is_empty() {
         shared.outbox.send_for(citations.iter().map(|citation| &citation.dependency)).await?;

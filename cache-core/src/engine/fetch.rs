@@ -168,7 +168,7 @@ async fn read_until_settled(
 /// `None` if there is no value, or it is invalid. Later reads then ignore it.
 async fn check_citations(flight: &Flight, shared: &Shared, stored: Option<Stored>) -> Result<Option<Valid>, Outage> {
     let Some(stored) = stored else { return Ok(None) };
-    Ok(match citations::check(shared, stored).await? {
+    Ok(match citations::check(&flight.request, shared, stored).await? {
         Checked::Valid(valid) => Some(valid),
         Checked::Invalid(value) => {
             flight.ignore(value);

@@ -235,11 +235,13 @@ impl Flight {
     fn is_current(&self, state: &State, assurance: Assurance) -> bool {
         let Some(attempt) = state.attempt else { return true };
         let engine = &self.request.engine;
+        let now = Tick::now();
         // In an outage an unverified load is joined anyway, to keep to one load per pod.
         let is_excused = || assurance == Assurance::Ordinary && engine.is_cut_off();
         !self.is_touched_since(attempt.since)
             && state.late.as_ref().is_none_or(FenceSet::is_untouched)
-            && (assurance.accepts(engine, attempt.verified, Tick::now()) || is_excused())
+            && engine.trust.lag().allows_copy(attempt.verified.at, now)
+            && (assurance.accepts(engine, attempt.verified, now) || is_excused())
     }
 
     pub(super) fn is_queued(&self) -> bool {
@@ -397,6 +399,7 @@ impl Flight {
             fences,
             verified,
             deadlines,
+            idle: self.request.policy.idle,
             value: UserValue::new(value),
             value_weight: weight,
         }))

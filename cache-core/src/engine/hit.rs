@@ -90,9 +90,10 @@ pub(crate) fn serve(engine: &Engine, entry: &Entry) -> Option<Tick> {
     serve_rare_hit(engine, entry, now).then_some(now)
 }
 
-/// A hit that is nested, during an outage, or stale with its refresh already seen to.
+/// A hit that is nested, during an outage, noted for `idle`, or stale with its refresh already seen to.
 #[cold]
 fn serve_rare_hit(engine: &Engine, entry: &Entry, now: Tick) -> bool {
+    entry.note_read(now);
     let window = entry.window(now);
     let needs_no_load = window == Window::Fresh || (window <= Window::Stale && !entry.may_refresh(now));
     let outer = context::load();
@@ -102,6 +103,7 @@ fn serve_rare_hit(engine: &Engine, entry: &Entry, now: Tick) -> bool {
         // Such a load needs the digests of the key and the tags, which only a request has.
         && inherit::inheriting(outer).is_none()
         && AgeLimit::new(Window::Stale, outer).allows(window, entry.is_marked())
+        && engine.trust.lag_allows(entry, now, outer.is_some())
         && Assurance::needed(engine, outer).accepts(engine, entry.verified(), now);
     if is_hit {
         entry.count_as_served(window);

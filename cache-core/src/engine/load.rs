@@ -85,14 +85,17 @@ impl Load {
     /// The error stays with its caller. The others get what its type allows.
     pub fn fail(&self, error: &dyn Any) {
         let options = &self.leader.request().options;
-        let failure = (options.error.share)(error);
+        let cloned = options.clone_error.as_ref().and_then(|clone| clone.call(error));
+        let failure = cloned.unwrap_or_else(|| (options.error.share)(error));
         let is_definite = || options.evict_on.as_ref().is_some_and(|evict_on| evict_on.call(error));
         if self.flight().has_had_old() && is_definite() {
             self.span.record("outcome", "evicted");
             self.leader.evict(failure);
         } else {
             self.span.record("outcome", "failed");
-            self.leader.fail(failure);
+            let filter = options.error_ttl_if.as_ref().filter(|(error_type, _)| *error_type == error.type_id());
+            let may_remember = filter.is_none_or(|(_, accepts)| accepts.call(error));
+            self.leader.fail(failure, may_remember);
         }
     }
 
@@ -100,7 +103,7 @@ impl Load {
         let result = self.span.in_scope(|| catch_unwind(AssertUnwindSafe(|| self.leader.scope().enter(run))));
         if result.is_err() {
             self.span.record("outcome", "panicked");
-            self.leader.fail(Error::Panicked.into());
+            self.leader.fail(Error::Panicked.into(), true);
         }
         result
     }

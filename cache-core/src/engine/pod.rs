@@ -14,11 +14,11 @@ use super::watchdog::Watchdog;
 use crate::error::Error;
 use crate::invalidation::{Announced, Outbox, Trust, Unanswered};
 use crate::key::{Digest, Token};
-use crate::local::{Fences, Limits, Memory, Names};
+use crate::local::{Fences, Limits, Memory, Names, RemovalListener};
 use crate::observe::{self, CacheSource, INVALIDATIONS};
 use crate::remote::{Dependency, Effect, Listener, Notice, Outage, Remote};
 use crate::runtime::{Driver, Singleton, Tasks};
-use crate::time::Tick;
+use crate::time::{Tick, duration};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -42,6 +42,7 @@ pub enum OnOutage {
 pub(crate) struct Settings {
     pub driver: Driver,
     pub limits: Limits,
+    pub on_removal: Option<RemovalListener>,
     pub trust: Trust,
     pub permits: Permits,
     pub max_background_loads: usize,
@@ -66,7 +67,7 @@ pub(crate) struct Engine {
     pub(super) inherits: bool,
     pub(super) writes: TaskTracker,
     pub(super) announced: Announced,
-    pub(super) trust: Trust,
+    pub trust: Trust,
     pub(super) fences: Fences,
     pub(super) flights: Flights,
     pub(super) locks: Locks,
@@ -85,7 +86,7 @@ impl Engine {
         };
         let engine = Arc::new_cyclic(|engine: &Weak<Self>| Self {
             id: Token::new(),
-            memory: Memory::new(settings.limits),
+            memory: Memory::new(settings.limits, settings.on_removal),
             names: Names::default(),
             shared: connect(engine.clone()).map(share),
             on_outage: settings.on_outage,
@@ -275,6 +276,14 @@ impl CacheSource for Engine {
 
     fn open_breakers(&self) -> usize {
         self.remote().map_or(0, |remote| remote.open_breakers())
+    }
+
+    fn lag(&self) -> Option<Duration> {
+        self.trust.lag().current().filter(|_| !self.tasks.stop.is_cancelled()).map(duration)
+    }
+
+    fn feed_problem(&self) -> Option<Arc<str>> {
+        self.trust.lag().problem()
     }
 }
 

@@ -6,7 +6,7 @@ use super::inputs::{Inputs, Late};
 use super::request::{Options, Request};
 use crate::remote::add_checksum;
 use crate::time::{Lifetime, millis};
-use crate::value::{CodecError, Kind, MAX_VALUE_BYTES};
+use crate::value::{CodecError, Encoded, Kind, MAX_VALUE_BYTES};
 
 /// What the user's options and codec make of a value.
 pub(super) struct Prepared {
@@ -25,8 +25,8 @@ pub(super) enum Verdict {
 pub(super) struct Storable {
     pub lifetime: Lifetime,
     pub weight: usize,
-    /// Empty unless it goes to the store.
-    pub bytes: Vec<u8>,
+    /// `None` keeps it in the pod.
+    pub encoded: Option<Encoded>,
 }
 
 /// The value is encoded only if its load has a lease.
@@ -49,7 +49,7 @@ fn judge(request: &Request, value: &dyn Any, late: &Late, is_leased: bool) -> Ve
         Err(cause) => Err(cause),
     };
     match measured {
-        Ok((weight, bytes)) => Verdict::Storable(Storable { lifetime, weight, bytes }),
+        Ok((weight, encoded)) => Verdict::Storable(Storable { lifetime, weight, encoded }),
         Err(cause) => {
             request.name().note_uncacheable(cause);
             Verdict::Unstorable
@@ -76,26 +76,58 @@ fn lifetime(request: &Request, value: &dyn Any, kind: &Kind) -> Option<Lifetime>
 }
 
 /// Returns the value's weight and the bytes for the store, or why it cannot be cached.
-fn measure(request: &Request, value: &dyn Any, is_leased: bool) -> Result<(usize, Vec<u8>), &'static str> {
+fn measure(request: &Request, value: &dyn Any, is_leased: bool) -> Result<(usize, Option<Encoded>), &'static str> {
     const DOES_NOT_ENCODE: &str = "the value does not encode";
     let options = &request.options;
     let encode = || match options.value.encode(value) {
-        Ok(bytes) if bytes.len() <= MAX_VALUE_BYTES => Ok(bytes),
+        Ok(encoded) if encoded.bytes.len() <= MAX_VALUE_BYTES => Ok(encoded),
         Ok(_) => Err("the value is larger than 16 MiB"),
         Err(_) => Err(DOES_NOT_ENCODE),
     };
     if is_leased {
-        let mut bytes = encode()?;
-        let weight = weigh(options, value, Some(bytes.len())).unwrap_or(bytes.len());
-        add_checksum(&mut bytes);
-        return Ok((weight, bytes));
+        let mut encoded = encode()?;
+        let length = encoded.bytes.len();
+        let weight = weigh(options, value, Some(length)).unwrap_or(length);
+        let is_readable = check_readable(request, value, &encoded.bytes);
+        add_checksum(&mut encoded.bytes);
+        return Ok((weight, is_readable.then_some(encoded)));
     }
     let weight = weigh(options, value, None).map_err(|_| DOES_NOT_ENCODE)?;
     // The limit also holds without a store, so that adding one does not change what is cached.
     if weight > MAX_VALUE_BYTES && request.variant.field.is_some() {
         encode()?;
     }
-    Ok((weight, Vec::new()))
+    Ok((weight, None))
+}
+
+/// Says whether another pod can decode the value. The log gets the reason if not, and what would differ if so.
+fn check_readable(request: &Request, value: &dyn Any, bytes: &[u8]) -> bool {
+    let value_type = &request.options.value;
+    let name = &*request.id.name;
+    match value_type.read_back(value, bytes) {
+        Ok(None) => true,
+        Ok(Some(difference)) => {
+            if request.name().warnings.is_due() {
+                tracing::warn!(
+                    name,
+                    "other pods will get a different value, as with `#[serde(skip)]`: {difference} differs"
+                );
+            }
+            true
+        }
+        Err(cause) => {
+            if request.name().warnings.is_due() {
+                tracing::warn!(
+                    name,
+                    value = value_type.name,
+                    "the value stays in this pod, since it does not read back from its own encoding: {:.200}; \
+                     change its serde attributes, or give a `codec`",
+                    cause.to_string(),
+                );
+            }
+            false
+        }
+    }
 }
 
 /// About how many bytes of memory the value holds.

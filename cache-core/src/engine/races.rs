@@ -48,6 +48,7 @@ enum Target {
 impl Row {
     fn new(late_tags: usize) -> Arc<Self> {
         let settings = Settings {
+            on_removal: None,
             driver: Driver::Caller,
             limits: Limits { entries: 8, bytes: u64::MAX },
             trust: Trust::complete(),

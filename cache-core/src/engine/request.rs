@@ -1,5 +1,6 @@
 //! Everything that the engine knows about one call, apart from its origin.
 
+use std::any::TypeId;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::local::{Entry, Identity, Key, Name, Variant};
 use crate::observe::Counters;
 use crate::remote::{Effect, Format, KeyId, Lease, Notice, Remote, Stored, strip_checksum};
 use crate::time::{Lifetime, Policy, Tick};
-use crate::value::{AnyValue, ErrorType, Hook, ValueType};
+use crate::value::{AnyValue, ErrorType, Failure, Hook, ValueType};
 
 /// The options that depend on the types of value and error, without those types.
 #[derive(Clone)]
@@ -28,6 +29,10 @@ pub(crate) struct Options {
     pub weigh: Option<Hook<usize>>,
     pub tags_with: Option<Hook<Tags>>,
     pub evict_on: Option<Hook<bool>>,
+    /// Picks the errors of one type that `error_ttl` remembers.
+    pub error_ttl_if: Option<(TypeId, Hook<bool>)>,
+    /// For the errors that waiters get a clone of, although their type is not `Clone`.
+    pub clone_error: Option<Hook<Option<Failure>>>,
     /// Whether the caller can be given an `Error` in place of another caller's error.
     pub takes_load_errors: bool,
     /// Whether the caller can be given any other `Error`. If not, it waits.
@@ -45,6 +50,8 @@ impl Options {
             weigh: None,
             tags_with: None,
             evict_on: None,
+            error_ttl_if: None,
+            clone_error: None,
             takes_load_errors: true,
             takes_cache_errors: true,
         }
@@ -71,6 +78,7 @@ pub(crate) struct Request {
     pub(super) inherits: bool,
     pub(super) options: Options,
     pub(super) warming: Option<Arc<Warming>>,
+    is_inside_load: bool,
     bypass: Option<Bypass>,
 }
 
@@ -91,7 +99,8 @@ impl Request {
         let key = key.unwrap_or_default();
         let id = KeyId::new(&identity.name, key.components());
         let inherits = policy.inherit.unwrap_or(engine.inherits);
-        Arc::new(Self { engine, variant, key, id, tags, policy, inherits, options, warming, bypass })
+        let is_inside_load = context::load().is_some();
+        Arc::new(Self { engine, variant, key, id, tags, policy, inherits, options, warming, is_inside_load, bypass })
     }
 
     pub fn is_cacheable(&self) -> bool {
@@ -126,9 +135,16 @@ impl Request {
         &self.name().counters
     }
 
-    /// The key's entry in memory, whatever its state.
+    /// The key's entry in memory, whatever its state, unless the pod's lag rules it out.
     pub(super) fn in_memory(&self) -> Option<Arc<Entry>> {
-        self.engine.memory.get(&self.key, self.options.value.id)
+        let entry = self.engine.memory.get(&self.key, self.options.value.id)?;
+        let now = Tick::now();
+        entry.note_read(now);
+        self.lag_allows(&entry, now).then_some(entry)
+    }
+
+    pub(super) fn lag_allows(&self, entry: &Entry, now: Tick) -> bool {
+        self.engine.trust.lag_allows(entry, now, self.is_inside_load)
     }
 
     /// Where the value is under its key in the store, or `None` if it stays in the pod. A release
@@ -165,7 +181,7 @@ impl Request {
         if value.is_none() && self.counters().undecodable.increment() == 0 {
             tracing::warn!(
                 name = &*self.id.name,
-                "a value in Redis does not decode, so it is loaded again; if its type changed, raise `version`",
+                "a stored value does not decode, so it is loaded again; if its type changed, raise `version`",
             );
         }
         value

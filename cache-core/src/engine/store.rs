@@ -15,7 +15,7 @@ use super::scope::LoadScope;
 use crate::local::{Entry, FenceSet, VerifiedAt};
 use crate::remote::{Citation, Commit, Committed, Effect, Format, Header, Release};
 use crate::time::{Lifetime, Tick};
-use crate::value::{AnyValue, Failure};
+use crate::value::{AnyValue, Encoded, Failure};
 
 /// The right to give a flight its result. Dropping it unused hands the key to a waiting caller.
 pub(crate) struct Leader {
@@ -128,7 +128,8 @@ impl Leader {
         };
     }
 
-    pub(super) fn fail(&self, failure: Failure) {
+    /// With `may_remember`, an `error_ttl` applies.
+    pub(super) fn fail(&self, failure: Failure, may_remember: bool) {
         let flight = &self.flight;
         // A load that passed its limit was counted as failed then.
         if !matches!(flight.outcome(), Some(Outcome::PastLimit)) {
@@ -138,7 +139,7 @@ impl Leader {
         let Some(grant) = flight.begin_storing() else { return };
         release_without_value(grant);
         let error_ttl = self.request.policy.error_ttl;
-        let remembered = (error_ttl > 0).then(|| {
+        let remembered = (may_remember && error_ttl > 0).then(|| {
             let deadlines = Lifetime::exactly(error_ttl).starting(Tick::now());
             flight.entry(Box::new(failure.clone()), failure.weight(), fences, verified, deadlines)
         });
@@ -221,7 +222,9 @@ async fn commit(flight: Arc<Flight>, grant: Grant, value: Storable, entry: Arc<E
 /// wait for it. Late dependencies are for this pod to check.
 async fn write(flight: &Flight, shared: &Shared, grant: &Grant, value: Storable, entry: &Entry) -> Ending {
     let request = &flight.request;
-    let Storable { mut lifetime, bytes, .. } = value;
+    let Storable { mut lifetime, encoded: Some(Encoded { bytes, is_extended }), .. } = value else {
+        return Ending::NotWritten;
+    };
     // Taken before the search for a gap, so that it cannot be from after one.
     let verified = request.engine.trust.verified_now();
     let citations = match citations::cite(&request.engine, shared, entry, lifetime.end()).await {
@@ -237,7 +240,7 @@ async fn write(flight: &Flight, shared: &Shared, grant: &Grant, value: Storable,
         lifetime = lifetime.marked_stale(Tick::now() - entry.marked_at());
     }
 
-    let format = if citations.is_empty() { request.least_format() } else { Format::WithHeader };
+    let format = if citations.is_empty() && !is_extended { request.least_format() } else { Format::WithHeader };
     let Some(bytes) = in_format(format, &bytes, entry, citations) else {
         request.name().note_uncacheable("the names of the keys that the entry inherits from take more than 4 MiB");
         return Ending::NotWritten;
@@ -253,7 +256,8 @@ async fn write(flight: &Flight, shared: &Shared, grant: &Grant, value: Storable,
         bytes: &bytes,
     };
     let Ok(committed) = shared.remote.commit(&commit).await else { return Ending::NotWritten };
-    if committed != Committed::Refused {
+    // A pod that is behind its database judges an entry by the start of its load, which the commit must not move.
+    if committed != Committed::Refused && verified.at <= request.engine.trust.lag().behind_from() {
         entry.verify(verified);
     }
     Ending::Committed(committed)

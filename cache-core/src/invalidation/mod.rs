@@ -1,11 +1,13 @@
-//! Tags, the sending of invalidations, and how far a pod can trust that it hears other pods'.
+//! Tags, the sending of invalidations, and how far a pod can trust that it hears of all.
 
 mod announced;
+mod lag;
 mod outbox;
 mod tag;
 mod trust;
 
 pub(crate) use self::announced::Announced;
+pub(crate) use self::lag::FeedId;
 pub(crate) use self::outbox::{Outbox, Unanswered};
 pub(crate) use self::tag::{MAX_TAGS, digest_of};
 pub use self::tag::{Tag, Tags};

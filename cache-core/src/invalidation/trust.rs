@@ -3,20 +3,29 @@
 //! A copy is trusted while the subscription that was up when the store confirmed it keeps answering
 //! heartbeats. Each new subscription starts an epoch, since notices may have been lost before it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use crate::local::VerifiedAt;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::lag::{FeedId, Lag};
+use crate::key::Token;
+use crate::local::{Entry, VerifiedAt};
 use crate::time::{AtomicTick, Millis, Tick};
 
-/// How long word from Redis is good for. Under the 3 s within which pods follow an invalidation.
+/// How long word from the store is good for. Under the 3 s within which pods follow an invalidation.
 const TRUST_WINDOW: Millis = 2_500;
 
 pub(crate) struct Trust {
     epoch: AtomicU64,
     /// Every notice of this epoch that was published before this moment has been handled.
     heard_until: AtomicTick,
-    /// That moment plus the window.
+    /// That moment plus the window, or when the pod passes its `max_lag` if that is sooner.
     trusted_until: AtomicTick,
+    /// Held while that is worked out, since two threads may do so.
+    updating: Mutex<()>,
+    lag: Lag,
     window: Millis,
     max_disconnected: Millis,
 }
@@ -35,12 +44,14 @@ impl Trust {
             epoch: AtomicU64::new(0),
             heard_until: AtomicTick::new(Tick::LONG_AGO),
             trusted_until: AtomicTick::new(Tick::LONG_AGO),
+            updating: Mutex::default(),
+            lag: Lag::default(),
             window: TRUST_WINDOW.min(max_disconnected),
             max_disconnected,
         }
     }
 
-    /// Take it before asking Redis or the origin, since the answer may be as old as the question.
+    /// Take it before asking the store or the origin, since the answer may be as old as the question.
     pub fn verified_now(&self) -> VerifiedAt {
         VerifiedAt { epoch: self.epoch.load(SeqCst), at: Tick::now() }
     }
@@ -57,7 +68,7 @@ impl Trust {
         verified.epoch == self.epoch.load(SeqCst) && now < heard_until.max(verified.at) + self.window
     }
 
-    /// Whether `max_disconnected` lets the copy be served while Redis cannot be asked.
+    /// Whether `max_disconnected` lets the copy be served while the store cannot be asked.
     pub fn excuses(&self, verified: VerifiedAt, now: Tick) -> bool {
         let heard_until = self.heard_until.get();
         // A copy from before a gap could have been checked since, so it has no excuse.
@@ -75,6 +86,35 @@ impl Trust {
 
     pub fn note_heard(&self, until: Tick) {
         self.heard_until.set(until);
-        self.trusted_until.set(until + self.window);
+        self.update();
+    }
+
+    pub fn lag(&self) -> &Lag {
+        &self.lag
+    }
+
+    /// Whether the pod's lag lets it serve this entry. A followed database reaches only those with tags.
+    pub fn lag_allows(&self, entry: &Entry, now: Tick, is_inside_load: bool) -> bool {
+        // A load's result counts as new, so while the pod is behind it must not be built from an older copy.
+        let asked_at = if is_inside_load { Tick::LONG_AGO } else { entry.verified().at };
+        self.lag.allows_copy(asked_at, now) || !entry.fences.has_dependencies()
+    }
+
+    /// `check_now` is notified when the feed's cursors should be read again at once.
+    pub fn add_feed(&self, max_lag: Option<Millis>, check_now: Arc<Notify>) -> FeedId {
+        let feed = self.lag.add_feed(max_lag, check_now);
+        self.update();
+        feed
+    }
+
+    /// The pod has applied all that was committed before `until`. With a `session`, so has the store.
+    pub fn note_applied(&self, feed: FeedId, until: Tick, session: Option<Token>) {
+        self.lag.note_applied(feed, until, session);
+        self.update();
+    }
+
+    fn update(&self) {
+        let _updating = self.updating.lock();
+        self.trusted_until.set((self.heard_until.get() + self.window).min(self.lag.behind_from()));
     }
 }

@@ -6,11 +6,13 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteArray;
 use sha2::{Digest as _, Sha256};
 
 /// A SHA-256 digest.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Digest([u8; 32]);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Digest(#[serde(with = "serde_bytes")] [u8; 32]);
 
 impl Digest {
     /// Each part is length-prefixed, so no two lists of parts run together.
@@ -74,7 +76,8 @@ impl FromStr for Digest {
 }
 
 /// A value that no other pod, load or tag version has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "ByteArray<16>", into = "ByteArray<16>")]
 pub(crate) struct Token(u128);
 
 impl Token {
@@ -96,6 +99,24 @@ impl Token {
 
     pub fn to_bytes(self) -> [u8; 16] {
         self.0.to_be_bytes()
+    }
+
+    /// A token that changes whenever either of the two is replaced by a new one.
+    pub fn combined_with(self, other: Self) -> Self {
+        // One pod's tokens differ in their low bits alone, so a plain XOR could give the same for two pairs.
+        Self(self.0 ^ other.0.rotate_left(64))
+    }
+}
+
+impl From<ByteArray<16>> for Token {
+    fn from(bytes: ByteArray<16>) -> Self {
+        Self::from_bytes(bytes.into_array())
+    }
+}
+
+impl From<Token> for ByteArray<16> {
+    fn from(token: Token) -> Self {
+        Self::new(token.to_bytes())
     }
 }
 

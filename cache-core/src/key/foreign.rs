@@ -91,3 +91,11 @@ keys! {
         None => key.sized(Kind::Decimal, number.to_string().as_bytes()),
     };
 }
+
+#[cfg(feature = "actix-web")]
+keys! {
+    [T: CacheKey] actix_web::web::Path<T> => |path, key| key.push(&**path);
+    [T: CacheKey] actix_web::web::Query<T> => |query, key| key.push(&query.0);
+    [T: CacheKey] actix_web::web::Json<T> => |json, key| key.push(&json.0);
+    [T: CacheKey] actix_web::web::Form<T> => |form, key| key.push(&form.0);
+}

@@ -4,11 +4,12 @@ use std::any::{Any, TypeId};
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use super::fence_set::FenceSet;
+use super::idle::IdleTimer;
 use super::key::Key;
 use super::names::Name;
 use crate::key::Fingerprint;
 use crate::runtime::UserValue;
-use crate::time::{AtomicTick, Deadlines, Tick, Window, backoff};
+use crate::time::{AtomicTick, Deadlines, Millis, Tick, Window, backoff};
 
 /// What an entry costs beyond its key, its tags and its value.
 const OVERHEAD_BYTES: usize = 400;
@@ -30,6 +31,9 @@ pub(crate) struct Entry {
     pub fingerprint: Fingerprint,
     pub fences: FenceSet,
     pub deadlines: Deadlines,
+    /// A hit from this moment on has more to do than to count: a refresh is due, or the read is to be noted.
+    plain_until: AtomicTick,
+    idle: Option<Box<IdleTimer>>,
     /// These two are a [`VerifiedAt`].
     verified_epoch: AtomicU64,
     verified_at: AtomicTick,
@@ -51,19 +55,24 @@ pub(crate) struct NewEntry {
     pub fences: FenceSet,
     pub verified: VerifiedAt,
     pub deadlines: Deadlines,
+    /// Zero is no limit.
+    pub idle: Millis,
     pub value: UserValue,
     pub value_weight: usize,
 }
 
 impl Entry {
     pub fn new(new: NewEntry) -> Self {
-        let NewEntry { key, fingerprint, fences, verified, deadlines, value, value_weight } = new;
+        let NewEntry { key, fingerprint, fences, verified, deadlines, idle, value, value_weight } = new;
+        let idle = (idle > 0).then(|| Box::new(IdleTimer::start(idle, Tick::now())));
         let weight = value_weight.saturating_add(OVERHEAD_BYTES + key.components().len() + fences.weight());
         Self {
             key,
             fingerprint,
             fences,
             deadlines,
+            plain_until: AtomicTick::new(plain_until(&deadlines, idle.as_deref())),
+            idle,
             verified_epoch: AtomicU64::new(verified.epoch),
             verified_at: AtomicTick::new(verified.at),
             value,
@@ -108,15 +117,29 @@ impl Entry {
     /// The hit path's form of `window(now) == Window::Fresh`. It may say no where that holds.
     #[inline]
     pub fn is_plainly_fresh(&self, now: Tick) -> bool {
-        now < self.deadlines.refresh && self.marked_at.get() == Tick::NEVER && self.fences.is_untouched()
+        now < self.plain_until.get() && self.marked_at.get() == Tick::NEVER && self.fences.is_untouched()
     }
 
-    /// The window that it is in, after invalidations and marks.
+    /// The window that it is in, after invalidations, marks and `idle`.
     pub fn window(&self, now: Tick) -> Window {
-        if self.fences.is_invalidated() {
+        if self.fences.is_invalidated() || self.is_idle(now) {
             return Window::Expired;
         }
         self.deadlines.marked_stale(self.marked_at()).at(now)
+    }
+
+    pub(super) fn is_idle(&self, now: Tick) -> bool {
+        self.idle.as_ref().is_some_and(|idle| idle.has_run_out(now))
+    }
+
+    /// Call it for each read that [`is_plainly_fresh`](Self::is_plainly_fresh) does not cover.
+    pub fn note_read(&self, now: Tick) {
+        if let Some(idle) = &self.idle
+            && now >= idle.noted_until()
+        {
+            idle.note_read(now);
+            self.plain_until.set(plain_until(&self.deadlines, Some(idle)));
+        }
     }
 
     /// When it was first marked as stale, or [`Tick::NEVER`].
@@ -189,4 +212,8 @@ impl Entry {
     pub(super) fn set_uses(&self, uses: u8) {
         self.uses.store(uses, Relaxed);
     }
+}
+
+fn plain_until(deadlines: &Deadlines, idle: Option<&IdleTimer>) -> Tick {
+    deadlines.refresh.min(idle.map_or(Tick::NEVER, IdleTimer::noted_until))
 }

@@ -50,6 +50,6 @@ impl Fence {
         if !self.is_touched_since(since) {
             return Tick::NEVER;
         }
-        self.marks.lock().as_ref().map_or(Tick::NEVER, |marks| marks.first_after(since))
+        self.marks.lock().as_ref().and_then(|marks| marks.first_after(since)).unwrap_or(Tick::NEVER)
     }
 }

@@ -103,6 +103,11 @@ impl FenceSet {
         }
     }
 
+    /// Whether it has a tag, or has inherited anything.
+    pub fn has_dependencies(&self) -> bool {
+        !matches!(self.members, Members::AtMostOne(None))
+    }
+
     /// The first invalidation of a late dependency that came before its fence was watched.
     pub fn first_missed(&self) -> Option<Sequence> {
         self.several()?.missed.first

@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 use super::entry::Entry;
 use super::eviction::{Eviction, Limits};
 use super::key::{Key, KeyRef};
+use super::removal::{RemovalCause, RemovalListener};
 use crate::key::Fingerprint;
 use crate::runtime::{Mutex, preemption_point};
 use crate::time::{Tick, Window};
@@ -32,15 +33,17 @@ pub(crate) struct Memory {
     hashers: [RandomState; 3],
     max_bytes: u64,
     eviction: CachePadded<Mutex<Eviction>>,
+    listener: Option<RemovalListener>,
 }
 
 impl Memory {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(limits: Limits, listener: Option<RemovalListener>) -> Self {
         Self {
             index: papaya::HashMap::default(),
             hashers: Default::default(),
             max_bytes: limits.bytes,
             eviction: Mutex::new(Eviction::new(limits)).into(),
+            listener,
         }
     }
 
@@ -106,6 +109,8 @@ impl Memory {
             self.index.remove(&slot, &guard);
         }
         drop(eviction);
+        self.report(&removed, RemovalCause::Evicted);
+        self.report(replaced.as_slice(), RemovalCause::Replaced);
         removed.extend(replaced);
         free_if_large(&removed, &guard);
     }
@@ -154,7 +159,14 @@ impl Memory {
             self.index.remove(&self.slot_of(entry), &guard);
         }
         drop(eviction);
+        self.report(&removed, RemovalCause::Invalidated);
         free_if_large(&removed, &guard);
+    }
+
+    fn report(&self, removed: &[Arc<Entry>], cause: RemovalCause) {
+        if let Some(listener) = &self.listener {
+            removed.iter().for_each(|entry| listener.notify(entry, cause));
+        }
     }
 
     fn slot_of(&self, entry: &Entry) -> u64 {

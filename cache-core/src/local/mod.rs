@@ -6,10 +6,12 @@ mod eviction;
 mod fence;
 mod fence_set;
 mod fences;
+mod idle;
 mod key;
 mod log;
 mod memory;
 mod names;
+mod removal;
 
 pub(crate) use self::entry::{Entry, NewEntry, VerifiedAt};
 pub(crate) use self::eviction::Limits;
@@ -20,3 +22,5 @@ pub(crate) use self::key::{Key, KeyRef};
 pub(crate) use self::memory::Memory;
 pub use self::names::Identity;
 pub(crate) use self::names::{Name, Names, Variant};
+pub(crate) use self::removal::RemovalListener;
+pub use self::removal::{Removal, RemovalCause};

@@ -1,5 +1,7 @@
 //! What the expansion of `#[cached]` or `#[invalidates]` calls.
 
+#[cfg(feature = "actix-web")]
+mod actix;
 mod handle;
 mod owned;
 mod probe;
@@ -10,9 +12,16 @@ mod write;
 
 pub use self::handle::{Handle, PlainHandle};
 pub use self::owned::{Owned, own};
-pub use self::probe::*;
+pub use self::probe::{Probe, Shape, checked, probe};
 pub use self::shape::*;
 pub use self::site::Site;
 pub use self::tags::{Each, EntryTags, WriteTags, each};
 pub use self::write::{Output, cache_of_write, outputs, run_write};
 pub use crate::engine::is_inheriting;
+
+/// The traits that an expansion brings into scope to learn about a type.
+pub mod probes {
+    #[cfg(feature = "actix-web")]
+    pub use super::actix::traits::*;
+    pub use super::probe::traits::*;
+}

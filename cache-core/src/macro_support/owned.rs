@@ -1,6 +1,7 @@
 //! Copies of borrowed arguments, for a load that outlives its caller.
 
 use std::borrow::Borrow;
+use std::marker::PhantomData;
 
 #[diagnostic::on_unimplemented(
     message = "a load or write that outlives its caller needs its own copy of this `&{Self}`, and cannot make one",
@@ -22,13 +23,14 @@ impl<T: ToOwned<Owned: Send + 'static> + Sync + ?Sized> Ownable for T {
     }
 }
 
-pub struct Owned<T: Ownable + ?Sized>(T::Copy);
+/// A copy `C` of a `T`. It has no bound, so an argument that cannot be copied is reported once.
+pub struct Owned<T: ?Sized, C>(C, PhantomData<fn(&T)>);
 
-pub fn own<T: Ownable + ?Sized>(borrowed: &T) -> Owned<T> {
-    Owned(borrowed.copy())
+pub fn own<T: Ownable + ?Sized>(borrowed: &T) -> Owned<T, T::Copy> {
+    Owned(borrowed.copy(), PhantomData)
 }
 
-impl<T: Ownable + ?Sized> Owned<T> {
+impl<T: ?Sized, C: Borrow<T>> Owned<T, C> {
     pub fn get(&self) -> &T {
         self.0.borrow()
     }

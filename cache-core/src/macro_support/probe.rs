@@ -4,7 +4,7 @@
 //! but each only if its bounds hold. This sees through aliases, which a macro cannot.
 
 use std::convert::Infallible;
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 use std::marker::PhantomData;
 use std::ops::Deref;
 
@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Error;
-use crate::value::{Sharing, Value, ValueType};
+use crate::value::{Describe, Sharing, Value, ValueType, typed};
 
 pub struct Probe<T>(PhantomData<fn() -> T>);
 
@@ -34,6 +34,13 @@ impl<R, V, E> Clone for Shape<R, V, E> {
 
 impl<R, V, E> Copy for Shape<R, V, E> {}
 
+impl<R> Shape<R, R, Infallible> {
+    #[inline]
+    pub fn plain() -> Self {
+        Self { split: Ok, join: |Ok(value)| value }
+    }
+}
+
 impl<R, V, E> Shape<R, V, E> {
     pub fn value(self) -> Probe<V> {
         probe()
@@ -44,8 +51,37 @@ impl<R, V, E> Shape<R, V, E> {
     }
 }
 
+/// Fails to compile unless `V` can be cached. The compiler then does not know the result's value type, and so
+/// reports none of the bounds that follow.
+#[inline(always)]
+pub fn checked<R, V, E, Found: Cacheable<V>>(shape: Shape<R, V, E>, _: Found) -> Shape<R, Found::Same, E> {
+    Found::same(shape)
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{V}` cannot be cached",
+    label = "a cached value must be `Clone + Send + Sync + 'static`",
+    note = "add `#[derive(Clone)]` to the type, or return it in an `Arc`",
+    note = "to cache an HTTP or gRPC `Response`, use `CacheLayer` or `GrpcCacheLayer` of cache-tower",
+    note = "for actix-web's `Json`, turn on the `actix-web` feature of cache-core"
+)]
+pub trait Cacheable<V> {
+    type Same;
+    fn same<R, E>(shape: Shape<R, V, E>) -> Shape<R, Self::Same, E>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<V> Cacheable<V> for Cloned {
+    type Same = V;
+
+    #[inline(always)]
+    fn same<R, E>(shape: Shape<R, V, E>) -> Shape<R, V, E> {
+        shape
+    }
+}
+
 /// Each row declares a trait with one method, for a probe behind this many references.
-macro_rules! probes {
+macro_rules! declare_probes {
     ($($trait:ident [$($generics:tt)*] for $probe:ty [$($bounds:tt)*] fn $method:ident() -> $output:ty $body:block)*) => {
         $(
             pub trait $trait {
@@ -59,19 +95,22 @@ macro_rules! probes {
                 fn $method(&self) -> $output $body
             }
         )*
-        pub mod probes {
+        pub mod traits {
             $(pub use super::$trait as _;)*
         }
     };
 }
+#[cfg(feature = "actix-web")]
+pub(super) use declare_probes;
 
-probes! {
+declare_probes! {
     IsResult [V, E] for &Probe<Result<V, E>> [] fn __shape() -> Shape<Result<V, E>, V, E> {
         Shape { split: |result| result, join: |result| result }
     }
-    IsPlain [R] for Probe<R> [] fn __shape() -> Shape<R, R, Infallible> {
-        Shape { split: Ok, join: |Ok(value)| value }
-    }
+    IsPlain [R] for Probe<R> [] fn __shape() -> Shape<R, R, Infallible> { Shape::plain() }
+
+    IsValue [V] for &Probe<V> [V: Value] fn __cloning() -> Cloned { Cloned }
+    IsNotValue [V] for Probe<V> [] fn __cloning() -> NotCloned { NotCloned }
 
     IsSerde [V] for &&Probe<V> [V: Serialize + DeserializeOwned] fn __encoding() -> Serde { Serde }
     WrapsSerde [V, T] for &Probe<V> [V: Deref<Target = T> + From<T>, T: Serialize + DeserializeOwned] fn __encoding() -> SerdeInside {
@@ -88,6 +127,11 @@ probes! {
     IsSerialize [V] for &&Probe<V> [V: Serialize] fn __weighing() -> Serde { Serde }
     PointsToSerialize [V] for &Probe<V> [V: Deref<Target: Serialize>] fn __weighing() -> SerdeInside { SerdeInside }
     IsNotSerialize [V] for Probe<V> [] fn __weighing() -> NoEncoding { NoEncoding }
+
+    IsDebug [V] for &Probe<V> [V: Debug + 'static] fn __describing() -> Option<Describe> {
+        if cfg!(debug_assertions) { Some(|value| format!("{:#?}", typed::<V>(value))) } else { None }
+    }
+    IsNotDebug [V] for Probe<V> [] fn __describing() -> Option<Describe> { None }
 
     IsClone [E] for &&Probe<E> [E: Clone + Send + 'static] fn __sharing() -> (Sharing<E>, Cloned) { (Sharing::cloned(), Cloned) }
     IsDisplay [E] for &Probe<E> [E: Display + 'static] fn __sharing() -> (Sharing<E>, NotCloned) { (Sharing::described(), NotCloned) }
@@ -174,9 +218,9 @@ impl<E, F: FnOnce(Error) -> E> MakesErrors<E> for Conversion<F> {}
 #[diagnostic::on_unimplemented(
     message = "callers that share a failed load cannot be given a `{E}`",
     label = "this gives one load's error to several callers",
-    note = "add `#[derive(Clone)]` to the error. A variant such as `Db(#[from] sqlx::Error)` becomes `Db(Arc<sqlx::Error>)`, with `impl From<sqlx::Error> for … {{ fn from(error: sqlx::Error) -> Self {{ Self::Db(Arc::new(error)) }} }}`",
-    note = "or give it a variant `#[error(transparent)] Cache(#[from] cache_core::Error)`, or add the option `map_err = |error| …`. Those who waited then get only the error's text, so a `NotFound` is no longer one to them",
-    note = "if the function returns `sqlx::Error` itself, turn on the `sqlx` feature of cache-core"
+    note = "name the variants that they get a clone of, as in `clone_errors(AppError::NotFound)`",
+    note = "or add `own_errors`, which works with any type: after a failure they load one at a time, each for itself",
+    note = "if the function returns `sqlx::Error` itself, turn on the feature `sqlx` or `sqlx-08` of cache-core"
 )]
 pub trait SharesErrors<E> {}
 

@@ -16,7 +16,7 @@ use crate::local::Identity;
 use crate::raw::hooks::Hooks;
 use crate::raw::{Call, Served};
 use crate::time::Policy;
-use crate::value::{Codec, Fault, Sharing, Value, ValueType};
+use crate::value::{Codec, Describe, Fault, Sharing, Value, ValueType};
 
 /// The engine's answer, which only [`Shape::restore`] can look into.
 pub struct OwnedAnswer(Answer);
@@ -31,6 +31,9 @@ impl Future for OwnedCall<'_> {
         self.0.as_mut().poll(context).map(OwnedAnswer)
     }
 }
+
+/// A `fallback`, and how to call it. It has no bound, so a wrong one is reported once.
+pub struct StandIn<F, V>(F, fn(F, &Error) -> V);
 
 impl<R, V, E> Shape<R, V, E> {
     /// The first `return` of a body, which gives the later ones their type.
@@ -52,11 +55,13 @@ impl<R, V, E> Shape<R, V, E> {
         site.lookup(cache, closure, key).map(|value| (self.join)(Ok(value)))
     }
 
-    pub fn shared_type(self, found: impl Encodes<V>) -> ValueType
+    pub fn shared_type(self, found: impl Encodes<V>, describe: Option<Describe>) -> ValueType
     where
         V: Value,
     {
-        found.shared_type()
+        let mut value_type = found.shared_type();
+        value_type.describe = describe;
+        value_type
     }
 
     pub fn local_type(self, found: impl Weighs<V>) -> ValueType {
@@ -135,15 +140,15 @@ impl<R, V, E> Shape<R, V, E> {
         Conversion(convert)
     }
 
-    pub fn fallback<F: FnOnce(&Error) -> V>(self, stand_in: F) -> Option<F> {
-        Some(stand_in)
+    pub fn fallback<F: FnOnce(&Error) -> V>(self, stand_in: F) -> Option<StandIn<F, V>> {
+        Some(StandIn(stand_in, |stand_in, error| stand_in(error)))
     }
 
-    pub fn fallback_from<Arguments>(self, stand_in: impl Fallback<Arguments, V>) -> Option<impl FnOnce(&Error) -> V> {
-        Some(|error: &Error| stand_in.call(error))
+    pub fn fallback_from<Arguments, F: Fallback<Arguments, V>>(self, stand_in: F) -> Option<StandIn<F, V>> {
+        Some(StandIn(stand_in, F::call))
     }
 
-    pub fn no_fallback(self) -> Option<fn(&Error) -> V> {
+    pub fn no_fallback(self) -> Option<StandIn<(), V>> {
         None
     }
 
@@ -151,12 +156,13 @@ impl<R, V, E> Shape<R, V, E> {
 
     pub fn must_share_errors(self, _: impl SharesErrors<E>) {}
 
-    pub fn finish(
+    pub fn finish<F>(
         self,
         answer: Result<Served<V>, Fault<E>>,
         conversion: impl Converts<E>,
-        fallback: Option<impl FnOnce(&Error) -> V>,
+        fallback: Option<StandIn<F, V>>,
     ) -> R {
+        let fallback = fallback.map(|StandIn(stand_in, call)| move |error: &Error| call(stand_in, error));
         let settle = |fault: Fault<E>| fault.settle(fallback, |error| conversion.convert(error));
         (self.join)(answer.map(|served| served.value).or_else(settle))
     }

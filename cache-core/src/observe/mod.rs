@@ -1,19 +1,19 @@
 //! Counters, metrics and the rate of warnings.
 
-#[cfg(feature = "metrics")]
+#[cfg(any(feature = "metrics", feature = "metrics-024"))]
 mod metrics;
-#[cfg(not(feature = "metrics"))]
+#[cfg(not(any(feature = "metrics", feature = "metrics-024")))]
 mod silent;
 mod sources;
 mod stats;
 mod throttle;
 mod totals;
 
-#[cfg(feature = "metrics")]
+#[cfg(any(feature = "metrics", feature = "metrics-024"))]
 pub use self::metrics::publish_metrics;
-#[cfg(feature = "metrics")]
+#[cfg(any(feature = "metrics", feature = "metrics-024"))]
 pub(crate) use self::metrics::{Timings, watch_cache, watch_name};
-#[cfg(not(feature = "metrics"))]
+#[cfg(not(any(feature = "metrics", feature = "metrics-024")))]
 pub(crate) use self::silent::{Timings, watch_cache, watch_name};
 pub(crate) use self::sources::{CacheSource, NameSource};
 pub(crate) use self::stats::Counters;

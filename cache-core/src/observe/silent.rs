@@ -1,4 +1,4 @@
-//! Takes the place of `metrics` when that feature is off.
+//! Takes the place of `metrics` when no feature asks for it.
 
 use std::sync::{Arc, Weak};
 

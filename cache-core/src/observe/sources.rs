@@ -1,7 +1,11 @@
 //! What the publisher of metrics reads from the rest of the cache.
-#![cfg_attr(not(feature = "metrics"), allow(dead_code, reason = "nothing reads them without the feature"))]
+#![cfg_attr(
+    not(any(feature = "metrics", feature = "metrics-024")),
+    allow(dead_code, reason = "nothing reads them without the feature")
+)]
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::stats::Counts;
 
@@ -9,6 +13,9 @@ use super::stats::Counts;
 pub(crate) trait CacheSource: Send + Sync {
     fn entries(&self) -> usize;
     fn open_breakers(&self) -> usize;
+    /// `None` if it follows no database.
+    fn lag(&self) -> Option<Duration>;
+    fn feed_problem(&self) -> Option<Arc<str>>;
 }
 
 /// One name in one cache.

@@ -78,7 +78,7 @@ counters! {
     hits: HotCounter,
     /// Calls that memory could not answer.
     misses: Counter,
-    /// Reads of Redis that found a value to serve.
+    /// Reads of the store that found a value to serve, whichever store that is.
     redis_hits: Counter,
     /// Calls answered with a value past its lifetime.
     stale_served: HotCounter,
@@ -88,13 +88,13 @@ counters! {
     loads_coalesced: Counter,
     /// Loads that returned an error, panicked or passed their `load_limit`.
     loads_failed: Counter,
-    /// Redis leases that this pod got.
+    /// Leases that this pod got from the store.
     leases_acquired: Counter,
     /// Times that this pod wanted a lease and found it taken.
     leases_contended: Counter,
     /// Calls that stopped waiting because a time limit passed.
     timeouts: Counter,
-    /// Loads that did not start because the queue was full or Redis was down.
+    /// Loads that did not start because the queue was full or the store was down.
     rejected: Counter,
     /// Calls answered uncached because the key, the value or the number of tags was past its
     /// limit, or because the value did not encode.
@@ -103,7 +103,7 @@ counters! {
     bypassed: Counter,
     /// Entries that left memory to make room.
     evictions: Counter,
-    /// Values in Redis that did not decode, and were treated as misses.
+    /// Values in the store that did not decode, and were treated as misses.
     undecodable: Counter,
     /// Loaded values that were not stored because an invalidation overtook their load.
     refused_invalidated: Counter,
@@ -112,6 +112,13 @@ counters! {
     refused_lease_lost: Counter,
     /// Loaded values that were not stored because their load had passed its `load_limit`.
     refused_past_limit: Counter,
+}
+
+impl Counts {
+    /// Another name for [`redis_hits`](Self::redis_hits).
+    pub fn store_hits(&self) -> u64 {
+        self.redis_hits
+    }
 }
 
 /// A snapshot of a cache's counters, from [`Cache::stats`](crate::Cache::stats).

@@ -1,3 +1,4 @@
+use std::any::{Any, TypeId};
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
@@ -69,6 +70,12 @@ impl<V: Value> Entries<V> {
     /// As [`Named::weigh`](crate::Named::weigh).
     pub fn weigh(self, bytes: impl Fn(&V) -> usize + Send + Sync + 'static) -> Self {
         Self { hooks: self.hooks.weigh(bytes), ..self }
+    }
+
+    /// Of the errors of type `E`, the policy's `error_ttl` remembers only those that this accepts.
+    pub fn error_ttl_if<E: Any>(mut self, accepts: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
+        self.hooks.options.error_ttl_if = Some((TypeId::of::<E>(), Hook::new(accepts)));
+        self
     }
 
     /// Makes the name known to the cache, so that it has counters before its first call.

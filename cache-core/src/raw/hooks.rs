@@ -27,6 +27,24 @@ impl<V: 'static, E: 'static> Hooks<V, E> {
         Hooks { options, copy_error: sharing.copy, value: PhantomData }
     }
 
+    /// Waiters get a clone of the errors for which `clone` gives one. It must also give one for each clone.
+    pub fn clone_errors(mut self, clone: fn(&E) -> Option<E>) -> Self
+    where
+        E: Send,
+    {
+        let sharing = Sharing::of_clones(self.options.error.share);
+        self.options.error = sharing.erased;
+        self.copy_error = sharing.copy;
+        self.options.clone_error = Some(Hook::new(move |error: &E| Some(Failure::with_clone(clone(error)?, clone))));
+        self
+    }
+
+    /// A waiter that gets no clone of a failed load's error starts over, and so waits for its turn to load.
+    pub fn own_errors(mut self) -> Self {
+        self.options.takes_load_errors = false;
+        self
+    }
+
     /// As [`Named::ttl_with`](crate::Named::ttl_with).
     pub fn ttl_with(mut self, ttl: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Self {
         self.options.ttl_with = Some(Hook::new(ttl));

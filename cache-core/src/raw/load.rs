@@ -4,26 +4,48 @@ use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::pin::pin;
+use std::sync::Arc;
 
-use crate::engine::{Leader, Request, keep_previous_dependencies, previous_value};
+use super::served::Served;
+use crate::engine::{Leader, Request, Source, keep_previous_dependencies, previous_value};
+use crate::local::Entry;
+use crate::time::Tick;
 use crate::value::Value;
 
 /// What [`Call::get`](super::Call::get) tells its origin.
 #[derive(Debug)]
 pub struct Load<V> {
-    previous: Option<V>,
+    previous: Option<Served<V>>,
+    is_previous_usable: bool,
 }
 
 impl<V: Value> Load<V> {
     /// Call it inside the load.
     pub(super) fn current(request: &Request) -> Self {
-        Self { previous: previous_value(request).and_then(|entry| entry.value().downcast_ref().cloned()) }
+        let now = Tick::now();
+        let entry = previous_value(request);
+        let served = |entry: &Arc<Entry>| {
+            Some(Served::of(entry.value().downcast_ref::<V>()?.clone(), entry, now, Source::StandIn))
+        };
+        let previous = entry.as_ref().and_then(served);
+        Self { is_previous_usable: previous.is_some() && entry.is_some_and(|entry| entry.may_stand_in(now)), previous }
     }
 
     /// The value that this load is to replace, unless it was invalidated. The origin may be able to
     /// confirm it for less than a new one costs.
     pub fn previous(&self) -> Option<&V> {
+        self.previous.as_ref().map(|served| &served.value)
+    }
+
+    /// The [`previous`](Self::previous) value, with its age when this load began.
+    pub fn previous_served(&self) -> Option<&Served<V>> {
         self.previous.as_ref()
+    }
+
+    /// Whether the [`previous`](Self::previous) value may still be served, at least in place of an error. If so,
+    /// a load that fails leaves callers with that value.
+    pub fn is_previous_usable(&self) -> bool {
+        self.is_previous_usable
     }
 
     /// Gives the new value the late tags of the [`previous`](Self::previous) one. Call it in the origin

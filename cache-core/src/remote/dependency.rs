@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::notice::{Effect, KeyId, Notice};
 use crate::key::{Digest, Token};
 use crate::time::Millis;
@@ -35,7 +37,7 @@ impl Dependency {
 }
 
 /// A dependency's state in the store. An invalidation deletes it, and the next one has a new token.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Version {
     pub token: Token,
     /// How often it has been marked as stale.

@@ -1,4 +1,7 @@
-//! The store that pods share: the [`protocol`], and its implementations on Redis and in memory.
+//! The store that pods share: the [`protocol`], and its implementations.
+//!
+//! Redis runs it in Lua. For any other [`store`] it is written once, in [`records`], which both the [`polled`]
+//! client and the stand-in in memory use.
 
 mod checksum;
 mod connection;
@@ -12,9 +15,13 @@ pub(crate) mod memory;
 #[cfg(feature = "redis")]
 mod message;
 mod notice;
+pub(crate) mod polled;
 mod protocol;
+pub(crate) mod records;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
+mod steps;
+pub mod store;
 
 pub(crate) use self::checksum::{add_checksum, strip_checksum};
 pub use self::connection::Connection;
@@ -25,3 +32,4 @@ pub(crate) use self::lease::{Lease, LeaseHandle};
 pub(crate) use self::message::{Message, Phase};
 pub(crate) use self::notice::{Effect, KeyId, Notice};
 pub(crate) use self::protocol::*;
+pub(crate) use self::steps::{ANNOUNCEMENT_TIMEOUT, LONGEST_STEPS, MAX_STEP_ATTEMPTS};

@@ -3,9 +3,11 @@
 //! Every operation is atomic for its key and safe to repeat, since a lost reply does not say
 //! whether it ran. The async ones are called on the driver.
 
+use std::str::FromStr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
 use super::connection::Connection;
 use super::notice::{KeyId, Notice};
@@ -17,6 +19,9 @@ use crate::time::{Lifetime, Millis, Tick, Window};
 
 /// The most loads that a lease names as waiting behind each other.
 pub(crate) const MAX_WAIT_CHAIN: usize = 64;
+
+/// The store's clock counts as having gone back only if it has by more than this.
+pub(crate) const CLOCK_TOLERANCE: Millis = 500;
 
 #[async_trait]
 pub(crate) trait Remote: Send + Sync + 'static {
@@ -65,6 +70,15 @@ pub(crate) trait Remote: Send + Sync + 'static {
     /// Waits until every notice published so far has been handled. False if that is not certain.
     async fn catch_up(&self) -> bool;
 
+    /// How far a feed has been applied to each part of the store that can go back in time on its own.
+    async fn cursors(&self, feed: &Digest) -> Result<Vec<Cursor>, Outage>;
+
+    /// Moves each cursor that is still as it was read, if its connection has stayed up since.
+    async fn advance_cursors(&self, feed: &Digest, cursors: &[Cursor], position: &str) -> Result<(), Outage>;
+
+    /// Changes whenever the pod connects anew, after which the store may be an older copy. `None` while it is not connected.
+    fn session(&self) -> Option<Token>;
+
     fn connection(&self) -> Connection;
 
     /// The error that every call would get now, without being sent.
@@ -87,7 +101,7 @@ pub(crate) trait Listener: Send + Sync {
     /// Returns false if the announcement is not known.
     fn ended(&self, id: Token) -> bool;
 
-    /// The store's clock has gone back, so whatever it holds would live too long. One pod is told.
+    /// The store's clock has gone back, so whatever it holds would live too long. At least one pod is told.
     fn clock_went_back(&self);
 
     /// A lease that this pod waits for has ended.
@@ -98,6 +112,23 @@ pub(crate) trait Listener: Send + Sync {
 
     /// Every notice since the last gap that was published before this moment has been delivered.
     fn heard(&self, until: Tick);
+}
+
+/// A cursor that no relay moves for this long is dropped. The log would not reach back to it anyway.
+pub(crate) const CURSOR_LIFETIME: Millis = 24 * 60 * 60 * 1_000;
+
+/// A position in a feed, as one part of the store has it.
+pub(crate) struct Cursor {
+    pub slot: u16,
+    pub position: Option<Vec<u8>>,
+    /// The connection over which it was read.
+    pub connection: Token,
+}
+
+impl Cursor {
+    pub fn parse<P: FromStr>(&self) -> Option<P> {
+        str::from_utf8(self.position.as_ref()?).ok()?.parse().ok()
+    }
 }
 
 pub(crate) struct Read<'a> {
@@ -126,7 +157,7 @@ pub(crate) struct Marked {
 }
 
 /// How a value is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Format {
     /// Format 1, which every release reads.
     Plain,

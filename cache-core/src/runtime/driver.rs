@@ -13,6 +13,7 @@ use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
 use super::disposal::{self, Garbage};
+use crate::error::Error;
 
 #[derive(Clone)]
 pub(crate) enum Driver {
@@ -32,7 +33,11 @@ pub(crate) struct DriverThread {
 type CallersRuntime = Arc<Mutex<Option<Handle>>>;
 
 impl Driver {
-    pub fn thread() -> io::Result<Self> {
+    pub fn thread() -> Result<Self, Error> {
+        Self::start_threads().map_err(|error| Error::unavailable(format!("the cache's thread did not start: {error}")))
+    }
+
+    fn start_threads() -> io::Result<Self> {
         let callers_runtime = CallersRuntime::default();
         let (garbage, to_drop) = mpsc::channel();
         let context = Arc::clone(&callers_runtime);

@@ -4,6 +4,7 @@ mod disposal;
 mod driver;
 mod sync;
 mod tasks;
+mod waits;
 mod worker;
 
 pub(crate) use self::disposal::UserValue;
@@ -12,4 +13,5 @@ pub(crate) use self::driver::Driver;
 pub(crate) use self::sync::scheduler;
 pub(crate) use self::sync::{Mutex, MutexGuard, preemption_point};
 pub(crate) use self::tasks::{Singleton, Tasks};
+pub(crate) use self::waits::{Backoff, lenient_timeout};
 pub(crate) use self::worker::{Liveness, Worker};

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::driver::Driver;
+use crate::error::Error;
 
 #[derive(Clone)]
 pub(crate) struct Tasks {
@@ -19,6 +20,15 @@ pub(crate) struct Tasks {
 impl Tasks {
     pub fn new(driver: Driver) -> Self {
         Self { driver, stop: CancellationToken::new(), tracker: TaskTracker::new() }
+    }
+
+    /// The same group, for tasks that must go on while callers' runtimes are idle or gone.
+    pub fn on_own_thread(&self) -> Result<Self, Error> {
+        let driver = match &self.driver {
+            Driver::Caller => Driver::thread()?,
+            thread => thread.clone(),
+        };
+        Ok(Self { driver, ..self.clone() })
     }
 
     /// Runs a task that ends by itself, or watches `stop` itself.

@@ -13,6 +13,6 @@ pub(crate) use self::overrides::Durations;
 pub use self::overrides::Overrides;
 pub use self::policy::Policy;
 pub(crate) use self::policy::SHORTEST_LEASE;
-pub(crate) use self::window::{Deadlines, Lifetime, Window, backoff};
+pub(crate) use self::window::{Deadlines, Lifetime, Window, Windows, backoff};
 #[cfg(feature = "redis")]
 pub(crate) use self::window::{FIRST_BACKOFF, LONGEST_BACKOFF};

@@ -83,9 +83,10 @@ macro_rules! settings {
     };
 }
 
-static SETTINGS: [Setting; 12] = settings! {
+static SETTINGS: [Setting; 13] = settings! {
     ttl: Always, jitter: Never, random_jitter: Never, refresh: Always, stale: UnlessZero, stale_if_error: UnlessZero,
-    negative_ttl: Never, error_ttl: UnlessZero, timeout: Always, soft_timeout: Always, lease: Never, load_limit: Never
+    negative_ttl: Never, error_ttl: UnlessZero, timeout: Always, soft_timeout: Always, lease: Never, load_limit: Never,
+    idle: Never
 };
 
 /// A map of [`Policy`]'s options, of which `ttl` is required. `sync` and `local` are booleans, and

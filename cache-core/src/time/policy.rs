@@ -38,6 +38,7 @@ pub struct Policy {
     pub(crate) stale_if_error: Millis,
     pub(crate) negative_ttl: Option<Millis>,
     pub(crate) error_ttl: Millis,
+    pub(crate) idle: Millis,
     pub(crate) sync: bool,
     pub(crate) local: bool,
     /// `None` leaves it to the cache.
@@ -63,6 +64,7 @@ impl Policy {
             stale_if_error: 0,
             negative_ttl: None,
             error_ttl: 0,
+            idle: 0,
             sync: false,
             local: false,
             inherit: None,
@@ -136,6 +138,12 @@ impl Policy {
     /// get the old value if `stale_if_error` allows, else the same error.
     pub fn error_ttl(self, ttl: Duration) -> Self {
         Self { error_ttl: millis(ttl), ..self }
+    }
+
+    /// An entry leaves this pod's memory when nobody here has read it for this long, or up to a sixteenth
+    /// longer. The store keeps it for its lifetime.
+    pub fn idle(self, limit: Duration) -> Self {
+        Self { idle: millis(limit), ..self }
     }
 
     /// The longest a caller waits. Then it gets the old value if `stale_if_error` allows, else

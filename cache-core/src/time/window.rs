@@ -1,9 +1,11 @@
 //! The life of an entry, as pure functions of time.
 
+use serde::{Deserialize, Serialize};
+
 use super::clock::{Millis, Tick};
 
 /// When a value was stored, and where each of its windows ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Windows<T> {
     pub born: T,
     pub refresh: T,

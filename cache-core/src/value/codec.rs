@@ -1,11 +1,11 @@
 //! How values become bytes.
 
 use std::io;
-use std::ops::Deref;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::pack::Writer;
 use super::unpack::Reader;
 
 /// The most bytes that one value may encode to.
@@ -54,7 +54,8 @@ pub trait Codec<V> {
 /// The default [`Codec`], for one of your own to build on.
 ///
 /// It writes field names and the human-readable forms, which keeps serde's `flatten`, `untagged`
-/// and `skip_serializing_if` working.
+/// and `skip_serializing_if` working. MessagePack has one nil, so here `Some(None)` and `Some(())` read
+/// back as `None`. Without a `codec` the cache extends the encoding to tell them apart.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct MessagePack;
@@ -97,15 +98,16 @@ impl io::Write for ByteCounter {
     }
 }
 
-/// For a wrapper such as axum's `Json<T>`, which has no serde of its own.
-pub(crate) struct Wrapped;
+/// A value's bytes for the store.
+pub(crate) struct Encoded {
+    pub bytes: Vec<u8>,
+    /// Whether release 0.1.0 cannot read them.
+    pub is_extended: bool,
+}
 
-impl<V: Deref<Target = T> + From<T>, T: Serialize + DeserializeOwned> Codec<V> for Wrapped {
-    fn encode(value: &V) -> Result<Vec<u8>, CodecError> {
-        MessagePack::encode(&**value)
-    }
-
-    fn decode(bytes: &[u8]) -> Result<V, CodecError> {
-        <MessagePack as Codec<T>>::decode(bytes).map(V::from)
-    }
+/// The default encoding. It differs from [`MessagePack`]'s only where that would lose something.
+pub(super) fn encode_exactly(value: &impl Serialize) -> Result<Encoded, CodecError> {
+    let mut writer = Writer::default();
+    value.serialize(&mut writer)?;
+    Ok(writer.finish())
 }

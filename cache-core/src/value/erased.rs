@@ -8,7 +8,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::codec::{Codec, CodecError, MessagePack, Wrapped};
+use super::codec::{Codec, CodecError, Encoded, MessagePack, encode_exactly};
+use super::difference::first_difference;
 use super::{type_info, weight};
 use crate::runtime::UserValue;
 
@@ -62,6 +63,12 @@ pub(crate) fn wrong_type() -> ! {
     unreachable!("entries and flights are found by their value's type")
 }
 
+/// Gives a value's `{:#?}` text.
+pub type Describe = fn(&dyn Any) -> String;
+
+/// Comparing larger values would slow a debug build down too much.
+const MAX_COMPARED_BYTES: usize = 1 << 20;
+
 type Weigh = fn(&dyn Any) -> Result<usize, CodecError>;
 
 /// What the engine can do with the values of one type.
@@ -75,12 +82,17 @@ pub struct ValueType {
     /// Whether `weigh` measures the encoding, so that bytes which are at hand can stand in for it.
     weighs_encoding: bool,
     variant: fn(&dyn Any) -> u64,
+    /// Only in a debug build.
+    pub(crate) describe: Option<Describe>,
 }
 
 #[derive(Clone, Copy)]
 struct ErasedCodec {
+    /// Part of the stored format.
     name: &'static str,
-    encode: fn(&dyn Any) -> Result<Vec<u8>, CodecError>,
+    /// Whether it is the cache's own encoding, and not the user's.
+    is_default: bool,
+    encode: fn(&dyn Any) -> Result<Encoded, CodecError>,
     decode: fn(&[u8]) -> Result<AnyValue, CodecError>,
 }
 
@@ -105,7 +117,13 @@ impl ValueType {
     }
 
     pub(crate) fn serde<V: Any + Send + Sync + Serialize + DeserializeOwned>() -> Self {
-        Self::new::<V>(Some(ErasedCodec::of::<V, MessagePack>()), |value| weight::of(typed::<V>(value)))
+        let codec = ErasedCodec {
+            name: type_name::<MessagePack>(),
+            is_default: true,
+            encode: |value| encode_exactly(typed::<V>(value)),
+            decode: |bytes| boxed::<V>(MessagePack::decode(bytes)),
+        };
+        Self::new::<V>(Some(codec), |value| weight::of(typed::<V>(value)))
     }
 
     /// For a wrapper such as axum's `Json<T>`, which has no serde of its own.
@@ -114,7 +132,13 @@ impl ValueType {
         V: Any + Send + Sync + Deref<Target = T> + From<T>,
         T: Serialize + DeserializeOwned,
     {
-        Self::new::<V>(Some(ErasedCodec::of::<V, Wrapped>()), |value| weight::of::<T>(typed::<V>(value)))
+        let codec = ErasedCodec {
+            name: "Wrapped",
+            is_default: true,
+            encode: |value| encode_exactly(&**typed::<V>(value)),
+            decode: |bytes| boxed(<MessagePack as Codec<T>>::decode(bytes).map(V::from)),
+        };
+        Self::new::<V>(Some(codec), |value| weight::of::<T>(typed::<V>(value)))
     }
 
     /// For a pointer such as `Arc<T>` to something with serde, whose values stay in the pod.
@@ -129,7 +153,15 @@ impl ValueType {
 
     fn new<V: Any>(codec: Option<ErasedCodec>, weigh: Weigh) -> Self {
         let variant = |value: &dyn Any| type_info::variant_of(typed::<V>(value));
-        Self { id: TypeId::of::<V>(), name: type_name::<V>(), codec, weigh, weighs_encoding: false, variant }
+        Self {
+            id: TypeId::of::<V>(),
+            name: type_name::<V>(),
+            codec,
+            weigh,
+            weighs_encoding: false,
+            variant,
+            describe: None,
+        }
     }
 
     pub(crate) fn codec_name(&self) -> Option<&'static str> {
@@ -155,7 +187,7 @@ impl ValueType {
         }
     }
 
-    pub(crate) fn encode(&self, value: &dyn Any) -> Result<Vec<u8>, CodecError> {
+    pub(crate) fn encode(&self, value: &dyn Any) -> Result<Encoded, CodecError> {
         let codec = self.codec.ok_or("the type has no codec")?;
         (codec.encode)(value)
     }
@@ -164,17 +196,28 @@ impl ValueType {
         let codec = self.codec.ok_or("the type has no codec")?;
         (codec.decode)(bytes)
     }
+
+    /// Decodes `bytes` as another pod would, and gives the first difference from `value` that can be seen.
+    /// A codec of the user's is trusted.
+    pub(crate) fn read_back(&self, value: &dyn Any, bytes: &[u8]) -> Result<Option<String>, CodecError> {
+        let Some(codec) = self.codec.filter(|codec| codec.is_default) else { return Ok(None) };
+        let copy = (codec.decode)(bytes)?;
+        let describe = self.describe.filter(|_| bytes.len() <= MAX_COMPARED_BYTES);
+        Ok(describe.and_then(|describe| first_difference(&describe(value), &describe(&*copy))))
+    }
 }
 
 impl ErasedCodec {
     fn of<V: Any + Send + Sync, C: Codec<V>>() -> Self {
         Self {
             name: type_name::<C>(),
-            encode: |value| C::encode(typed(value)),
-            decode: |bytes| match C::decode(bytes) {
-                Ok(value) => Ok(Box::new(value)),
-                Err(error) => Err(error),
-            },
+            is_default: false,
+            encode: |value| Ok(Encoded { bytes: C::encode(typed(value))?, is_extended: false }),
+            decode: |bytes| boxed(C::decode(bytes)),
         }
     }
+}
+
+fn boxed<V: Any + Send + Sync>(decoded: Result<V, CodecError>) -> Result<AnyValue, CodecError> {
+    Ok(Box::new(decoded?))
 }

@@ -2,12 +2,12 @@
 
 use std::any::Any;
 use std::fmt::Display;
-use std::io;
 use std::sync::Arc;
 
 use parking_lot::ReentrantMutex;
 
 use super::erased::typed;
+use super::well_known::{self, Rebuild};
 use crate::error::Error;
 use crate::runtime::UserValue;
 
@@ -55,6 +55,11 @@ impl Failure {
         Self { error, original: Some(Arc::new(UserValue::new(Box::new(original)))) }
     }
 
+    /// `clone` must give `Some` for `error`.
+    pub fn with_clone<E: Send + 'static>(error: E, clone: fn(&E) -> Option<E>) -> Self {
+        Self::new(Error::origin_failed(), Original { error: ReentrantMutex::new(error), clone })
+    }
+
     fn original<T: Any>(&self) -> Option<&T> {
         self.original.as_ref()?.get().downcast_ref()
     }
@@ -67,6 +72,20 @@ impl Failure {
     /// About how many bytes it holds. A copy of the error is taken to be as large as its text.
     pub fn weight(&self) -> usize {
         if let Error::Load { message } = &self.error { 2 * message.len() } else { 0 }
+    }
+}
+
+/// An error that waiters get clones of.
+struct Original<E> {
+    /// The mutex is there only because `E` need not be `Sync`. It is reentrant because `clone` is the
+    /// user's code, which may call the cache and meet this same failure.
+    error: ReentrantMutex<E>,
+    clone: fn(&E) -> Option<E>,
+}
+
+impl<E> Original<E> {
+    fn make_clone(&self) -> Option<E> {
+        (self.clone)(&self.error.lock())
     }
 }
 
@@ -98,13 +117,13 @@ impl<E: 'static> Sharing<E> {
     where
         E: Clone + Send,
     {
-        // The mutex is there only because `E` need not be `Sync`. It is reentrant because `clone`
-        // is the user's code, which may call the cache and meet this same failure.
-        let erased = ErrorType {
-            share: |error| Failure::new(Error::origin_failed(), ReentrantMutex::new(typed::<E>(error).clone())),
-            can_copy: |failure| failure.original::<ReentrantMutex<E>>().is_some(),
-        };
-        Self { erased, copy: |failure| Some(failure.original::<ReentrantMutex<E>>()?.lock().clone()) }
+        Self::of_clones(|error| Failure::with_clone(typed::<E>(error).clone(), |error| Some(error.clone())))
+    }
+
+    /// A clone, if the failure was made by [`Failure::with_clone`].
+    pub(crate) fn of_clones(share: fn(&dyn Any) -> Failure) -> Self {
+        let erased = ErrorType { share, can_copy: |failure| failure.original::<Original<E>>().is_some() };
+        Self { erased, copy: |failure| failure.original::<Original<E>>()?.make_clone() }
     }
 
     /// Its text, in [`Error::Load`]. Errors that callers commonly match on keep their kind.
@@ -136,42 +155,12 @@ impl Sharing<Failure> {
 
 fn describe(error: &dyn Any, text: &dyn Display) -> Failure {
     let described = Error::Load { message: format!("{text:#}").into() };
-    match Kind::of(error) {
-        Some(kind) => Failure::new(described, kind),
+    match well_known::rebuilder(error) {
+        Some(rebuild) => Failure::new(described, rebuild),
         None => described.into(),
     }
 }
 
 fn rebuild(failure: &Failure) -> Option<Box<dyn Any>> {
-    Some(failure.original::<Kind>()?.rebuild(&failure.error))
-}
-
-enum Kind {
-    Io(io::ErrorKind),
-    #[cfg(feature = "sqlx")]
-    RowNotFound,
-    #[cfg(feature = "sqlx")]
-    PoolTimedOut,
-}
-
-impl Kind {
-    fn of(error: &dyn Any) -> Option<Self> {
-        #[cfg(feature = "sqlx")]
-        match error.downcast_ref() {
-            Some(sqlx::Error::RowNotFound) => return Some(Self::RowNotFound),
-            Some(sqlx::Error::PoolTimedOut) => return Some(Self::PoolTimedOut),
-            _ => {}
-        }
-        error.downcast_ref::<io::Error>().map(|error| Self::Io(error.kind()))
-    }
-
-    fn rebuild(&self, cause: &Error) -> Box<dyn Any> {
-        match self {
-            Self::Io(kind) => Box::new(io::Error::new(*kind, cause.clone())),
-            #[cfg(feature = "sqlx")]
-            Self::RowNotFound => Box::new(sqlx::Error::RowNotFound),
-            #[cfg(feature = "sqlx")]
-            Self::PoolTimedOut => Box::new(sqlx::Error::PoolTimedOut),
-        }
-    }
+    Some(failure.original::<Rebuild>()?(&failure.error))
 }

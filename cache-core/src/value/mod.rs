@@ -1,16 +1,21 @@
 //! Users' values and errors: how they are encoded, weighed and shared, without their types.
 
 mod codec;
+mod difference;
 mod erased;
 mod failure;
+mod pack;
+#[cfg(test)]
+mod samples;
 mod type_info;
 mod unpack;
 mod weight;
+mod well_known;
 
-pub(crate) use self::codec::MAX_VALUE_BYTES;
 pub use self::codec::{Codec, CodecError, MessagePack};
+pub(crate) use self::codec::{Encoded, MAX_VALUE_BYTES};
 pub(crate) use self::erased::{AnyValue, Hook, Kind, typed, wrong_type};
-pub use self::erased::{Value, ValueType};
+pub use self::erased::{Describe, Value, ValueType};
 pub(crate) use self::failure::{ErrorType, Failure};
 pub use self::failure::{Fault, Sharing};
 pub(crate) use self::type_info::without_paths;

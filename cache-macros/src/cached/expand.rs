@@ -14,19 +14,22 @@
 //! All of this is compiled once for each annotated function, so whatever can live in `cache_core`'s
 //! `macro_support` does. That module also explains the probes, such as `(&&shape.error()).__conversion()`.
 
-use proc_macro2::{Group, TokenStream};
+use proc_macro2::{Group, Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::spanned::Spanned;
 use syn::{Expr, GenericParam};
 
+use super::error_pattern::ErrorPattern;
 use super::options::Given;
 use super::plan::{KeyPart, Plan};
-use crate::capture::OwnedBody;
+use crate::capture::{Captures, OwnedBody};
 use crate::hygiene::hygienic;
 use crate::tokens::has_word;
 
-pub fn function(plan: &Plan) -> TokenStream {
-    plan.function.with_body(body(plan), plan.background.is_some())
+pub fn function(plan: &Plan) -> syn::Result<TokenStream> {
+    let body = body(plan);
+    let owned = Captures::of_returned_future(&plan.function, &body)?.expand(&plan.function, &plan.private());
+    Ok(plan.function.with_body(body, &owned, plan.background.is_some()))
 }
 
 fn body(plan: &Plan) -> TokenStream {
@@ -55,6 +58,7 @@ fn body(plan: &Plan) -> TokenStream {
     let private = plan.private();
     let cache = cache(plan);
     let key = key(plan);
+    let uncached = wait(plan, hygienic!(shape.run_uncached(loader)));
     hygienic! {
         #preamble
         let is_cached: ::core::primitive::bool = #condition;
@@ -69,7 +73,7 @@ fn body(plan: &Plan) -> TokenStream {
         let fallback = #fallback;
         let call = if let #some(miss) = miss { #some(#call) } else { #none };
         let loader = #loader;
-        let #some(call) = call else { return (shape.join)(shape.run_uncached(loader).await) };
+        let #some(call) = call else { return (shape.join)(#uncached) };
         #finish
     }
 }
@@ -78,7 +82,9 @@ fn body(plan: &Plan) -> TokenStream {
 pub fn shape(plan: &Plan) -> TokenStream {
     let private = plan.private();
     let output = &plan.function.output;
-    hygienic!(let shape = { use #private::probes::*; (&&#private::probe::<#output>()).__shape() };)
+    let shape = hygienic!(@output.span() => { use #private::probes::*; (&&&&#private::probe::<#output>()).__shape() });
+    let cloning = hygienic!(@output.span() => { use #private::probes::*; (&&shape.value()).__cloning() });
+    hygienic!(@output.span() => let shape = #shape; let shape = { use #private::checked as __checked; __checked(shape, #cloning) };)
 }
 
 /// Defines `shape`, `site` and `closure`. The last is the type name of a closure, which shows the
@@ -190,6 +196,9 @@ fn fallback(plan: &Plan) -> TokenStream {
 fn error_handling(plan: &Plan) -> TokenStream {
     let options = &plan.options;
     let mut statements = hygienic!(let hooks = shape.answering(hooks, &conversion, fallback.is_some()););
+    if options.own_errors.is_some() {
+        statements.extend(hygienic!(let hooks = hooks.own_errors();));
+    }
     if let Some(option) = options.error_sharing_option() {
         statements.extend(hygienic!(@option.span() => shape.must_share_errors((&cloning, &conversion));));
     }
@@ -207,13 +216,14 @@ pub fn call(plan: &Plan, error_handling: &TokenStream) -> TokenStream {
     let value_type = value_type(plan);
     let hooks = plan.options.hooks().into_iter().map(|Given { name, value, .. }| quote!(.#name(#value)));
     let tags_with = tags_with(plan);
+    let clone_errors = clone_errors(plan);
     let tags = plan.tags.expand(&private, &quote!(EntryTags));
     let policy = policy(plan);
     let at_output = plan.function.output.span();
     let call = hygienic!(@at_output => shape.call(miss, site.identity(closure), #policy, tags, hooks));
     hygienic!({
         let (sharing, cloning) = { use #private::probes::*; (&&&shape.error()).__sharing() };
-        let hooks = shape.hooks(#value_type, sharing) #(#hooks)* #tags_with;
+        let hooks = shape.hooks(#value_type, sharing) #(#hooks)* #tags_with #clone_errors;
         #error_handling
         let tags = #tags;
         #call
@@ -230,6 +240,12 @@ fn tags_with(plan: &Plan) -> Option<TokenStream> {
     let closure = owned.adapt(closure.to_token_stream());
     let tags = hygienic!(@at => #private::EntryTags::of(value, #closure));
     Some(hygienic!(@at => .tags_with({ #copies move |value| { #borrows #tags } })))
+}
+
+fn clone_errors(plan: &Plan) -> Option<TokenStream> {
+    let arms = Vec::from_iter(plan.options.clone_errors.iter().map(ErrorPattern::arm));
+    let others = hygienic!(#[allow(unreachable_patterns)] _ => ::core::option::Option::None);
+    (!arms.is_empty()).then(|| hygienic!(.clone_errors(|error| match error { #(#arms)* #others })))
 }
 
 fn policy(plan: &Plan) -> TokenStream {
@@ -255,23 +271,33 @@ fn value_type(plan: &Plan) -> TokenStream {
     } else if plan.options.local.is_some() {
         hygienic!(@at_output => shape.local_type({ use #private::probes::*; (&&&shape.value()).__weighing() }))
     } else {
-        hygienic!(@at_output => shape.shared_type({ use #private::probes::*; (&&&shape.value()).__encoding() }))
+        let describe = hygienic!({ use #private::probes::*; (&&shape.value()).__describing() });
+        hygienic!(@at_output => shape.shared_type({ use #private::probes::*; (&&&shape.value()).__encoding() }, #describe))
     }
 }
 
 /// A closure that makes the old body's future. Arguments are copied only if it is called.
 fn loader(plan: &Plan) -> TokenStream {
     let function = &plan.function;
-    let Some(background) = &plan.background else {
-        let future = future(&function.block_at_body(function.body.stream()));
-        return hygienic!(move || shape.run(#future));
+    let private = plan.private();
+    let (copies, body, at) = match &plan.background {
+        None => (TokenStream::new(), function.body.stream(), Span::call_site()),
+        Some(background) => {
+            let owned = background.captures.expand(function, &private);
+            let (borrows, body) = (&owned.borrows, owned.adapt(function.body.stream()));
+            (owned.copies.clone(), quote!(#borrows #body), background.option)
+        }
     };
-    let owned = background.captures.expand(function, &plan.private());
-    let copies = &owned.copies;
-    let borrows = &owned.borrows;
-    let body = owned.adapt(function.body.stream());
-    let future = future(&function.block_at_body(quote!(#borrows #body)));
-    hygienic!(@background.option => move || { #copies shape.run(#future) })
+    let body = function.block_at_body(body);
+    if !plan.is_blocking() {
+        let future = future(&body);
+        return hygienic!(@at => move || { #copies shape.run(#future) });
+    }
+    let output = &function.output;
+    hygienic!(@at => {
+        let runtime = #private::CallersRuntime::current();
+        move || { #copies shape.run(async move { runtime.enter(move || -> #output #body) }) }
+    })
 }
 
 /// The old body as a future. The first `return` never runs. It gives the body's own `return` and `?`
@@ -285,14 +311,21 @@ pub fn future(body: &Group) -> TokenStream {
     })
 }
 
+/// An expression that gives a future's output.
+fn wait(plan: &Plan, future: TokenStream) -> TokenStream {
+    let krate = plan.krate();
+    let at = plan.function.output.span();
+    if plan.is_blocking() { hygienic!(@at => #krate::block_on(#future)) } else { hygienic!(@at => #future.await) }
+}
+
 /// An expression that awaits the answer to `call`, and turns it into the function's return type.
 fn finish(plan: &Plan) -> TokenStream {
     let at_output = plan.function.output.span();
     let answer = match &plan.background {
-        None => hygienic!(@at_output => shape.get_borrowed(call, loader).await),
+        None => wait(plan, hygienic!(@at_output => shape.get_borrowed(call, loader))),
         Some(background) => {
-            let get = hygienic!(@background.option => shape.get_owned(&call, loader));
-            hygienic!(@at_output => { let answer = #get.await; shape.restore(&call, answer) })
+            let get = wait(plan, hygienic!(@background.option => shape.get_owned(&call, loader)));
+            hygienic!(@at_output => { let answer = #get; shape.restore(&call, answer) })
         }
     };
     hygienic!(@at_output => shape.finish(#answer, conversion, fallback))

@@ -6,8 +6,9 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Attribute, FnArg, GenericParam, Generics, Ident, Lifetime, ReceiverKind, TypeReference, parse_quote};
+use syn::{FnArg, GenericParam, Generics, Ident, Lifetime, ReceiverKind, TypeReference, parse_quote};
 
+use super::configuration::Configuration;
 use super::expand;
 use super::plan::Plan;
 use crate::function::{Function, Parameter};
@@ -15,24 +16,25 @@ use crate::hygiene::hygienic;
 
 pub fn function(plan: &Plan) -> Option<TokenStream> {
     let name = &plan.options.handle.as_ref()?.value;
-    Some(if plan.has_generic_refresh() { with_own_type(plan, name) } else { with_handle_type(plan, name) })
+    let write = if plan.has_generic_refresh() { with_own_type } else { with_handle_type };
+    Some(Configuration::all(plan).iter().map(|configuration| write(plan, name, configuration)).collect())
 }
 
 /// The usual form: a function that returns a `cache_core::Handle`.
-fn with_handle_type(plan: &Plan, name: &Ident) -> TokenStream {
+fn with_handle_type(plan: &Plan, name: &Ident, configuration: &Configuration) -> TokenStream {
     let Function { visibility, output, body, .. } = &plan.function;
     let krate = plan.krate();
     let lifetime = handle_lifetime();
-    let attributes = attributes(plan);
+    let attributes = attributes(plan, configuration);
     let generics = generics_outliving_handle(&plan.function.signature.generics);
     let where_clause = &generics.where_clause;
-    let inputs = inputs(plan);
+    let inputs = inputs(plan, configuration);
     let define_call = define_call(plan);
     let future = expand::future(body);
 
     let mut patterns = Vec::new();
     let mut types = Vec::new();
-    for parameter in plan.refresh_parameters() {
+    for parameter in plan.refresh_parameters().into_iter().filter(|parameter| configuration.has(parameter)) {
         let mut ty = parameter.ty.clone();
         NameLifetimes.visit_type_mut(&mut ty);
         patterns.push(&parameter.pattern);
@@ -53,17 +55,17 @@ fn with_handle_type(plan: &Plan, name: &Ident) -> TokenStream {
 ///
 /// A caller that only invalidates has no such argument to infer the type from. So the function returns
 /// a struct of its own, which dereferences to a `Handle`, and only its `refresh` is generic.
-fn with_own_type(plan: &Plan, name: &Ident) -> TokenStream {
+fn with_own_type(plan: &Plan, name: &Ident, configuration: &Configuration) -> TokenStream {
     let Function { visibility, signature, output, body, .. } = &plan.function;
     let krate = plan.krate();
     let lifetime = handle_lifetime();
     let wrapper = format_ident!("__{name}");
     let handle_type = hygienic!(#krate::Handle<#lifetime, #output, ::core::convert::Infallible>);
-    let cfgs = cfgs(plan);
-    let attributes = attributes(plan);
+    let cfgs = configuration.cfgs(plan);
+    let attributes = attributes(plan, configuration);
     let generics = &signature.generics;
     let where_clause = &generics.where_clause;
-    let inputs = inputs(plan);
+    let inputs = inputs(plan, configuration);
     let define_call = define_call(plan);
     let shape = expand::shape(plan);
     let future = expand::future(body);
@@ -77,22 +79,24 @@ fn with_own_type(plan: &Plan, name: &Ident) -> TokenStream {
             types.push(&typed.ty);
         }
     }
-    let keyed = plan.function.parameters.iter().filter(|parameter| plan.is_keyed(parameter));
+    let keyed =
+        plan.function.parameters.iter().filter(|parameter| plan.is_keyed(parameter) && configuration.has(parameter));
     let keyed_names = keyed.filter_map(Parameter::plain_name);
-    let skipped = plan.refresh_parameters().into_iter().map(|Parameter { pattern, ty, .. }| quote!(#pattern: #ty));
+    let skipped = plan.refresh_parameters().into_iter().filter(|parameter| configuration.has(parameter));
+    let skipped = skipped.map(|Parameter { pattern, ty, .. }| quote!(#pattern: #ty));
     hygienic! {
-        #(#cfgs)*
+        #cfgs
         #[doc(hidden)]
         #[allow(non_camel_case_types, missing_debug_implementations)]
         #visibility struct #wrapper<#lifetime>(#handle_type, (#(#types,)*));
 
-        #(#cfgs)*
+        #cfgs
         impl<#lifetime> ::core::ops::Deref for #wrapper<#lifetime> {
             type Target = #handle_type;
             fn deref(&self) -> &Self::Target { &self.0 }
         }
 
-        #(#cfgs)*
+        #cfgs
         impl #wrapper<'_> {
             #attributes
             #visibility async fn refresh #generics(self, #(#skipped),*)
@@ -131,10 +135,10 @@ fn define_call(plan: &Plan) -> TokenStream {
 }
 
 /// The parameters of the handle's function.
-fn inputs(plan: &Plan) -> Vec<FnArg> {
+fn inputs(plan: &Plan, configuration: &Configuration) -> Vec<FnArg> {
     let mut inputs = Vec::new();
     for (input, parameter) in plan.function.signature.inputs.iter().zip(&plan.function.parameters) {
-        if plan.handle_takes(parameter) {
+        if plan.handle_takes(parameter) && configuration.has(parameter) {
             let mut input = input.clone();
             NameLifetimes.visit_fn_arg_mut(&mut input);
             inputs.push(input);
@@ -143,15 +147,11 @@ fn inputs(plan: &Plan) -> Vec<FnArg> {
     inputs
 }
 
-fn attributes(plan: &Plan) -> TokenStream {
-    let cfgs = cfgs(plan);
+fn attributes(plan: &Plan, configuration: &Configuration) -> TokenStream {
+    let cfgs = configuration.cfgs(plan);
     let doc = format!("The cache's entry for a call of `{}`.", plan.function.signature.ident);
     // The body is linted once, in the annotated function.
-    quote!(#(#cfgs)* #[doc = #doc] #[allow(unused, clippy::all, clippy::pedantic)])
-}
-
-fn cfgs(plan: &Plan) -> Vec<&Attribute> {
-    plan.function.attributes.iter().filter(|attribute| attribute.path().is_ident("cfg")).collect()
+    quote!(#cfgs #[doc = #doc] #[allow(unused, clippy::all, clippy::pedantic)])
 }
 
 /// Adds the lifetime `'handle`, and requires every other generic parameter to outlive it.

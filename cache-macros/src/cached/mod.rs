@@ -6,7 +6,9 @@
 //!
 //! A new option needs a field in `Options` and a row in the table in `parse`.
 
+mod configuration;
 mod duration;
+mod error_pattern;
 mod expand;
 mod handle;
 mod options;
@@ -32,7 +34,7 @@ fn try_expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let options = syn::parse2(options)?;
     let function = Function::parse(item, "`#[cached]`")?;
     let plan = validate::validate(options, function)?;
-    let function = expand::function(&plan);
+    let function = expand::function(&plan)?;
     let handle = handle::function(&plan);
     Ok(quote!(#function #handle))
 }

@@ -5,6 +5,7 @@ use syn::ext::IdentExt;
 use syn::{Expr, Ident, Path, Type};
 
 use super::duration::DurationValue;
+use super::error_pattern::ErrorPattern;
 use crate::tags::Tag;
 use crate::template::Template;
 
@@ -24,6 +25,8 @@ pub type Flag = Given<()>;
 pub struct Options {
     pub sync: Option<Flag>,
     pub local: Option<Flag>,
+    pub blocking: Option<Flag>,
+    pub own_errors: Option<Flag>,
     /// `inherit = false` differs from leaving it out, which leaves it to the cache.
     pub inherit: Option<Given<bool>>,
 
@@ -39,6 +42,7 @@ pub struct Options {
     pub load_limit: Option<Given<DurationValue>>,
     pub negative_ttl: Option<Given<DurationValue>>,
     pub error_ttl: Option<Given<DurationValue>>,
+    pub idle: Option<Given<DurationValue>>,
 
     pub ttl_with: Option<Given<Expr>>,
     pub store_if: Option<Given<Expr>>,
@@ -57,9 +61,10 @@ pub struct Options {
     pub codec: Option<Given<Type>>,
     pub krate: Option<Given<Path>>,
 
-    // These two may be written several times, and errors point at their items.
+    // These may be written several times, and errors point at their items.
     pub skip: Vec<Ident>,
     pub tags: Vec<Tag>,
+    pub clone_errors: Vec<ErrorPattern>,
 }
 
 impl Options {
@@ -82,6 +87,7 @@ impl Options {
             &self.load_limit,
             &self.negative_ttl,
             &self.error_ttl,
+            &self.idle,
         ])
     }
 
@@ -101,8 +107,11 @@ impl Options {
         given.first().map(|option| &option.name)
     }
 
-    /// An option that gives one load's error to several callers.
+    /// An option that gives one load's error to several callers, unless another says how.
     pub fn error_sharing_option(&self) -> Option<&Ident> {
+        if self.own_errors.is_some() || !self.clone_errors.is_empty() {
+            return None;
+        }
         match &self.sync {
             Some(sync) => Some(&sync.name),
             None => self.error_ttl.as_ref().map(|error_ttl| &error_ttl.name),

@@ -4,6 +4,7 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Ident, LitBool, LitStr, Result, Token};
 
+use super::error_pattern::ErrorPattern;
 use super::options::{Flag, Given, Options};
 use crate::suggestion::suggestion;
 use crate::syntax::{bare_or_quoted, list};
@@ -17,6 +18,7 @@ type ReadOption = fn(Reader, &mut Options) -> Result<()>;
 const OPTIONS: &[(&str, ReadOption)] = &[
     ("sync", |reader, options| reader.flag(&mut options.sync)),
     ("local", |reader, options| reader.flag(&mut options.local)),
+    ("blocking", |reader, options| reader.flag(&mut options.blocking)),
     ("ttl", |reader, options| reader.value(&mut options.ttl)),
     ("jitter", |reader, options| reader.value(&mut options.jitter)),
     ("random_jitter", |reader, options| reader.value(&mut options.random_jitter)),
@@ -29,12 +31,15 @@ const OPTIONS: &[(&str, ReadOption)] = &[
     ("load_limit", |reader, options| reader.value(&mut options.load_limit)),
     ("negative_ttl", |reader, options| reader.value(&mut options.negative_ttl)),
     ("error_ttl", |reader, options| reader.value(&mut options.error_ttl)),
+    ("idle", |reader, options| reader.value(&mut options.idle)),
     ("ttl_with", |reader, options| reader.value(&mut options.ttl_with)),
     ("store_if", |reader, options| reader.value(&mut options.store_if)),
     ("weigh", |reader, options| reader.value(&mut options.weigh)),
     ("evict_on", |reader, options| reader.value(&mut options.evict_on)),
     ("fallback", |reader, options| reader.value(&mut options.fallback)),
     ("map_err", |reader, options| reader.value(&mut options.map_err)),
+    ("clone_errors", |reader, options| reader.list(&mut options.clone_errors, ErrorPattern::parse)),
+    ("own_errors", |reader, options| reader.flag(&mut options.own_errors)),
     ("cache", |reader, options| reader.value(&mut options.cache)),
     ("when", |reader, options| reader.value(&mut options.when)),
     ("name", |reader, options| reader.value(&mut options.name)),

@@ -10,7 +10,7 @@ use crate::function::{Function, Parameter};
 use crate::tags::CheckedTags;
 use crate::tokens::{has_word, mentions};
 
-/// A function with options that fit it. Expanding a plan cannot fail.
+/// A function with options that fit it.
 pub struct Plan {
     pub options: Options,
     pub function: Function,
@@ -48,6 +48,10 @@ impl Plan {
     pub fn private(&self) -> TokenStream {
         let krate = self.krate();
         quote!(#krate::__private)
+    }
+
+    pub fn is_blocking(&self) -> bool {
+        self.options.blocking.is_some()
     }
 
     pub fn is_keyed(&self, parameter: &Parameter) -> bool {

@@ -8,13 +8,13 @@ use std::time::Duration;
 use proc_macro2::{Span, TokenTree};
 use quote::quote;
 use syn::ext::IdentExt;
-use syn::{Error, Ident, Result};
+use syn::{Error, Ident, Result, Type};
 
 use super::duration::DurationValue;
 use super::options::{Given, Options};
 use super::plan::{Background, KeyPart, Plan};
 use crate::capture::Captures;
-use crate::function::Function;
+use crate::function::{Form, Function};
 use crate::tags::CheckedTags;
 use crate::template::{Piece, Template};
 use crate::tokens::{contains, has_word, is_ident, is_punct, mentions};
@@ -24,6 +24,8 @@ const MAX_REFRESH_ARGUMENTS: usize = 6;
 
 pub fn validate(options: Options, function: Function) -> Result<Plan> {
     check_durations(&options)?;
+    check_form(&options, &function)?;
+    check_errors(&options)?;
     check_output(&function)?;
     for skipped in &options.skip {
         function.binding(&skipped.unraw().to_string(), skipped.span())?;
@@ -85,6 +87,39 @@ fn longest_lifetime(options: &Options) -> Option<Duration> {
     Some(ttl.saturating_add(jitter.max(random_jitter)))
 }
 
+fn check_form(options: &Options, function: &Function) -> Result<()> {
+    match (&options.blocking, &function.form) {
+        (None, Form::Blocking) => {
+            let mut message =
+                "this function is not async: add the option `blocking`, or make it an `async fn`".to_owned();
+            if has_future_like_name(&function.output) {
+                message += ". If it returns a future, write its type as `impl Future` or `BoxFuture`";
+            }
+            if options.sync.is_some() {
+                message += ". The option `sync` makes callers wait for the load in progress";
+            }
+            Err(Error::new_spanned(function.signature.fn_token, message))
+        }
+        (Some(_), Form::Blocking) | (None, _) => Ok(()),
+        (Some(blocking), _) => Err(Error::new(blocking.name_span(), "this function is async; remove `blocking`")),
+    }
+}
+
+fn has_future_like_name(output: &Type) -> bool {
+    quote!(#output).to_string().contains("Fut")
+}
+
+fn check_errors(options: &Options) -> Result<()> {
+    match (&options.own_errors, &options.error_ttl) {
+        (Some(_), Some(error_ttl)) if options.clone_errors.is_empty() => {
+            let message = "`error_ttl` gives callers an earlier error, which `own_errors` forbids; \
+                remove one, or name the errors to remember in `clone_errors(…)`";
+            Err(Error::new(error_ttl.name_span(), message))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn check_output(function: &Function) -> Result<()> {
     let output = &function.output;
     if !has_word(output, "impl") {
@@ -92,6 +127,8 @@ fn check_output(function: &Function) -> Result<()> {
     }
     let message = if has_word(output, "IntoResponse") {
         "a response cannot be cloned or stored; put `cache_tower::CacheLayer` on the route, or return `Json<T>`"
+    } else if has_word(output, "Responder") {
+        "a response cannot be cloned or stored; return `web::Json<T>`, with the `actix-web` feature of cache-core"
     } else {
         "`#[cached]` must name the type that it stores; write the type in place of `impl`"
     };
@@ -165,7 +202,7 @@ fn check_handle(plan: &Plan) -> std::result::Result<(), String> {
         let name = &function.signature.ident;
         return Err(format!("`handle` needs a name that both functions share; add `name = \"{name}\"`"));
     }
-    if function.async_trait_bindings.is_some() {
+    if matches!(function.form, Form::AsyncTrait(_)) {
         return Err("a trait impl cannot gain a function; invalidate with `tags(…)` in place of `handle`".into());
     }
     let skipped = plan.refresh_parameters();

@@ -14,15 +14,21 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Result, Type, parse_quote};
+use syn::{Error, Result, Type, parse_quote};
 
 use super::parse::Options;
 use crate::capture::{Captures, OwnedBody, borrows};
-use crate::function::Function;
+use crate::function::{Form, Function};
 use crate::hygiene::hygienic;
 use crate::tags::CheckedTags;
+use crate::tokens::has_word;
 
 pub fn function(options: &Options, function: &Function) -> Result<TokenStream> {
+    if let Form::Blocking = function.form {
+        let message = "`#[invalidates]` goes on an `async fn`; add `async`, \
+            or after the write call `cache_core::block_on(cache.invalidate_tag(…))`";
+        return Err(Error::new_spanned(function.signature.fn_token, message));
+    }
     let krate = options.krate.as_ref().map_or_else(|| quote!(::cache_core), ToTokens::to_token_stream);
     let private = quote!(#krate::__private);
     let tags = CheckedTags::new(&options.tags, function)?.expand(&private, &quote!(WriteTags));
@@ -42,7 +48,14 @@ pub fn function(options: &Options, function: &Function) -> Result<TokenStream> {
     let body = function.block_at_body(owned.adapt(function.body.stream()));
     let tags_of_output = tags_of_output(options, &for_tags, &private);
     let run = hygienic!(@function.signature.ident.span() => #private::run_write(cache, tags, write));
+    // A shape turns actix-web's errors into something that can leave the task. `impl Trait` has none.
+    let shape = if has_word(&function.output, "impl") {
+        hygienic!(#private::Shape::plain())
+    } else {
+        hygienic!({ use #private::probes::*; (&&&&#private::probe::<#output_type>()).__shape() })
+    };
     let body = hygienic! {
+        let shape = #shape;
         let cache = #private::cache_of_write(#cache);
         let tags = #tags;
         let write = {
@@ -61,12 +74,13 @@ pub fn function(options: &Options, function: &Function) -> Result<TokenStream> {
                 .await;
                 #borrows_for_tags
                 let tags = #tags_of_output;
-                (output, tags)
+                ((shape.split)(output), tags)
             }
         };
-        #run.await
+        (shape.join)(#run.await)
     };
-    Ok(function.with_body(body, true))
+    let for_future = Captures::of_returned_future(function, &body)?.expand(function, &private);
+    Ok(function.with_body(body, &for_future, true))
 }
 
 fn tags_of_output(options: &Options, owned: &OwnedBody, private: &TokenStream) -> TokenStream {

@@ -10,7 +10,7 @@ macro_rules! claims {
             use super::*;
 
             async fn run($a: Pod, $b: Pod, $entry: Entry) $body
-            claims!(@on memory redis valkey cluster oldest_redis haproxy serverless enterprise);
+            claims!(@on memory polled redis valkey cluster oldest_redis haproxy serverless enterprise);
         }
     )*};
     (@on $($server:ident)*) => {$(

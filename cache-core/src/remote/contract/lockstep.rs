@@ -1,4 +1,4 @@
-//! The same random operations on a server and in memory must get the same answers.
+//! The same random operations in the Lua and in the protocol on records must get the same answers.
 
 use super::*;
 use crate::remote::{Change, Citation, Dependency, Effect, Release, Stored};
@@ -13,6 +13,7 @@ struct Run {
     random: fastrand::Rng,
     loads: Vec<Load>,
     cited: Vec<Vec<Citation>>,
+    lock_tokens: [Token; 3],
     /// Without names and the namespace, which cost a Cluster a command per slot.
     is_narrow: bool,
 }
@@ -29,7 +30,7 @@ impl Run {
         let pod = &self.pods[random.usize(..2)];
         let recent = self.loads.iter().rev().nth(random.usize(..3)).cloned();
         let number = |token| self.loads.iter().position(|load| load.token == token);
-        match (random.u8(..12), recent) {
+        match (random.u8(..13), recent) {
             (0..3, Some(load)) => {
                 let [refresh, fresh] = [[1, 2], [0, 2], [0, 0]][random.usize(..3)].map(|length| length * HOUR);
                 let lifetime = Lifetime { refresh, fresh, stale: random.i64(0..2) * 4 * HOUR, ..FRESH };
@@ -76,6 +77,16 @@ impl Run {
                     change => format!("change: {change:?}"),
                 }
             }
+            (7, _) => {
+                let key = KeyId { name: "lock".into(), digest: Digest::of(&[b"lock"]) };
+                let token = self.lock_tokens[random.usize(..3)];
+                if random.bool() {
+                    // A pod with patience would keep its turn for a time, which no two runs pass alike.
+                    format!("lock: {:?}", pod.remote.lock(&key, token, HOUR, 0).await.unwrap().map_err(hours))
+                } else {
+                    format!("unlock: {}", pod.remote.release(&key, token, &Release::Done).await.unwrap())
+                }
+            }
             _ => {
                 let wants = [Window::Fresh, Window::Due, Window::Stale].map(Want::Value);
                 let want = *random
@@ -118,6 +129,7 @@ async fn agrees_with_memory(server: Server) {
         random: fastrand::Rng::with_seed(1),
         loads: Vec::new(),
         cited: Vec::new(),
+        lock_tokens: std::array::from_fn(|_| Token::new()),
         is_narrow,
     };
     let (mut real, mut model) = (start(&server).await, start(&Server::memory()).await);
@@ -126,13 +138,22 @@ async fn agrees_with_memory(server: Server) {
         let answer = real.step().await;
         assert_eq!(answer, model.step().await, "step {step}");
         answers += &answer;
+        // The pods poll meanwhile, or they would fall too far behind the log.
+        tokio::task::yield_now().await;
     }
     assert_eq!(real.notices().await, model.notices().await);
     let commits = ["Stored.", "StoredAsStale.", "Refused."];
     let changes = ["change: None", "change: Marked", "change: Invalidated"];
-    for kind in [" wait ", " load", "Serve", "Unleased"].into_iter().chain(commits).chain(changes) {
+    for kind in
+        [" wait ", " load", "Serve", "Unleased", "lock: Ok", "lock: Err"].into_iter().chain(commits).chain(changes)
+    {
         assert!(answers.matches(kind).count() > 10, "too few answers with {kind:?}");
     }
+}
+
+#[tokio::test]
+async fn a_polled_store_answers_as_memory_does() {
+    agrees_with_memory(Server::polled()).await;
 }
 
 #[tokio::test]

@@ -1,8 +1,9 @@
-//! One suite for every store, so that the one in memory cannot drift from the Lua.
+//! One suite for every store, so that the protocol on records and the Lua cannot drift apart.
 
 mod claims;
 mod lockstep;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -13,25 +14,36 @@ use super::memory::MemoryStore;
 use super::redis::{Options, Target, Urls};
 use super::{Commit, Committed, Format, KeyId, LeaseRequest, Listener, Next, Read, Remote, Reply, TagVersions, Want};
 use crate::key::{Digest, Token};
-use crate::remote::Notice;
+use crate::remote::{Notice, polled};
+use crate::runtime::Driver;
 use crate::time::{Lifetime, Window};
 use crate::time::{Millis, Tick};
 
+const DEADLINE: Duration = Duration::from_secs(30);
 const HOUR: Millis = 3_600_000;
 const FRESH: Lifetime =
     Lifetime { born: 0, refresh: HOUR, fresh: 2 * HOUR, stale: 4 * HOUR, if_error: 8 * HOUR, kept: 0 };
 
 enum Server {
     Memory(MemoryStore),
+    /// The same table, through the client of any other store.
+    Polled(MemoryStore),
     Redis(Redis),
     Cluster(Cluster),
-    Haproxy { proxy: Haproxy, _primary: Redis },
+    Haproxy {
+        proxy: Haproxy,
+        _primary: Redis,
+    },
     Hosted(Hosted),
 }
 
 impl Server {
     fn memory() -> Self {
         Self::Memory(MemoryStore::new())
+    }
+
+    fn polled() -> Self {
+        Self::Polled(MemoryStore::new())
     }
 
     fn redis() -> Self {
@@ -70,16 +82,14 @@ impl Server {
         let listener: Weak<dyn Listener> = Arc::<Recorder>::downgrade(&heard);
         let open = |urls| {
             let target = Target::new(&urls, &Options::default()).unwrap();
-            Box::new(target.open(
-                namespace.clone(),
-                Duration::from_secs(30),
-                heartbeat,
-                listener.clone(),
-                crate::runtime::Driver::Caller,
-            ))
+            Box::new(target.open(namespace.clone(), DEADLINE, heartbeat, listener.clone(), Driver::Caller))
         };
         let remote: Box<dyn Remote> = match self {
             Self::Memory(store) => Box::new(store.link().open(namespace.clone(), heartbeat, listener.clone())),
+            Self::Polled(store) => {
+                let store = Arc::new(store.clone());
+                Box::new(polled::Client::new(store, &namespace, DEADLINE, listener.clone(), Driver::Caller))
+            }
             Self::Redis(redis) => open(Urls::Single(redis.url())),
             Self::Cluster(cluster) => open(Urls::Cluster(cluster.urls())),
             Self::Haproxy { proxy, .. } => open(Urls::Single(proxy.url())),
@@ -97,7 +107,7 @@ enum Heard {
 }
 
 #[derive(Default)]
-struct Recorder(Mutex<Vec<Heard>>);
+struct Recorder(Mutex<Vec<Heard>>, Mutex<BTreeMap<Token, Vec<Heard>>>);
 
 impl Listener for Recorder {
     fn notice(&self, notice: &Notice) {
@@ -108,15 +118,16 @@ impl Listener for Recorder {
         self.0.lock().push(Heard::Wake(*key));
     }
 
-    /// Takes out what has just been recorded of the announcement, so that each invalidation is heard once.
-    fn announced(&self, _: Token, notices: &[Notice]) {
+    /// An announced invalidation counts as heard when it ends.
+    fn announced(&self, id: Token, notices: &[Notice]) {
         let mut heard = self.0.lock();
         let before = heard.len() - notices.len();
-        heard.truncate(before);
+        self.1.lock().insert(id, heard.split_off(before));
     }
 
-    fn ended(&self, _: Token) -> bool {
-        false
+    fn ended(&self, id: Token) -> bool {
+        let announced = self.1.lock().remove(&id);
+        announced.map(|announced| self.0.lock().extend(announced)).is_some()
     }
 
     fn clock_went_back(&self) {}
@@ -197,6 +208,8 @@ impl Pod {
 
     /// What has arrived since the last time. Shards deliver side by side, so it is sorted.
     async fn heard(&self) -> Vec<Heard> {
+        // A polled store's wake-ups are published in the background.
+        tokio::task::yield_now().await;
         assert!(self.remote.catch_up().await);
         let mut heard = std::mem::take(&mut *self.heard.0.lock());
         heard.sort();

@@ -8,12 +8,12 @@ use tokio::time::sleep;
 
 use super::faults::FaultSwitches;
 use super::server::Server;
-use super::store::Store;
 use super::subscriber::Subscriber;
-use crate::key::Token;
+use crate::key::{Digest, Token};
+use crate::remote::records::Operations;
 use crate::remote::{
-    Change, Citation, Commit, Committed, Connection, Dependency, KeyId, Listener, Notice, Outage, OutageKind, Read,
-    Release, Remote, Reply, Version,
+    Change, Citation, Commit, Committed, Connection, Cursor, Dependency, Effect, KeyId, Listener, Notice, Outage,
+    OutageKind, Read, Release, Remote, Reply, Version, Want,
 };
 use crate::runtime::{Driver, Singleton, Tasks};
 use crate::time::Millis;
@@ -53,19 +53,23 @@ impl Client {
     }
 
     /// Runs an operation on the store, with the link's faults applied to the request and the reply.
-    async fn call<T>(&self, operation: impl FnOnce(&mut Store, Token) -> T) -> Result<T, Outage> {
+    async fn call<T>(
+        &self,
+        notices: &[Notice],
+        operation: impl AsyncFnOnce(Operations<'_>) -> Result<T, Outage>,
+    ) -> Result<T, Outage> {
         let latency = self.faults.get().latency;
         if let Some(outage) = self.outage() {
             return Err(outage);
         }
         delay(latency).await;
-        let reply = self.server.run(&self.namespace, |store| operation(store, self.pod));
+        let reply = self.server.run(&self.namespace, self.pod, notices, operation);
         delay(latency).await;
         let faults = self.faults.wait_while_replies_are_held().await;
         if faults.is_down || faults.loses_replies {
             return Err(OutageKind::NoReply.because("the reply was lost"));
         }
-        Ok(reply)
+        reply
     }
 }
 
@@ -100,49 +104,65 @@ impl Remote for Client {
     }
 
     async fn read(&self, read: &Read<'_>) -> Result<Reply, Outage> {
-        self.call(|store, pod| store.read(pod, read)).await
+        let removal = (read.want == Want::Replace).then(|| Notice::Key(read.key.clone(), Effect::Remove));
+        self.call(removal.as_slice(), async |store| store.read(read).await).await
     }
 
     async fn commit(&self, commit: &Commit<'_>) -> Result<Committed, Outage> {
-        self.call(|store, _| store.commit(commit)).await
+        self.call(&[], async |store| store.commit(commit).await).await
     }
 
-    async fn versions(&self, dependencies: &[Dependency], _: Millis) -> Result<Vec<Version>, Outage> {
-        let dependencies = dependencies.iter().cloned();
-        self.call(|store, _| dependencies.map(|dependency| store.versions.cite(dependency).version).collect()).await
+    async fn versions(&self, dependencies: &[Dependency], keep: Millis) -> Result<Vec<Version>, Outage> {
+        self.call(&[], async |store| store.versions(dependencies, keep).await).await
     }
 
     async fn changes(&self, citations: &[Citation]) -> Result<Change, Outage> {
-        self.call(|store, _| store.versions.changes(citations)).await
+        self.call(&[], async |store| store.changes(citations).await).await
     }
 
-    async fn lock(&self, key: &KeyId, token: Token, lease: Millis, _: Millis) -> Result<Result<(), Millis>, Outage> {
-        self.call(|store, pod| store.lock(pod, key, token, lease)).await
+    async fn lock(
+        &self,
+        key: &KeyId,
+        token: Token,
+        lease: Millis,
+        patience: Millis,
+    ) -> Result<Result<(), Millis>, Outage> {
+        self.call(&[], async |store| store.lock(key, token, lease, patience).await).await
     }
 
     async fn renew(&self, key: &KeyId, token: Token, lease: Millis, wait_chain: &[Token]) -> Result<bool, Outage> {
-        self.call(|store, _| store.renew(key, token, lease, wait_chain)).await
+        self.call(&[], async |store| store.renew(key, token, lease, wait_chain).await).await
     }
 
     async fn release(&self, key: &KeyId, token: Token, outcome: &Release) -> Result<bool, Outage> {
-        self.call(|store, _| store.release(key, token, outcome)).await
+        self.call(&[], async |store| store.release(key, token, outcome).await).await
     }
 
     async fn invalidate(&self, notice: &Notice) -> Result<(), Outage> {
-        self.call(|store, pod| store.invalidate(pod, notice)).await
+        let notices = std::slice::from_ref(notice);
+        self.call(notices, async |store| store.invalidate(notices).await).await
     }
 
     async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>> {
-        let sent = self.call(|store, pod| {
-            for notice in notices {
-                store.invalidate(pod, notice);
-            }
-        });
-        vec![sent.await; notices.len()]
+        vec![self.call(notices, async |store| store.invalidate(notices).await).await; notices.len()]
     }
 
     async fn catch_up(&self) -> bool {
         self.subscriber.catch_up()
+    }
+
+    async fn cursors(&self, feed: &Digest) -> Result<Vec<Cursor>, Outage> {
+        let position = self.call(&[], async |store| store.cursor(feed).await).await?;
+        Ok(vec![Cursor { slot: 0, position, connection: self.pod }])
+    }
+
+    async fn advance_cursors(&self, feed: &Digest, cursors: &[Cursor], position: &str) -> Result<(), Outage> {
+        let expected = cursors.first().and_then(|cursor| cursor.position.as_deref());
+        self.call(&[], async |store| store.advance_cursor(feed, expected, position).await).await
+    }
+
+    fn session(&self) -> Option<Token> {
+        Some(self.pod)
     }
 
     fn connection(&self) -> Connection {

@@ -8,11 +8,12 @@ use super::client::Client;
 use super::faults::FaultSwitches;
 use super::server::Server;
 use crate::remote::Listener;
+use crate::remote::store::{Snapshot, Store, StoreError, Swap};
 
 /// A stand-in for Redis that several caches in one process can share.
 ///
-/// It keeps time by tokio's clock, so it works with `tokio::time::pause`. It frees nothing until it
-/// is dropped.
+/// It keeps time by tokio's clock, so it works with `tokio::time::pause`. Through a [`link`](Self::link)
+/// it frees nothing until it is dropped. It is also the simplest [`Store`].
 ///
 /// ```
 /// use std::time::Duration;
@@ -51,6 +52,21 @@ impl MemoryStore {
     /// Forgets all values and leases, like `FLUSHALL`. Pods find out within a second, and drop their memory.
     pub fn flush(&self) {
         self.0.flush();
+    }
+}
+
+impl Store for MemoryStore {
+    async fn read(&self, keys: &[String]) -> Result<Snapshot, StoreError> {
+        Ok(self.0.table.read_now(keys))
+    }
+
+    async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, StoreError> {
+        Ok(self.0.table.swap_now(swaps))
+    }
+
+    async fn sweep(&self) -> Result<(), StoreError> {
+        self.0.table.sweep();
+        Ok(())
     }
 }
 

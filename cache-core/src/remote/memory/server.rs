@@ -1,50 +1,59 @@
-//! What a Redis server is to the real client: the data of every namespace, and publish/subscribe.
+//! What a Redis server is to the real client: operations that are atomic, and publish/subscribe.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 
-use super::store::Store;
-use super::subscriber::Subscriber;
+use super::subscriber::{Message, Subscriber};
+use super::table::Table;
+use crate::key::Token;
+use crate::remote::records::{Layout, Operations};
+use crate::remote::{Notice, Outage, OutageKind};
 
 #[derive(Default)]
 pub(super) struct Server {
-    namespaces: Mutex<BTreeMap<String, Namespace>>,
-}
-
-#[derive(Default)]
-struct Namespace {
-    store: Store,
-    subscribers: Vec<Weak<Subscriber>>,
+    pub table: Table,
+    /// By namespace. The lock is held for the whole of an operation.
+    subscribers: Mutex<BTreeMap<String, Vec<Weak<Subscriber>>>>,
 }
 
 impl Server {
     pub fn subscribe(&self, namespace: &str, subscriber: &Arc<Subscriber>) {
-        let mut namespaces = self.namespaces.lock();
-        let namespace = namespaces.entry(namespace.to_owned()).or_default();
-        namespace.subscribers.push(Arc::downgrade(subscriber));
+        self.subscribers.lock().entry(namespace.to_owned()).or_default().push(Arc::downgrade(subscriber));
     }
 
-    /// Runs an operation and publishes its messages under one lock, so it is atomic as a script is.
-    pub fn run<T>(&self, namespace: &str, operation: impl FnOnce(&mut Store) -> T) -> T {
-        let mut namespaces = self.namespaces.lock();
-        let namespace = namespaces.entry(namespace.to_owned()).or_default();
-        let reply = operation(&mut namespace.store);
-        for message in namespace.store.take_messages() {
-            for subscriber in namespace.subscribers.iter().filter_map(Weak::upgrade) {
+    /// Runs an operation, and publishes its wake-ups and these notices, all in one step.
+    pub fn run<T>(
+        &self,
+        namespace: &str,
+        pod: Token,
+        notices: &[Notice],
+        operation: impl AsyncFnOnce(Operations<'_>) -> Result<T, Outage>,
+    ) -> Result<T, Outage> {
+        let subscribers = self.subscribers.lock();
+        let publish = |message: Message| {
+            for subscriber in subscribers.get(namespace).into_iter().flatten().filter_map(Weak::upgrade) {
                 subscriber.receive(&message);
             }
+        };
+        let send_wake = |wake| publish(Message::Wake(wake));
+        let operations =
+            Operations { records: &self.table, layout: &Layout::new(namespace), pod, send_wake: &send_wake };
+        // An operation waits only after its swaps have failed, for which another client must write the same table.
+        let reply = operation(operations).now_or_never();
+        for notice in notices {
+            publish(Message::Notice { sender: pod, notice: notice.clone() });
         }
-        reply
+        reply.unwrap_or_else(|| Err(OutageKind::NoReply.because("the records keep changing")))
     }
 
     pub fn flush(&self) {
-        for namespace in self.namespaces.lock().values_mut() {
-            namespace.store = Store::default();
-            for subscriber in namespace.subscribers.iter().filter_map(Weak::upgrade) {
-                subscriber.note_flush();
-            }
+        let subscribers = self.subscribers.lock();
+        self.table.clear();
+        for subscriber in subscribers.values().flatten().filter_map(Weak::upgrade) {
+            subscriber.note_flush();
         }
     }
 }

@@ -8,11 +8,17 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::faults::FaultSwitches;
-use super::store::Message;
 use crate::key::Token;
-use crate::remote::Listener;
+use crate::remote::records::Wake;
+use crate::remote::{Listener, Notice};
 use crate::runtime::Mutex;
 use crate::time::Tick;
+
+#[derive(Clone)]
+pub(super) enum Message {
+    Notice { sender: Token, notice: Notice },
+    Wake(Wake),
+}
 
 pub(super) struct Subscriber {
     pod: Token,
@@ -89,7 +95,7 @@ impl Subscriber {
         for message in messages {
             match message {
                 Message::Notice { sender, notice } if sender != self.pod => listener.notice(&notice),
-                Message::Wake { pod, key } if pod == self.pod => listener.wake(&key),
+                Message::Wake(wake) if wake.waiters.may_include(self.pod) => listener.wake(&wake.key),
                 _ => {}
             }
         }

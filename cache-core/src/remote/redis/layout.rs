@@ -106,6 +106,11 @@ impl Layout {
         self.in_slot(slot, "generation")
     }
 
+    /// Holds the position up to which a feed has been applied to the primary that has this slot.
+    pub fn cursor(&self, slot: u16, feed: &Digest) -> String {
+        self.in_slot(slot, &format!("cursor:{feed}"))
+    }
+
     /// Behind a proxy, each pod puts a new token here when it has subscribed.
     pub fn latest_subscriber(&self) -> String {
         self.in_slot(0, "subscriber")

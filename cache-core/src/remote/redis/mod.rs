@@ -7,6 +7,7 @@
 //!
 //! - [`read`], [`states`], [`lease`] and [`invalidate`] turn each operation into calls of a Lua [`script`].
 //!   Behind a proxy, an invalidation takes several [`steps`].
+//! - [`cursors`] keeps a followed feed's position on each primary.
 //! - The [`router`] sends a call to the right primary.
 //! - The [`supervisor`] is the background task. It finds the primaries by [`discovery`], and for each keeps
 //!   connections, a [`subscriber`] and watches on its [`generation`] and its [`address`] running.
@@ -18,6 +19,7 @@
 mod address;
 mod connect;
 mod credentials;
+mod cursors;
 mod discovery;
 mod endpoint;
 mod error;
@@ -57,11 +59,11 @@ use self::subscriber::{Subscriber, Timing};
 use self::supervisor::Supervisor;
 use self::topology::Topology;
 use super::{
-    Change, Citation, Commit, Committed, Connection, Dependency, KeyId, Listener, Notice, Outage, Read, Release,
-    Remote, Reply, Version,
+    Change, Citation, Commit, Committed, Connection, Cursor, Dependency, KeyId, Listener, Notice, Outage, Read,
+    Release, Remote, Reply, Version,
 };
 use crate::error::Error;
-use crate::key::Token;
+use crate::key::{Digest, Token};
 use crate::runtime::{Driver, Singleton, Tasks};
 use crate::time::Millis;
 
@@ -81,8 +83,7 @@ impl Target {
         let mut credential_tasks = None;
         if let Some((feed, provider)) = feed.zip(options.credentials.clone()) {
             // A thread of its own, since it may block the driver, and a caller's runtime may be idle.
-            let no_thread = |error| Error::unavailable(format!("the thread for credentials did not start: {error}"));
-            let tasks = Tasks::new(Driver::thread().map_err(no_thread)?);
+            let tasks = Tasks::new(Driver::thread()?);
             tasks.spawn_until_stopped(feed.keep_fresh(provider));
             credential_tasks = Some(tasks);
         }
@@ -202,6 +203,19 @@ impl Remote for Redis {
     async fn catch_up(&self) -> bool {
         self.ready().await;
         self.topology.catch_up(self.router.deadline()).await
+    }
+
+    async fn cursors(&self, feed: &Digest) -> Result<Vec<Cursor>, Outage> {
+        cursors::read(&self.router, &self.topology, feed).await
+    }
+
+    async fn advance_cursors(&self, feed: &Digest, cursors: &[Cursor], position: &str) -> Result<(), Outage> {
+        cursors::advance(&self.router, &self.topology, feed, cursors, position).await
+    }
+
+    fn session(&self) -> Option<Token> {
+        // A pod's tokens only grow, so any new connection changes the greatest.
+        self.topology.shards()?.nodes().filter_map(|node| node.connection_token()).max()
     }
 
     fn connection(&self) -> Connection {

@@ -14,7 +14,6 @@ use redis::{Cmd, Value};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::connect::{Backoff, lenient_timeout};
 use super::endpoint::{Endpoint, RENEWAL_RETRY, Renewals};
 use super::error::{ErrorLog, ServerError, is_out_of_service};
 use super::lanes::Lanes;
@@ -24,6 +23,7 @@ use super::subscription::{Subscription, SubscriptionState};
 use crate::key::Token;
 use crate::observe::Throttle;
 use crate::remote::Connection;
+use crate::runtime::{Backoff, lenient_timeout};
 
 /// A connection that lasts this long counts as stable, which resets the back-off.
 const STABLE_AFTER: Duration = Duration::from_secs(1);
@@ -74,6 +74,11 @@ impl Node {
 
     pub fn is_up(&self) -> bool {
         matches!(*self.link.borrow(), Link::Up(..))
+    }
+
+    /// The token of the connection that is up.
+    pub fn connection_token(&self) -> Option<Token> {
+        if let Link::Up(token, _) = *self.link.borrow() { Some(token) } else { None }
     }
 
     pub fn is_down(&self) -> bool {

@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use super::connect::lenient_timeout;
 use super::endpoint::Socket;
+use crate::runtime::lenient_timeout;
 
 /// Nothing arrives while a request travels, so each of its bytes is allowed this long: 1 MB a second.
 const TIME_PER_REQUEST_BYTE: Duration = Duration::from_micros(1);

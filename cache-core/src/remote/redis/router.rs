@@ -10,7 +10,6 @@ use redis::{Cmd, FromRedisValue, Pipeline, RedisResult, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep};
 
-use super::connect::lenient_timeout;
 use super::error::{ServerError, is_out_of_service};
 use super::lanes::{Lane, Lanes, Traffic};
 use super::layout::{Layout, Sharding};
@@ -20,6 +19,7 @@ use super::topology::{Shards, Topology};
 use crate::key::Token;
 use crate::observe::Throttle;
 use crate::remote::{Outage, OutageKind};
+use crate::runtime::lenient_timeout;
 
 /// These bound the memory that requests and replies take, here and in Redis. Further calls wait.
 const MAX_CALLS_OF_A_KIND: usize = 1_024;
@@ -172,6 +172,44 @@ impl Router {
     ) -> Result<T, Outage> {
         let _permit = self.wait_for_room(traffic, 1).await;
         self.route(traffic, slot, command).await.and_then(parse).inspect_err(Outage::count)
+    }
+
+    /// Runs a script on one node, over the connection that carries invalidations, and returns that
+    /// connection's token too. It is neither redirected nor repeated. With `expected`, no other connection will do.
+    pub async fn run_on(
+        &self,
+        node: &Node,
+        expected: Option<Token>,
+        command: impl Fn(bool) -> Cmd,
+    ) -> Result<(Token, Value), Outage> {
+        let call = async |lane: &Lane| {
+            // Nothing is awaited between the choice of the lane and here, so this is the lane's token.
+            if expected.is_some_and(|expected| node.connection_token() != Some(expected)) {
+                return Ok(None);
+            }
+            match lane.call(&command(false)).await {
+                Err(error) if error.code() == Some("NOSCRIPT") => lane.call(&command(true)).await.map(Some),
+                reply => reply.map(Some),
+            }
+        };
+        let (token, error) = match self.exchange(node, Traffic::Invalidation, 0, call).await? {
+            (token, Ok(Some(reply))) => return Ok((token, self.finish_script(reply).await?)),
+            (_, Ok(None)) => return Err(OutageKind::NotSent.because("the connection to Redis has been replaced")),
+            (token, Err(error)) => (token, error),
+        };
+        let described = ServerError::from_redis(&node.endpoint, &error);
+        Err(match error.code() {
+            Some("MOVED" | "ASK" | "TRYAGAIN") => {
+                self.topology.request_refresh();
+                OutageKind::Refused.because(described.reason)
+            }
+            None => {
+                node.replace_link(Some(token), Link::Connecting);
+                OutageKind::NoReply.because(described.reason)
+            }
+            _ if is_out_of_service(&error) => self.open_breaker(node, Some(token), described, OutageKind::NoReply),
+            _ => self.report_refusal(described.reason),
+        })
     }
 
     /// Logs, at a limited rate, that a working server refused a command. The breaker stays closed.

@@ -41,6 +41,8 @@ scripts! {
     FIRST_MARK = "marks.lua" "first_mark.lua";
     GENERATION = "generation.lua";
     SUBSCRIBED = "subscribed.lua";
+    READ_CURSOR = "read_cursor.lua";
+    ADVANCE_CURSOR = "advance_cursor.lua";
     PROBE = "probe.lua";
 }
 

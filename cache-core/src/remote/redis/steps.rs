@@ -1,13 +1,4 @@
-//! Invalidation behind a proxy, where a script cannot publish.
-//!
-//! A change of the data and its notice are then two steps. Between them a pod could build an old value
-//! from its memory into a new entry. So a third step comes first: an announcement, after which pods
-//! store nothing that depends on what it names, until the notice follows.
-//!
-//! That fails for a pod that has given up on the notice, or that subscribed after the announcement. The
-//! sender can tell both, and then starts over, which removes whatever such a pod has stored.
-
-use std::time::Duration;
+//! The [`steps`](crate::remote::steps) of an invalidation behind a proxy, where a script cannot publish.
 
 use futures_util::future::try_join_all;
 use tokio::time::Instant;
@@ -16,15 +7,7 @@ use super::lanes::Traffic;
 use super::node::Node;
 use super::router::Router;
 use crate::key::Token;
-use crate::remote::{Outage, OutageKind, Phase};
-
-/// A listener takes an announcement with no notice after this long to be from a pod that died.
-pub(super) const ANNOUNCEMENT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The same for the sender, less a margin for the two clocks.
-const LONGEST_STEPS: Duration = Duration::from_secs(9);
-
-const MAX_ATTEMPTS: usize = 4;
+use crate::remote::{LONGEST_STEPS, MAX_STEP_ATTEMPTS, Outage, Phase};
 
 /// Runs `change` between the announcements and their notices. `text` makes the message with the given index.
 pub(super) async fn in_steps<T, F: Future<Output = Result<T, Outage>>>(
@@ -38,28 +21,23 @@ pub(super) async fn in_steps<T, F: Future<Output = Result<T, Outage>>>(
         Some(known) => known,
         None => read_latest_subscriber(router).await?,
     };
-    for _ in 0..MAX_ATTEMPTS {
+    for _ in 0..MAX_STEP_ATTEMPTS {
         let began = Instant::now();
         let ids = Vec::from_iter((0..messages).map(|_| Token::new()));
         let texts =
             |phase: fn(Token) -> Phase| Vec::from_iter((0..messages).map(|index| text(index, phase(ids[index]))));
-        publish_all(router, texts(Phase::Begun)).await.map_err(as_sent)?;
+        publish_all(router, texts(Phase::Begun)).await.map_err(Outage::perhaps_sent)?;
         let changed = change().await;
         // Also after a failure, since a part of the data may have changed.
         let ending = tokio::try_join!(publish_all(router, texts(Phase::Ended)), read_latest_subscriber(router));
-        let output = changed.map_err(as_sent)?;
-        let ((), subscriber_after) = ending.map_err(as_sent)?;
+        let output = changed.map_err(Outage::perhaps_sent)?;
+        let ((), subscriber_after) = ending.map_err(Outage::perhaps_sent)?;
         if subscriber_after == subscriber_before && began.elapsed() < LONGEST_STEPS {
             return Ok(output);
         }
         subscriber_before = subscriber_after;
     }
-    Err(OutageKind::NoReply.because("the invalidation's steps keep being too slow, or overtaken by new pods"))
-}
-
-/// An earlier step or attempt may have run, so the caller must not take this for a call that was never sent.
-fn as_sent(outage: Outage) -> Outage {
-    if outage.kind == OutageKind::NotSent { OutageKind::NoReply.because(outage.reason) } else { outage }
+    Err(Outage::steps_overtaken())
 }
 
 async fn publish_all(router: &Router, texts: Vec<String>) -> Result<(), Outage> {

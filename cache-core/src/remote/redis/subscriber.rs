@@ -16,18 +16,18 @@ use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::address;
-use super::connect::{Backoff, CONNECT_TIMEOUT, attempt, lenient_timeout, wait_for_credentials};
+use super::connect::{CONNECT_TIMEOUT, attempt, wait_for_credentials};
 use super::endpoint::{RENEWAL_RETRY, Renewals};
 use super::error::{ErrorLog, ServerError, is_denial};
 use super::layout::{Layout, Sharding};
 use super::node::Node;
 use super::progress::Progress;
 use super::script::SUBSCRIBED;
-use super::steps::ANNOUNCEMENT_TIMEOUT;
 use super::subscription::SubscriptionState;
 use super::topology::Topology;
 use crate::key::Token;
-use crate::remote::{Listener, Message, Phase};
+use crate::remote::{ANNOUNCEMENT_TIMEOUT, Listener, Message, Phase};
+use crate::runtime::{Backoff, lenient_timeout};
 use crate::time::Tick;
 
 pub(super) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);

@@ -11,10 +11,10 @@ use futures_util::future::join_all;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::connect::lenient_timeout;
 use super::error::ServerError;
 use super::node::{Link, Node};
 use crate::remote::{Connection, Outage, OutageKind};
+use crate::runtime::lenient_timeout;
 use crate::time::Tick;
 
 const SHUT_DOWN: &str = "the cache is shut down";

@@ -4,6 +4,9 @@ use serde::de::{self, DeserializeSeed, Deserializer, Error as _, Unexpected, Vis
 
 use super::reader::{Error, Item, Reader};
 
+/// serde_json's `RawValue` is written as a struct, and asks for a newtype of this name to read it back.
+const RAW_JSON: &str = "$serde_json::private::RawValue";
+
 fn visit<'de, V: Visitor<'de>>(
     reader: &mut Reader<'de>,
     next: fn(&mut Reader<'de>) -> Result<Item<'de>, Error>,
@@ -25,6 +28,12 @@ fn visit<'de, V: Visitor<'de>>(
         Item::Str(text) => visitor.visit_borrowed_str(text),
         Item::Bin(bytes) => visitor.visit_borrowed_bytes(bytes),
         Item::Ext => visitor.visit_newtype_struct(reader),
+        Item::Some => {
+            reader.enter_collection()?;
+            let value = visitor.visit_some(&mut *reader);
+            reader.leave_collection(0)?;
+            value
+        }
         item @ (Item::Array(unread) | Item::Map(unread)) => {
             reader.enter_collection()?;
             let mut members = Members { reader, unread };
@@ -74,10 +83,13 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.take_nil() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.enter_option() { visitor.visit_some(self) } else { visitor.visit_none() }
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Error> {
+        if name == RAW_JSON {
+            return self.deserialize_any(visitor);
+        }
         if name == rmp_serde::MSGPACK_EXT_STRUCT_NAME {
             self.enter_extension()?;
         }

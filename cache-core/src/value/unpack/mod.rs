@@ -1,4 +1,4 @@
-//! Decodes MessagePack, and accepts what `rmp-serde` accepts.
+//! Decodes MessagePack, and accepts what `rmp-serde` accepts and the escapes of [`pack`](super::pack).
 //!
 //! A serde decoder is compiled again for every type and every struct in it. That of `rmp-serde` parses
 //! inside its generic code, which made it more than half of what a cached function added to a build.

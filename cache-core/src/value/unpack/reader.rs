@@ -29,6 +29,8 @@ pub(super) enum Item<'de> {
     Map(u32),
     /// An extension type. The next items are an array of its number and its bytes.
     Ext,
+    /// A `Some` around the next item.
+    Some,
 }
 
 pub(crate) struct Reader<'de> {
@@ -93,6 +95,17 @@ impl<'de> Reader<'de> {
         self.take_marker(Marker::Null)
     }
 
+    /// Consumes the next item only if it is a nil or an [`Item::Some`], and says whether an `Option` has a value.
+    pub(super) fn enter_option(&mut self) -> bool {
+        if self.take_nil() {
+            return false;
+        }
+        if let Some(Marker::Null | Marker::Reserved) = self.rest.get(1).copied().map(Marker::from_u8) {
+            self.take_marker(Marker::Reserved);
+        }
+        true
+    }
+
     /// Consumes the next item only if it starts a map with one key, as an enum's variant with data does.
     pub(super) fn take_map_of_one(&mut self) -> bool {
         self.take_marker(Marker::FixMap(1))
@@ -153,7 +166,7 @@ impl<'de> Reader<'de> {
                 let length = self.length(marker)?;
                 Item::Bin(self.bytes(length)?)
             }
-            Marker::Reserved => return None,
+            Marker::Reserved => self.parse_escape()?,
             _extension => {
                 let length = self.length(marker)?;
                 let number = i8::from_be_bytes(self.array()?);
@@ -162,6 +175,17 @@ impl<'de> Reader<'de> {
                 Item::Ext
             }
         })
+    }
+
+    fn parse_escape(&mut self) -> Option<Item<'de>> {
+        let marker = Marker::from_u8(*self.rest.first()?);
+        if matches!(marker, Marker::Null | Marker::Reserved) {
+            return Some(Item::Some);
+        }
+        self.take_marker(Marker::Bin32).then_some(())?;
+        let length = self.length(Marker::Bin32)?;
+        self.loose_bytes = self.bytes(length)?;
+        Some(Item::Array(length))
     }
 
     fn length(&mut self, marker: Marker) -> Option<u32> {

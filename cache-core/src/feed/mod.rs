@@ -1,0 +1,17 @@
+//! Invalidation from a database's own record of writes.
+//!
+//! `cache-postgres` is built on this, and most programs need only that crate. To follow another log of
+//! changes, implement [`Feed`] and pass it to [`follow`].
+//!
+//! With a shared store, one pod at a time relays the log: it invalidates the tags that it reads, and then
+//! moves a cursor in the store. If the store goes back in time, so does the cursor, and what was lost is
+//! read again. Every pod compares that cursor with the end of the log, which gives its lag. Without a store,
+//! or while that is down, each pod reads the log itself.
+
+mod follower;
+mod monitor;
+mod relay;
+mod source;
+
+pub use self::follower::{Follower, Options, follow};
+pub use self::source::{Changes, Feed, FeedError};

@@ -1,0 +1,104 @@
+//! What a log of changes must offer.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::invalidation::digest_of;
+use crate::remote::{Effect, Notice};
+use crate::runtime::lenient_timeout;
+
+/// A feed's call is dropped after this long.
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Why a feed could not be read. Its text is logged, so it must hold no password.
+pub type FeedError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A log of committed changes, which can be read from any recent position.
+///
+/// The methods run on the cache's own thread, so they must not block. A call is dropped after 5 s, and one
+/// that fails is made again.
+pub trait Feed: Send + Sync + 'static {
+    /// A point in the log. Its text is kept in the store, where other pods and later releases read it.
+    type Position: Clone + PartialEq + Display + FromStr + Send + Sync + 'static;
+
+    /// Names the log. All pods that follow it must give the same.
+    fn id(&self) -> &str;
+
+    /// Returns what was committed after `since`, and the position that follows it.
+    ///
+    /// If `since` is `None`, or the log cannot tell what came after it, that is [`Changes::everything`].
+    fn changes(
+        &self,
+        since: Option<&Self::Position>,
+    ) -> impl Future<Output = Result<Changes<Self::Position>, FeedError>> + Send;
+
+    /// Returns `since` if [`changes`](Self::changes) would find nothing after it, and otherwise the end of the log.
+    fn latest(&self, since: Option<&Self::Position>) -> impl Future<Output = Result<Self::Position, FeedError>> + Send;
+
+    /// Whether one who has read up to `position` has read all that comes before `other`. False if that is not certain.
+    fn covers(position: &Self::Position, other: &Self::Position) -> bool;
+
+    /// Why some writes are not reaching the log, as the last call found it. It goes to the pod's health.
+    fn problem(&self) -> Option<String> {
+        None
+    }
+}
+
+/// A stretch of a feed's log.
+#[derive(Debug)]
+pub struct Changes<P> {
+    pub(super) position: P,
+    notices: Vec<Notice>,
+    reason_for_everything: Option<String>,
+}
+
+impl<P> Changes<P> {
+    /// No changes so far, in a stretch that ends at this position.
+    pub fn until(position: P) -> Self {
+        Self { position, notices: Vec::new(), reason_for_everything: None }
+    }
+
+    /// Invalidates the entries that carry the tag.
+    pub fn invalidate(&mut self, tag: &str) {
+        self.notices.push(Notice::Tag(digest_of(tag), Effect::Remove));
+    }
+
+    /// Marks the entries that carry the tag as stale.
+    pub fn mark_stale(&mut self, tag: &str) {
+        self.notices.push(Notice::Tag(digest_of(tag), Effect::MarkStale));
+    }
+
+    /// Invalidates the whole namespace. The reason is logged.
+    pub fn everything(&mut self, reason: impl Into<String>) {
+        self.reason_for_everything = Some(reason.into());
+    }
+
+    /// Returns each invalidation once.
+    pub(super) fn take_notices(&mut self) -> Vec<Notice> {
+        if let Some(reason) = self.reason_for_everything.take() {
+            tracing::info!(reason, "the followed database invalidates the whole namespace");
+            return vec![Notice::Namespace];
+        }
+        let mut notices = std::mem::take(&mut self.notices);
+        notices.sort_unstable();
+        notices.dedup();
+        notices
+    }
+}
+
+/// Calls a feed within the time limit. The error is the reason, as text.
+pub(super) async fn ask<T>(call: impl Future<Output = Result<T, FeedError>>) -> Result<T, Arc<str>> {
+    match lenient_timeout(CALL_TIMEOUT, call).await {
+        Some(answer) => answer.map_err(|error| error.to_string().into()),
+        None => Err("the followed database does not answer".into()),
+    }
+}
+
+/// The position that all the others cover. `None` if one is missing, or they cannot be put in order.
+pub(super) fn oldest<F: Feed>(positions: &[Option<F::Position>]) -> Option<F::Position> {
+    let positions: Vec<&F::Position> = positions.iter().map(Option::as_ref).collect::<Option<_>>()?;
+    let is_oldest = |candidate: &&&F::Position| positions.iter().all(|other| F::covers(other, candidate));
+    positions.iter().find(is_oldest).map(|&position| position.clone())
+}

@@ -1,0 +1,108 @@
+//! How far a pod is behind the databases that it follows, and what it may serve meanwhile.
+//!
+//! A pod that is past its `max_lag` takes no tagged value from the store. So a tagged entry that was made
+//! since then comes from the origin, and is as good as its own age.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::key::Token;
+use crate::time::{AtomicTick, Millis, Tick};
+
+/// One of the feeds that a pod follows.
+#[derive(Clone, Copy)]
+pub(crate) struct FeedId(usize);
+
+pub(crate) struct Lag {
+    feeds: Mutex<Vec<Progress>>,
+    /// When the first feed passes its `max_lag`, or [`Tick::NEVER`] if none has one. Written under the lock.
+    behind_from: AtomicTick,
+}
+
+struct Progress {
+    max_lag: Option<Millis>,
+    followed_from: Tick,
+    /// All that was committed before this has been applied.
+    applied_until: Option<Tick>,
+    /// The connections over which the store was last found to be up to date.
+    session: Option<Token>,
+    problem: Option<Arc<str>>,
+    check_now: Arc<Notify>,
+}
+
+impl Default for Lag {
+    fn default() -> Self {
+        Self { feeds: Mutex::default(), behind_from: AtomicTick::new(Tick::NEVER) }
+    }
+}
+
+impl Lag {
+    pub(super) fn add_feed(&self, max_lag: Option<Millis>, check_now: Arc<Notify>) -> FeedId {
+        let followed_from = Tick::now();
+        let mut feeds = self.feeds.lock();
+        feeds.push(Progress { max_lag, followed_from, applied_until: None, session: None, problem: None, check_now });
+        self.update(&feeds);
+        FeedId(feeds.len() - 1)
+    }
+
+    pub(super) fn note_applied(&self, feed: FeedId, until: Tick, session: Option<Token>) {
+        let mut feeds = self.feeds.lock();
+        let progress = &mut feeds[feed.0];
+        progress.applied_until = Some(until);
+        progress.session = session.or(progress.session);
+        self.update(&feeds);
+    }
+
+    pub fn note_problem(&self, feed: FeedId, problem: Option<Arc<str>>) {
+        self.feeds.lock()[feed.0].problem = problem;
+    }
+
+    fn update(&self, feeds: &[Progress]) {
+        let behind_from = |feed: &Progress| {
+            let max_lag = feed.max_lag?;
+            Some(feed.applied_until.map_or(feed.followed_from, |applied| applied + max_lag))
+        };
+        self.behind_from.set(feeds.iter().filter_map(behind_from).min().unwrap_or(Tick::NEVER));
+    }
+
+    pub fn behind_from(&self) -> Tick {
+        self.behind_from.get()
+    }
+
+    /// The largest of the feeds' lags. `None` if the pod follows none.
+    pub fn current(&self) -> Option<Millis> {
+        let now = Tick::now();
+        self.feeds.lock().iter().map(|feed| now - feed.applied_until.unwrap_or(feed.followed_from)).max()
+    }
+
+    pub fn problem(&self) -> Option<Arc<str>> {
+        self.feeds.lock().iter().find_map(|feed| feed.problem.clone())
+    }
+
+    /// Whether a tagged value that was asked for at this moment may still be served.
+    pub fn allows_copy(&self, asked_at: Tick, now: Tick) -> bool {
+        let behind_from = self.behind_from();
+        let is_young = |feed: &Progress| feed.max_lag.is_none_or(|max_lag| now - asked_at < max_lag);
+        now < behind_from || (asked_at > behind_from && self.feeds.lock().iter().all(is_young))
+    }
+
+    /// Whether a tagged value that the store has just given may be served.
+    ///
+    /// After a new connection the store may have gone back in time, however small the lag was. So its
+    /// cursors must be read again first.
+    pub fn allows_store(&self, session: impl FnOnce() -> Option<Token>) -> bool {
+        let behind_from = self.behind_from();
+        if behind_from == Tick::NEVER {
+            return true;
+        }
+        let session = session();
+        let mut is_checked = session.is_some();
+        for feed in self.feeds.lock().iter().filter(|feed| feed.max_lag.is_some() && feed.session != session) {
+            feed.check_now.notify_one();
+            is_checked = false;
+        }
+        is_checked && Tick::now() < behind_from
+    }
+}

@@ -1,0 +1,117 @@
+//! The series that the cache reports, apart from any release of the facade.
+
+use std::sync::Arc;
+
+use crate::observe::sources::CacheSource;
+use crate::observe::stats::Counts;
+use crate::observe::totals::{INVALIDATIONS, STORE_ERRORS};
+
+pub(super) const LOAD_TIME: &str = "cache_load_duration_seconds";
+pub(super) const WAIT_TIME: &str = "redis_lock_wait_seconds";
+
+/// With their descriptions.
+pub(super) const HISTOGRAMS: [(&str, &str); 2] =
+    [(LOAD_TIME, "How long the origin took"), (WAIT_TIME, "How long this pod waited for another's load")];
+
+pub(super) type Labels = Vec<(&'static str, Arc<str>)>;
+
+/// The present state of one series.
+pub(super) struct Reading {
+    pub series: &'static str,
+    pub description: &'static str,
+    pub labels: Labels,
+    pub value: Value,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Value {
+    /// A counter, since the process began.
+    Total(u64),
+    Gauge(usize),
+    Seconds(f64),
+}
+
+impl Reading {
+    fn new(series: &'static str, description: &'static str, value: Value) -> Self {
+        Self { series, description, labels: Labels::new(), value }
+    }
+
+    fn labelled(mut self, label: &'static str, value: impl Into<Arc<str>>) -> Self {
+        self.labels.push((label, value.into()));
+        self
+    }
+}
+
+pub(super) fn of_name(name: &Arc<str>, counts: &Counts) -> Vec<Reading> {
+    let counter = |series, count, description| {
+        Reading::new(series, description, Value::Total(count)).labelled("name", Arc::clone(name))
+    };
+    let hits = [("memory", counts.hits), ("redis", counts.redis_hits)].map(|(tier, count)| {
+        counter("cache_hits_total", count, "Reads that found a value to serve, by tier").labelled("tier", tier)
+    });
+    let refusals = [
+        ("invalidated", counts.refused_invalidated),
+        ("lease_lost", counts.refused_lease_lost),
+        ("past_limit", counts.refused_past_limit),
+    ];
+    let refusals = refusals.map(|(cause, count)| {
+        counter("cache_commits_refused_total", count, "Loaded values that were not stored, by cause")
+            .labelled("cause", cause)
+    });
+    let others = [
+        ("cache_misses_total", counts.misses, "Calls that memory could not answer"),
+        ("cache_stale_served_total", counts.stale_served, "Calls answered with a value past its lifetime"),
+        ("cache_load_started_total", counts.loads_started, "Runs of the origin"),
+        ("cache_load_coalesced_total", counts.loads_coalesced, "Calls that waited for another's load"),
+        ("cache_load_failed_total", counts.loads_failed, "Loads that failed, panicked or passed their limit"),
+        ("cache_timeouts_total", counts.timeouts, "Calls that stopped waiting at a time limit"),
+        ("cache_rejected_total", counts.rejected, "Loads refused for a full queue or an outage"),
+        ("cache_bypassed_total", counts.bypassed, "Calls answered uncached while switched off"),
+        ("cache_uncacheable_total", counts.uncacheable, "Calls answered uncached for a key or value past a limit"),
+        ("cache_undecodable_total", counts.undecodable, "Values in Redis that did not decode"),
+        ("cache_evictions_total", counts.evictions, "Entries that left memory to make room"),
+        ("redis_lock_acquired_total", counts.leases_acquired, "Leases that this pod got"),
+        ("redis_lock_contended_total", counts.leases_contended, "Times that this pod found a lease taken"),
+    ];
+    let others = others.map(|(series, count, description)| counter(series, count, description));
+    hits.into_iter().chain(refusals).chain(others).collect()
+}
+
+pub(super) fn of_process(caches: &[Arc<dyn CacheSource>]) -> Vec<Reading> {
+    let invalidations = [
+        ("key", &INVALIDATIONS.key),
+        ("tag", &INVALIDATIONS.tag),
+        ("name", &INVALIDATIONS.name),
+        ("namespace", &INVALIDATIONS.namespace),
+    ];
+    let invalidations = invalidations.map(|(kind, count)| {
+        let description = "Invalidations and marks that this pod asked for";
+        Reading::new("cache_invalidations_total", description, Value::Total(count.get())).labelled("kind", kind)
+    });
+    let errors = [
+        ("not_sent", &STORE_ERRORS.not_sent),
+        ("no_reply", &STORE_ERRORS.no_reply),
+        ("refused", &STORE_ERRORS.refused),
+    ];
+    let errors = errors.map(|(outcome, count)| {
+        let description = "Calls to Redis that got no answer";
+        Reading::new("redis_errors_total", description, Value::Total(count.get())).labelled("outcome", outcome)
+    });
+
+    let entries = caches.iter().map(|cache| cache.entries()).sum();
+    let open_breakers = caches.iter().map(|cache| cache.open_breakers()).sum();
+    let lag = caches.iter().filter_map(|cache| cache.lag()).max().unwrap_or_default().as_secs_f64();
+    let problems = caches.iter().filter_map(|cache| cache.feed_problem()).count();
+    let gauges = [
+        ("cache_entries", "Entries in memory", Value::Gauge(entries)),
+        ("redis_breaker_open", "Redis primaries whose circuit breaker is open", Value::Gauge(open_breakers)),
+        ("cache_follow_lag_seconds", "How far this pod may be behind a followed database", Value::Seconds(lag)),
+        (
+            "cache_follow_problems",
+            "Caches whose followed database does not log its writes properly",
+            Value::Gauge(problems),
+        ),
+    ];
+    let gauges = gauges.map(|(series, description, value)| Reading::new(series, description, value));
+    invalidations.into_iter().chain(errors).chain(gauges).collect()
+}

@@ -1,0 +1,138 @@
+//! The log of a namespace's messages.
+//!
+//! Its head is one record with the latest batches, so a poll is one read. Older batches move to pages, each of
+//! which is found by the id that the next one begins after. The ids are random, so a reader that does not find
+//! its own last one knows that it has missed something, even if the store has gone back in time.
+
+use serde::{Deserialize, Serialize};
+
+use super::breaker::Lane;
+use crate::key::Token;
+use crate::remote::records::{Attempts, Layout, Slot, Wake};
+use crate::remote::{Notice, Outage};
+use crate::time::Millis;
+
+/// The head's batches move to a page once they weigh this much. Each unit is about 50 bytes.
+const PAGE_WEIGHT: usize = 64;
+
+const PAGE_LIFETIME: Millis = 30_000;
+const HEAD_LIFETIME: Millis = 24 * 60 * 60 * 1_000;
+
+/// For a reader that is further behind, a gap is quicker.
+const MAX_PAGES: usize = 256;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Message {
+    /// These are about to be invalidated.
+    Begun {
+        id: Token,
+        notices: Vec<Notice>,
+    },
+    Ended {
+        id: Token,
+    },
+    Wake(Wake),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Batch {
+    pub id: Token,
+    pub sender: Token,
+    pub messages: Vec<Message>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Page {
+    /// The id of the batch before the first.
+    after: Token,
+    batches: Vec<Batch>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    /// It changes whenever a pod subscribes.
+    latest_subscriber: Token,
+    page: Page,
+}
+
+/// What a poll found.
+pub(super) struct News {
+    /// `None` if some are lost.
+    pub batches: Option<Vec<Batch>>,
+    pub store_time: Millis,
+}
+
+pub(super) struct Log<'a> {
+    pub lane: Lane<'a>,
+    pub layout: &'a Layout,
+}
+
+impl Log<'_> {
+    /// Returns the head's `latest_subscriber`. A batch without messages is a subscription, and changes that.
+    pub async fn append(&self, batch: &Batch) -> Result<Token, Outage> {
+        let mut attempts = Attempts::default();
+        loop {
+            attempts.next().await?;
+            let (mut slot, _) = Slot::<Head>::read(&self.lane, self.layout.log_head()).await?;
+            let mut head = slot.content.take().unwrap_or_else(Head::new);
+            if batch.messages.is_empty() {
+                head.latest_subscriber = batch.id;
+            }
+            if head.page.weight() >= PAGE_WEIGHT {
+                head.page = self.turn_page(head.page).await?;
+            }
+            head.page.batches.push(batch.clone());
+            if slot.write(&self.lane, &head, HEAD_LIFETIME).await? {
+                return Ok(head.latest_subscriber);
+            }
+        }
+    }
+
+    /// Stores a full page, and returns the empty one that follows it.
+    async fn turn_page(&self, full: Page) -> Result<Page, Outage> {
+        let last = full.last_id();
+        // If this fails, another pod has stored the same page.
+        Slot::new(self.layout.log_page(last), None).write(&self.lane, &full, PAGE_LIFETIME).await?;
+        Ok(Page { after: last, batches: Vec::new() })
+    }
+
+    /// The batches that came after the one with this id, oldest first.
+    pub async fn read_after(&self, position: Token) -> Result<News, Outage> {
+        let (head, store_time) = Slot::<Head>::read(&self.lane, self.layout.log_head()).await?;
+        let mut next = head.content.map(|head| head.page);
+        let mut newest_first = Vec::new();
+        for _ in 0..MAX_PAGES {
+            let Some(Page { after, batches }) = next else { break };
+            let is_last_needed = after == position || batches.iter().any(|batch| batch.id == position);
+            newest_first.extend(batches.into_iter().rev().take_while(|batch| batch.id != position));
+            if is_last_needed {
+                newest_first.reverse();
+                return Ok(News { batches: Some(newest_first), store_time });
+            }
+            next = Slot::read(&self.lane, self.layout.log_page(after)).await?.0.content;
+        }
+        Ok(News { batches: None, store_time })
+    }
+}
+
+impl Head {
+    fn new() -> Self {
+        Self { latest_subscriber: Token::new(), page: Page { after: Token::new(), batches: Vec::new() } }
+    }
+}
+
+impl Page {
+    fn last_id(&self) -> Token {
+        self.batches.last().map_or(self.after, |batch| batch.id)
+    }
+
+    fn weight(&self) -> usize {
+        self.batches.iter().map(|batch| 1 + batch.messages.iter().map(Message::weight).sum::<usize>()).sum()
+    }
+}
+
+impl Message {
+    pub fn weight(&self) -> usize {
+        if let Self::Begun { notices, .. } = self { 1 + notices.len() } else { 1 }
+    }
+}

@@ -1,0 +1,15 @@
+//! A pod's client for any [`Store`](super::store::Store). Such a store cannot publish, so notices go through a log
+//! in it, which every pod polls.
+//!
+//! - The [`client`] runs the [`records`](super::records) protocol, and announces and concludes each invalidation.
+//! - The [`publisher`] appends to the [`log`], and the [`subscriber`] reads it.
+//! - Every call goes through the [`breaker`], which has the deadline and knows whether the store is up.
+
+mod breaker;
+mod client;
+mod log;
+mod publisher;
+mod subscriber;
+
+pub(crate) use self::breaker::AnyStore;
+pub(crate) use self::client::Client;

@@ -1,0 +1,37 @@
+//! The key of each record.
+
+use crate::key::{Digest, Token};
+
+/// With the rest of a key, this stays within the 250 bytes that a store must take.
+pub(crate) const MAX_NAMESPACE_BYTES: usize = 160;
+
+pub(crate) struct Layout {
+    /// The namespace and the number of the format. No namespace has a `#`.
+    prefix: String,
+}
+
+impl Layout {
+    pub fn new(namespace: &str) -> Self {
+        Self { prefix: format!("{namespace}#1") }
+    }
+
+    pub fn entry(&self, key: &Digest) -> String {
+        format!("{}:entry:{key}", self.prefix)
+    }
+
+    pub fn version(&self, dependency: &Digest) -> String {
+        format!("{}:version:{dependency}", self.prefix)
+    }
+
+    pub fn cursor(&self, feed: &Digest) -> String {
+        format!("{}:cursor:{feed}", self.prefix)
+    }
+
+    pub fn log_head(&self) -> String {
+        format!("{}:log", self.prefix)
+    }
+
+    pub fn log_page(&self, last_batch: Token) -> String {
+        format!("{}:log:{last_batch}", self.prefix)
+    }
+}
