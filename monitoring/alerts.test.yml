@@ -69,3 +69,21 @@ tests:
         exp_alerts:
           - exp_labels: { job: shop, name: price, severity: warning }
             exp_annotations: { summary: "Values of price are past a limit or do not decode" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'cache_follow_lag_seconds{job="shop"}', values: 1x10 60+60x10 }
+      - { series: 'cache_follow_problems{job="shop"}', values: 0x10 1x10 }
+    alert_rule_test:
+      - { alertname: CacheBehindDatabase, eval_time: 10m }
+      - { alertname: CacheWritesNotLogged, eval_time: 10m }
+      - alertname: CacheBehindDatabase
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: critical }
+            exp_annotations: { summary: "A pod has not applied the followed database's writes for over 10 s" }
+      - alertname: CacheWritesNotLogged
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: critical }
+            exp_annotations: { summary: "A watched table's triggers are broken or disabled; the pods' logs name it" }

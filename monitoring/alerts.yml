@@ -48,3 +48,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Values of {{ $labels.name }} are past a limit or do not decode"
+
+      - alert: CacheBehindDatabase
+        expr: max by (job) (cache_follow_lag_seconds) > 10
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "A pod has not applied the followed database's writes for over 10 s"
+
+      - alert: CacheWritesNotLogged
+        expr: max by (job) (cache_follow_problems) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "A watched table's triggers are broken or disabled; the pods' logs name it"

@@ -30,8 +30,10 @@ extend_path
 need redis-server redis-server redis redis-server
 need redis-sentinel redis-sentinel redis redis-server
 need initdb postgresql postgresql@17 postgresql
+need pgbouncer pgbouncer pgbouncer pgbouncer
 need valkey-server valkey-server valkey valkey-server
 need haproxy haproxy haproxy haproxy
+need curl curl curl curl
 need faketime faketime libfaketime libfaketime
 need promtool prometheus prometheus prometheus
 

@@ -37,7 +37,7 @@ impl Process {
         _ = self.0.wait();
     }
 
-    fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill(self.pid(), signal).unwrap();
     }
 

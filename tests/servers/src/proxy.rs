@@ -49,7 +49,7 @@ impl Link {
     }
 }
 
-/// A TCP proxy in front of a Redis on loopback. It needs a tokio runtime.
+/// A TCP proxy in front of a server on loopback. It needs a tokio runtime.
 pub struct Proxy {
     pub port: u16,
     flows: watch::Sender<Flows>,

@@ -1,0 +1,90 @@
+//! Invalidation from the database's own log of writes. `sql/follow.sql` is the other half.
+
+mod log;
+mod position;
+mod schema;
+
+use std::fmt;
+use std::pin::Pin;
+use std::time::Duration;
+
+use cache_core::Cache;
+use cache_core::feed::{self, Follower};
+use tokio::time::timeout;
+
+use self::log::Log;
+pub use self::schema::{FOLLOW_SQL, install};
+use crate::connection::Server;
+use crate::error::Error;
+
+/// How long `follow` waits for the pod to catch up. A pod must be able to start while its store is down.
+const FIRST_CATCH_UP: Duration = Duration::from_secs(5);
+
+/// Makes every write to a watched table invalidate this cache, until that is shut down or dropped.
+///
+/// Every pod calls it once, before it serves. The URL must lead to the primary, directly or through PgBouncer.
+///
+/// # Errors
+///
+/// When it is awaited: if the database cannot be reached, or lacks the schema or a right. [`Error::sql`] then
+/// has the SQL to run. After that the pod reconnects by itself.
+pub fn follow(cache: &Cache, url: impl AsRef<str>) -> Follow {
+    Follow { cache: cache.clone(), url: url.as_ref().to_owned(), options: feed::Options::default() }
+}
+
+/// The settings of [`follow`]. Await it to begin.
+#[must_use = "nothing is followed until this is awaited"]
+pub struct Follow {
+    cache: Cache,
+    url: String,
+    options: feed::Options,
+}
+
+impl Follow {
+    /// A pod that is further behind than this stops serving the entries that have tags. It loads them
+    /// itself, and keeps each for this long. At least 200 ms. By default there is no limit.
+    pub fn max_lag(self, max_lag: Duration) -> Self {
+        Self { options: self.options.max_lag(max_lag), ..self }
+    }
+
+    async fn begin(self) -> Result<Changes, Error> {
+        let server = Server::parse(&self.url)?;
+        let identity = schema::check(&server.connect().await?).await?;
+        let follower = feed::follow(&self.cache, Log::new(server, identity), self.options)?;
+        if !matches!(timeout(FIRST_CATCH_UP, follower.catch_up()).await, Ok(Ok(()))) {
+            tracing::warn!("the cache starts before it has caught up with the followed database");
+        }
+        Ok(Changes(follower))
+    }
+}
+
+impl IntoFuture for Follow {
+    type Output = Result<Changes, Error>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.begin())
+    }
+}
+
+/// Shows no URL, since one may hold a password.
+impl fmt::Debug for Follow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Follow").field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+/// A followed database, from [`follow`]. The cache goes on following when this is dropped.
+#[derive(Clone, Debug)]
+pub struct Changes(Follower);
+
+impl Changes {
+    /// Returns once this pod has applied all that was committed before the call.
+    ///
+    /// # Errors
+    ///
+    /// [`cache_core::Error::Behind`] if that takes more than 10 s, or the cache is shut down.
+    pub async fn catch_up(&self) -> Result<(), cache_core::Error> {
+        self.0.catch_up().await
+    }
+}

@@ -1,0 +1,52 @@
+//! Makes the `cache` schema, and checks that a pod can use it.
+
+use tokio_postgres::Row;
+
+use crate::connection::{Connection, Server};
+use crate::error::Error;
+
+/// What [`install`] runs, for a migration of your own. It is one statement, and safe to repeat.
+pub const FOLLOW_SQL: &str = include_str!("../../sql/follow.sql");
+
+/// It reads only the catalogs, so that it works without the schema and without rights.
+const RIGHTS: &str = "
+    SELECT
+        count(*) = 2,
+        coalesce(bool_and(has_schema_privilege(pronamespace, 'USAGE') AND has_function_privilege(pg_proc.oid, 'EXECUTE')), false),
+        quote_ident(current_user)
+    FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
+    WHERE nspname = 'cache' AND proname IN ('changes', 'maintain')";
+
+/// Makes the `cache` schema, unless it is there. Many pods may call it at once.
+///
+/// # Errors
+///
+/// If the database cannot be reached, is older than PostgreSQL 14, or does not let the role create a schema.
+pub async fn install(url: impl AsRef<str>) -> Result<(), Error> {
+    let server = Server::parse(url.as_ref())?;
+    let connection = server.connect().await?;
+    // At a stricter level, a pod that had to wait for another would not see what that one made.
+    let sql = format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {FOLLOW_SQL}");
+    connection.client.batch_execute(&sql).await.map_err(Error::from_driver)
+}
+
+/// Returns the name of the database's log.
+pub(super) async fn check(connection: &Connection) -> Result<String, Error> {
+    let rights = query_one(connection, RIGHTS).await?;
+    let (is_installed, may_follow, role): (bool, bool, &str) = (rights.get(0), rights.get(1), rights.get(2));
+    if !is_installed {
+        return Err(Error::NotInstalled);
+    }
+    if !may_follow {
+        let sql = format!(
+            "GRANT USAGE ON SCHEMA cache TO {role}; GRANT EXECUTE ON FUNCTION cache.changes, cache.maintain TO {role};"
+        );
+        return Err(Error::MissingRight { sql });
+    }
+    query_one(connection, "SELECT cache.identity()").await?.try_get(0).map_err(Error::from_driver)
+}
+
+async fn query_one(connection: &Connection, sql: &str) -> Result<Row, Error> {
+    let rows = connection.client.query_typed(sql, &[]).await.map_err(Error::from_driver)?;
+    rows.into_iter().next().ok_or_else(|| Error::database("a query gave no row"))
+}

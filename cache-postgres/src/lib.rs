@@ -1,0 +1,26 @@
+//! PostgreSQL for [`cache_core`]: every committed write invalidates, whoever wrote it.
+//! And with [`Store`], a fleet shares its cache without Redis.
+//!
+//! ```no_run
+//! # async fn start(cache: cache_core::Cache, url: &str) -> Result<(), cache_postgres::Error> {
+//! cache_postgres::install(url).await?;
+//! // Once, in a migration: SELECT cache.watch('articles', 'article:{slug}', 'articles');
+//! let changes = cache_postgres::follow(&cache, url).await?;
+//!
+//! // After a write that this pod must see at once:
+//! changes.catch_up().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! The crate opens its own connections, so it does not matter which driver the program uses. It takes a URL or
+//! `key=value` settings as `psql` does, and fills in what they lack from `PGHOST`, `PGPASSWORD` and their like.
+#![warn(missing_docs)]
+
+mod connection;
+mod error;
+mod follow;
+mod store;
+
+pub use crate::error::Error;
+pub use crate::follow::{Changes, FOLLOW_SQL, Follow, follow, install};
+pub use crate::store::{STORE_SQL, Store};
