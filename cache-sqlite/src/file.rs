@@ -1,0 +1,129 @@
+//! Opens the file, and makes sure that it is ours.
+//!
+//! Only SQLite may open it. A process that closes any descriptor of a file loses all its locks on that file.
+
+use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+
+use crate::error::Failure;
+
+/// The letters `cach`, in the header of each of our files.
+const APPLICATION_ID: i32 = 0x6361_6368;
+const FORMAT: i32 = 1;
+
+const SCHEMA: &str = "
+    CREATE TABLE records (
+        key        TEXT NOT NULL UNIQUE,
+        token      INTEGER NOT NULL,
+        -- In milliseconds since 1970.
+        expires_at INTEGER NOT NULL,
+        bytes      BLOB NOT NULL
+    );
+    CREATE INDEX records_by_expiry ON records (expires_at);";
+
+/// A commit waits for no disk. A killed process loses nothing by that, and a power cut the last writes.
+const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304";
+
+/// Another process's lock counts as an outage after about this long.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// SQLite takes a file of one byte for an empty database, and would overwrite it.
+const SMALLEST_DATABASE: u64 = 512;
+
+pub(crate) struct File {
+    pub connection: Connection,
+    identity: Option<Identity>,
+}
+
+/// The device and the inode.
+type Identity = (u64, u64);
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Content {
+    Nothing,
+    Ours,
+}
+
+impl File {
+    /// Makes the table if the file is new.
+    pub fn open(path: &Path) -> Result<Self, Failure> {
+        // A change of the journal's mode does not wait for a lock by itself.
+        let give_up_at = Instant::now() + LOCK_PATIENCE;
+        loop {
+            match Self::try_open(path) {
+                Err(failure) if failure.is_busy() && Instant::now() < give_up_at => sleep(Duration::from_millis(2)),
+                opened => return opened,
+            }
+        }
+    }
+
+    fn try_open(path: &Path) -> Result<Self, Failure> {
+        let mut connection = connect(path)?;
+        let identity = identity_of(path);
+        let content = content_of(&connection)?;
+        connection.execute_batch(SETTINGS)?;
+        if content == Content::Nothing {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            // Another process may have been quicker.
+            if content_of(&transaction)? == Content::Nothing {
+                transaction.execute_batch(SCHEMA)?;
+                transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+                transaction.pragma_update(None, "user_version", FORMAT)?;
+            }
+            transaction.commit()?;
+        }
+        connection.busy_handler(Some(wait_for_lock))?;
+        Ok(Self { connection, identity })
+    }
+
+    /// False if it has been deleted or replaced. Processes that start now would then share another file.
+    pub fn is_at(&self, path: &Path) -> bool {
+        identity_of(path) == self.identity
+    }
+}
+
+/// The connection waits for no lock.
+pub(crate) fn connect(path: &Path) -> Result<Connection, Failure> {
+    if path.metadata().is_ok_and(|file| file.is_file() && (1..SMALLEST_DATABASE).contains(&file.len())) {
+        return Err(Failure::NotOurs);
+    }
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(path, flags)?;
+    connection.busy_timeout(Duration::ZERO)?;
+    Ok(connection)
+}
+
+pub(crate) fn content_of(connection: &Connection) -> Result<Content, Failure> {
+    let mut header = connection.prepare_cached(
+        "SELECT application_id, user_version, EXISTS (SELECT 1 FROM sqlite_master)
+         FROM pragma_application_id, pragma_user_version",
+    )?;
+    match header.query_row([], |row| <(i32, i32, bool)>::try_from(row))? {
+        (0, 0, false) => Ok(Content::Nothing),
+        (APPLICATION_ID, FORMAT, _) => Ok(Content::Ours),
+        (APPLICATION_ID, later, _) => Err(Failure::LaterFormat(later)),
+        _ => Err(Failure::NotOurs),
+    }
+}
+
+/// SQLite's own pauses begin at 1 ms and grow to 100, and our writes hold the lock for far less than the first.
+fn wait_for_lock(earlier_tries: i32) -> bool {
+    const QUICK_TRIES: i32 = 50;
+    sleep(Duration::from_micros(if earlier_tries < QUICK_TRIES { 100 } else { 1_000 }));
+    earlier_tries < QUICK_TRIES + LOCK_PATIENCE.as_millis() as i32
+}
+
+#[cfg(unix)]
+fn identity_of(path: &Path) -> Option<Identity> {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Elsewhere a file that SQLite has open cannot be deleted.
+#[cfg(not(unix))]
+fn identity_of(_: &Path) -> Option<Identity> {
+    None
+}

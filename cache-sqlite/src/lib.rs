@@ -1,0 +1,24 @@
+//! A store for [`cache_core`] in one SQLite file, which the processes of one host share.
+//!
+//! ```
+//! use cache_core::Cache;
+//!
+//! # fn main() -> anyhow::Result<()> {
+//! # let directory = tempfile::tempdir()?;
+//! # let path = directory.path().join("cache.db");
+//! let cache = Cache::builder().store(cache_sqlite::Store::new(path)?).build()?;
+//! # Ok(()) }
+//! ```
+//!
+//! The file must be on a local disk, since SQLite's write-ahead log does not work over a network.
+#![warn(missing_docs)]
+
+mod error;
+mod eviction;
+mod file;
+mod records;
+mod store;
+mod worker;
+
+pub use crate::error::Error;
+pub use crate::store::Store;
