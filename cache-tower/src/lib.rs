@@ -5,19 +5,24 @@
 //! |---|---|
 //! | [`CacheLayer`] | HTTP servers and clients, as a shared cache by RFC 9111 |
 //! | `GrpcCacheLayer`, behind the `tonic` feature | unary gRPC methods, on a server or a channel |
+//! | `CachedClient`, behind the `reqwest` feature | the HTTP layer in front of outgoing calls |
 //! | [`GenericCacheLayer`] | any other service with a `Clone` response |
 #![warn(missing_docs)]
 
 // Each module uses only those below it in this list.
 //
+//   client                       the HTTP layer around reqwest
 //   http, grpc, generic, scope   the layers
 //   settings                     the options of both the HTTP and the gRPC layer, and their calls to the engine
 //   handoff                      lends a request to a load, and gets it back
 //   target                       a request's host and URI, as part of a key and as tags
+//   router                       what an axum router knows of a request
 //   response                     response bodies: how they are recorded, stored and replayed
 //   rules                        HTTP's caching rules, which know nothing of tower
 //   future                       the future that every service returns
 
+#[cfg(feature = "reqwest")]
+mod client;
 mod future;
 mod generic;
 #[cfg(feature = "tonic")]
@@ -25,6 +30,7 @@ mod grpc;
 mod handoff;
 mod http;
 mod response;
+mod router;
 mod rules;
 mod scope;
 mod settings;
@@ -32,6 +38,8 @@ mod target;
 #[cfg(test)]
 mod test_support;
 
+#[cfg(feature = "reqwest")]
+pub use crate::client::CachedClient;
 pub use crate::future::ResponseFuture;
 pub use crate::generic::{GenericCacheLayer, GenericCacheService};
 #[cfg(feature = "tonic")]

@@ -11,22 +11,13 @@ use http::request::Parts;
 use http::uri::{PathAndQuery, Uri};
 use percent_encoding::percent_decode_str;
 
+use crate::router::original_uri;
 use crate::rules::fields::{lines, split};
 
 /// Handlers build links from these fields. They are in the key, so that a response built from one
 /// client's values does not reach another client.
 const FORWARDING: [&str; 5] =
     ["x-forwarded-host", "x-forwarded-proto", "x-forwarded-port", "x-forwarded-prefix", "x-forwarded-scheme"];
-
-/// The URI as the outermost axum router saw it. A nested router sees only the end of the path.
-#[cfg_attr(not(feature = "axum"), allow(unused_variables))]
-pub(crate) fn original_uri(request: &Parts) -> Option<&Uri> {
-    #[cfg(feature = "axum")]
-    if let Some(axum::extract::OriginalUri(uri)) = request.extensions.get() {
-        return Some(uri);
-    }
-    None
-}
 
 pub(crate) fn full_uri(request: &Parts) -> &Uri {
     original_uri(request).unwrap_or(&request.uri)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cache_core::raw::{Load, Lookup, Served, Source};
+use cache_core::raw::{Lookup, Source};
 use cache_core::{Error, Policy};
 use http::request::Parts;
 use http::{Request, Response};
@@ -10,17 +10,18 @@ use http_body::Body;
 use tonic::Status;
 use tower::Service;
 
-use super::load::load;
+use super::load::Load;
 use super::settings::Settings;
 use super::wire::MAX_REQUEST_BYTES;
 use crate::handoff::{EngineAnswer, EngineCall, InnerCall, LentRequest, LoadFailure, Reclaimed, ResponseResult};
 use crate::response::body::ResponseBody;
-use crate::response::entry::Entry;
 use crate::response::limits::Limits;
 use crate::response::recorder::{Recorder, UNKNOWN_LENGTH_TIMEOUT};
+use crate::response::stored::Stored;
+use crate::settings::{CommonSettings, Place};
 
 /// gRPC responses have no variants, so each key uses only its first slot.
-const SLOT: u8 = 0;
+const PLACE: Place = Place::Slot(0);
 
 pub(super) async fn respond<S, B>(
     settings: Arc<Settings>,
@@ -36,16 +37,18 @@ where
     let common = &settings.common;
     let mut body = ResponseBody::streaming(body);
     let limits = Limits { max_body_bytes: MAX_REQUEST_BYTES, ..common.limits.clone() };
-    let recording = Recorder::attach(&mut body, &limits).run(UNKNOWN_LENGTH_TIMEOUT).await;
+    let recording = Recorder::attach_to_request(&mut body, &limits).run(UNKNOWN_LENGTH_TIMEOUT).await;
     let mut call = InnerCall::new(inner, head, tonic::body::Body::new(body));
 
-    let Some(recording) = recording else { return call.send().await };
+    let Ok(recording) = recording else { return call.send().await };
     let Some(key) = settings.key(&call.head, &recording.data) else { return call.send().await };
     common.sharing.remove_ignored_cookies(&mut call.head.headers);
 
-    let needs_engine = match common.lookup(&key, SLOT, Option::is_some) {
-        Lookup::Hit(Served { value: Some(stored), .. }) => return Ok(stored.to_response()),
-        Lookup::Hit(_) => false,
+    let needs_engine = match common.lookup(&key, PLACE, Option::is_some) {
+        Lookup::Hit(served) => match replay(common, served.value.as_deref()) {
+            Some(response) => return Ok(response),
+            None => false,
+        },
         // This is a pass marker. When it is due, one call checks whether the response can be shared now.
         Lookup::Unwanted { is_due, .. } => is_due,
         Lookup::Miss => true,
@@ -54,33 +57,38 @@ where
         return call.send().await;
     }
     let Some(tags) = settings.tags_of(&call.head, &recording.data) else { return call.send().await };
-    let engine = common.engine_call(&key, SLOT, &call.head, &policy, tags);
+    let engine = common.engine_call(&key, PLACE, &call.head, &policy, tags);
     if engine.take_bypass() {
         return call.send().await;
     }
-    ask_engine(settings, &engine, call).await
+    let load = Load { entry: common.hash_of(&key, PLACE), lifetime: engine.terms().lifetime, settings };
+    ask_engine(load, &engine, call).await
 }
 
-async fn ask_engine<B, E>(settings: Arc<Settings>, engine: &EngineCall, call: InnerCall<B, E>) -> ResponseResult<B, E>
+/// `None` for a pass marker, and for a body that there is no room to hand out.
+fn replay<B: Body>(common: &CommonSettings, stored: Option<&Stored>) -> Option<Response<ResponseBody<B>>> {
+    let stored = stored.filter(|stored| stored.content.admit(&common.limits.budget))?;
+    Some(stored.to_response(&common.per_request))
+}
+
+async fn ask_engine<B, E>(load: Load, engine: &EngineCall, call: InnerCall<B, E>) -> ResponseResult<B, E>
 where
     B: Body<Error: Send> + Send + 'static,
     E: Send + 'static,
 {
-    let lifetime = engine.terms().lifetime;
-    let run_load =
-        move |borrowed, info: Load<Entry>| load(settings, lifetime, borrowed, info.previous().cloned().flatten());
-    let (answer, lent) = LentRequest::get_or_load(engine, call, run_load).await;
+    let settings = Arc::clone(&load.settings);
+    let (answer, lent) = LentRequest::get_or_load(engine, call, |borrowed, info| load.run(borrowed, info)).await;
     let has_service_failed = match answer {
         EngineAnswer::Entry(served) => {
             // If this call's own load made the entry, the caller gets the inner service's response itself.
             let is_own = matches!(served.source, Source::Stored | Source::Unstored);
-            if !is_own && let Some(stored) = served.value {
-                return Ok(stored.to_response());
+            if !is_own && let Some(response) = replay(&settings.common, served.value.as_deref()) {
+                return Ok(response);
             }
             false
         }
         EngineAnswer::CacheFailed(error) => return Ok(error_response(&error)),
-        EngineAnswer::LoadFailed(failure) => failure == LoadFailure::ServiceFailed,
+        EngineAnswer::LoadFailed(failure) => matches!(failure, LoadFailure::ServiceFailed),
         EngineAnswer::Streaming => false,
     };
     match lent.reclaim().await {

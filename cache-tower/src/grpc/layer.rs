@@ -49,7 +49,7 @@ impl<A> GrpcCacheLayer<A> {
         self
     }
 
-    /// Gives each entry up to 60 tags, from its request and the bytes of its message. They are the
+    /// Gives each entry tags, from its request and the bytes of its message. They are the
     /// tags of `#[cached]`, so one [`invalidate_tag`](cache_core::Cache::invalidate_tag) clears both.
     ///
     /// A message that is compressed with anything but gzip or deflate then passes through.

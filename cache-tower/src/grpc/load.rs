@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use cache_core::raw::Lifetime;
-use http::{HeaderMap, StatusCode, header};
+use cache_core::raw::{self, Lifetime};
+use http::{HeaderMap, HeaderName, header};
 use http_body::Body;
 use tonic::Code;
 
@@ -14,47 +14,114 @@ use crate::response::entry::Entry;
 use crate::response::recorder::UNKNOWN_LENGTH_TIMEOUT;
 use crate::response::stored::{Reuse, Stored};
 use crate::rules::cache_control::CacheControl;
+use crate::rules::detail::Detail;
+use crate::rules::failure::retry_after;
 use crate::rules::fields::{self, end_to_end_filter};
 
-/// A response that may not be stored gives `Ok(None)`, which is a pass marker.
-pub(super) async fn load<B: Body + 'static, E: 'static>(
-    settings: Arc<Settings>,
-    lifetime: Lifetime,
-    mut borrowed: BorrowedRequest<B, E>,
-    previous: Entry,
-) -> Result<Entry, LoadFailure> {
-    let had_response = previous.is_some();
-    // Other callers wait for this load, so the deadline of the one that started it must not end it.
-    let send_without_deadline = |mut call: InnerCall<B, E>| {
-        call.head.headers.remove(wire::TIMEOUT);
-        call.send()
-    };
-    let response = borrowed.send(send_without_deadline).await?;
-    let status = response.status();
-    let headers = response.headers();
-    // A gRPC status in the headers means that no message follows.
-    if let Some(code) = wire::status_code(headers) {
-        return without_storing(code, had_response);
-    }
-    if status.is_server_error() {
-        return Err(LoadFailure::ServiceFailed);
-    }
-    if status != StatusCode::OK || forbids_sharing(headers, settings.common.sharing.is_per_user) {
-        return Ok(None);
-    }
-    let Some(headers) = fields::copy(headers, end_to_end_filter(headers)) else { return Ok(None) };
+/// One call's load.
+pub(super) struct Load {
+    pub settings: Arc<Settings>,
+    /// The entry's hash.
+    pub entry: u64,
+    pub lifetime: Lifetime,
+}
 
-    let recording = borrowed.record(&settings.common.limits, UNKNOWN_LENGTH_TIMEOUT).await;
-    let Some(mut content) = recording else { return Ok(None) };
-    let Some(trailers) = content.trailers.as_deref_mut() else { return Err(LoadFailure::ServiceFailed) };
-    let code = wire::status_code(trailers).unwrap_or(Code::Unknown);
-    let is_single_message = wire::single_message(&content.data).is_some();
-    if code != Code::Ok || !is_single_message || trailers.contains_key(header::SET_COOKIE) {
-        return without_storing(code, had_response);
+impl Load {
+    /// A response that may not be stored gives `Ok(None)`, which is a pass marker.
+    pub async fn run<B: Body + 'static, E: 'static>(
+        self,
+        mut borrowed: BorrowedRequest<B, E>,
+        info: raw::Load<Entry>,
+    ) -> Result<Entry, LoadFailure> {
+        let common = &self.settings.common;
+        let previous = Previous::of(&info);
+        if previous == Previous::Usable && common.pauses.has(self.entry) {
+            return Err(LoadFailure::ServiceFailed);
+        }
+        // Other callers wait for this load, so the deadline of the one that started it must not end it.
+        let send_without_deadline = |mut call: InnerCall<B, E>| {
+            call.head.headers.remove(wire::TIMEOUT);
+            call.send()
+        };
+        let response = borrowed.send(send_without_deadline).await?;
+        let status = response.status();
+        let headers = response.headers();
+        // A gRPC status in the headers means that no message follows.
+        if let Some(code) = wire::status_code(headers).or_else(|| wire::code_of_http_status(status)) {
+            return self.without_storing(code, headers, previous);
+        }
+        if forbids_sharing(headers, common.sharing.is_per_user) {
+            return Ok(None);
+        }
+        let is_end_to_end = end_to_end_filter(headers);
+        let is_replayed = |name: &HeaderName| !common.per_request.contains(name);
+        let Some(headers) = fields::copy(headers, |name| is_end_to_end(name) && is_replayed(name)) else {
+            return Ok(None);
+        };
+
+        let mut content = match borrowed.record(&common.limits, UNKNOWN_LENGTH_TIMEOUT).await {
+            Ok(content) => content,
+            Err(detail) if previous == Previous::Usable && detail != Detail::TooLarge => {
+                return Err(LoadFailure::ForOneCaller);
+            }
+            Err(_) => return Ok(None),
+        };
+        let Some(trailers) = content.trailers.as_deref_mut() else { return Err(LoadFailure::ServiceFailed) };
+        let code = wire::status_code(trailers).unwrap_or(Code::Unknown);
+        let is_single_message = wire::single_message(&content.data).is_some();
+        if code != Code::Ok || !is_single_message || trailers.contains_key(header::SET_COOKIE) {
+            return self.without_storing(code, trailers, previous);
+        }
+        let Some(copy) = fields::copy(trailers, is_replayed) else { return Ok(None) };
+        *trailers = copy;
+        Ok(Some(Arc::new(Stored::new(status, headers, content, Reuse::default(), self.lifetime))))
     }
-    let Some(copy) = fields::copy(trailers, |_| true) else { return Ok(None) };
-    *trailers = copy;
-    Ok(Some(Arc::new(Stored { status, headers, content, reuse: Reuse::default(), lifetime })))
+
+    /// The result of a load whose response is not stored.
+    ///
+    /// A status that shows the server to be in trouble fails the load, so that the waiting callers do
+    /// not add to its work. Any other status is an answer for one caller, and the others ask for themselves.
+    fn without_storing(&self, code: Code, fields: &HeaderMap, previous: Previous) -> Result<Entry, LoadFailure> {
+        match code {
+            Code::Unknown
+            | Code::Cancelled
+            | Code::DeadlineExceeded
+            | Code::ResourceExhausted
+            | Code::Internal
+            | Code::Unavailable
+            | Code::DataLoss => {
+                if let Some(pause) = wire::pushback(fields).or_else(|| retry_after(fields))
+                    && previous == Previous::Usable
+                {
+                    self.settings.common.pauses.add(self.entry, pause);
+                }
+                Err(LoadFailure::ServiceFailed)
+            }
+            Code::NotFound | Code::PermissionDenied | Code::Unauthenticated if previous != Previous::None => {
+                Err(LoadFailure::StoredIsObsolete)
+            }
+            _ if code != Code::Ok && previous == Previous::Usable => Err(LoadFailure::ForOneCaller),
+            _ => Ok(None),
+        }
+    }
+}
+
+/// The response that the load is to replace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Previous {
+    None,
+    Expired,
+    Usable,
+}
+
+impl Previous {
+    fn of(info: &raw::Load<Entry>) -> Self {
+        match info.previous() {
+            None | Some(None) => Self::None,
+            Some(Some(_)) if info.is_previous_usable() => Self::Usable,
+            Some(Some(_)) => Self::Expired,
+        }
+    }
 }
 
 fn forbids_sharing(headers: &HeaderMap, is_per_user: bool) -> bool {
@@ -64,24 +131,4 @@ fn forbids_sharing(headers: &HeaderMap, is_per_user: bool) -> bool {
         || control.no_store
         || control.no_cache
         || !control.withheld.is_empty()
-}
-
-/// The result of a load whose response is not stored.
-///
-/// A status that shows the server to be in trouble fails the load, so that the waiting callers do
-/// not add to its work. Any other status is an answer for one caller, and the others ask for themselves.
-fn without_storing(code: Code, had_response: bool) -> Result<Entry, LoadFailure> {
-    match code {
-        Code::Unknown
-        | Code::Cancelled
-        | Code::DeadlineExceeded
-        | Code::ResourceExhausted
-        | Code::Internal
-        | Code::Unavailable
-        | Code::DataLoss => Err(LoadFailure::ServiceFailed),
-        Code::NotFound | Code::PermissionDenied | Code::Unauthenticated if had_response => {
-            Err(LoadFailure::StoredIsObsolete)
-        }
-        _ => Ok(None),
-    }
 }

@@ -47,7 +47,7 @@ impl<S> GrpcCacheService<S> {
             return None;
         }
         let is_anonymous = common.sharing.credentials(&request.headers) == Credentials::None;
-        (is_anonymous && common.is_enabled_for(request)).then_some(policy)
+        (is_anonymous && common.is_enabled_for(request) && common.sees_whole_path(request)).then_some(policy)
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use flate2::read::{GzDecoder, ZlibDecoder};
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use tonic::Code;
 
 pub(super) const TIMEOUT: &str = "grpc-timeout";
@@ -56,6 +56,20 @@ pub(super) fn is_grpc_web(headers: &HeaderMap) -> bool {
 
 pub(super) fn status_code(fields: &HeaderMap) -> Option<Code> {
     fields.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
+}
+
+/// What an answer from something other than a gRPC server, such as a proxy, amounts to. `None` for 200.
+pub(super) fn code_of_http_status(status: StatusCode) -> Option<Code> {
+    match status.as_u16() {
+        200 => None,
+        429 | 500.. => Some(Code::Unavailable),
+        _ => Some(Code::Unimplemented),
+    }
+}
+
+/// How long the server asks its clients to wait before they try again.
+pub(super) fn pushback(fields: &HeaderMap) -> Option<Duration> {
+    fields.get("grpc-retry-pushback-ms")?.to_str().ok()?.trim().parse().ok().map(Duration::from_millis)
 }
 
 pub(super) fn deadline(headers: &HeaderMap) -> Option<Duration> {

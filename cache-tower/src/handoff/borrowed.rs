@@ -11,6 +11,7 @@ use super::stage::Stage;
 use crate::response::body::ResponseBody;
 use crate::response::limits::Limits;
 use crate::response::recorder::{Recorder, Recording, STREAMING_DELAY};
+use crate::rules::detail::Detail;
 
 /// The load's side of a lent request. Dropping it returns the request to its caller.
 pub(crate) struct BorrowedRequest<B: Body, E> {
@@ -40,22 +41,24 @@ impl<B: Body, E> BorrowedRequest<B, E> {
     }
 
     /// Records the response's body. If the body is slow, the caller gets its response in the meantime.
-    pub async fn record(&mut self, limits: &Limits, timeout: Duration) -> Option<Recording> {
-        let recorder = Recorder::attach(self.response()?.body_mut(), limits);
+    pub async fn record(&mut self, limits: &Limits, timeout: Duration) -> Result<Recording, Detail> {
+        let recorder = Recorder::attach(self.response().ok_or(Detail::Incomplete)?.body_mut(), limits);
         let mut running = pin!(recorder.run(timeout));
         if let Ok(finished) = tokio::time::timeout(STREAMING_DELAY, &mut running).await {
             let recording = finished?;
-            *self.response()?.body_mut() = recording.body();
-            return Some(recording);
+            *self.response().ok_or(Detail::Incomplete)?.body_mut() = recording.body();
+            return Ok(recording);
         }
-        if let Some(Stage::Answered(Ok(response))) = self.stage.take() {
-            let to_caller = self.to_caller.take()?;
+        if let Some(Stage::Answered(Ok(response))) = self.stage.take()
+            && let Some(to_caller) = self.to_caller.take()
+        {
             _ = to_caller.send(Stage::Streaming(response));
         }
         running.await
     }
 
-    fn response(&mut self) -> Option<&mut Response<ResponseBody<B>>> {
+    /// `None` unless it has arrived, and the caller does not have it yet.
+    pub fn response(&mut self) -> Option<&mut Response<ResponseBody<B>>> {
         match &mut self.stage {
             Some(Stage::Answered(Ok(response))) => Some(response),
             _ => None,

@@ -28,6 +28,16 @@ impl<B: Body + 'static, E: 'static> InnerCall<B, E> {
         Self { head, send: Box::new(send) }
     }
 
+    /// The change is made only to what the inner service gets.
+    pub fn changed_on_sending(self, change: impl FnOnce(&mut request::Parts) + Send + 'static) -> Self {
+        let Self { head, send } = self;
+        let send = move |mut head| {
+            change(&mut head);
+            send(head)
+        };
+        Self { head, send: Box::new(send) }
+    }
+
     pub fn send(self) -> PendingResponse<B, E> {
         (self.send)(self.head)
     }

@@ -5,6 +5,8 @@ use cache_core::raw::{Millis, Source};
 use http::header::{self, HeaderMap, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use crate::rules::detail::Detail;
+
 /// Why a request went to the inner service. These are the values of the `fwd` parameter.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ForwardReason {
@@ -31,6 +33,15 @@ impl ForwardReason {
             Self::Request => "request",
         }
     }
+}
+
+/// What became of a response from the inner service.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Storage {
+    Stored,
+    NotStored(Detail),
+    /// The reason for forwarding says it all, or the body is still arriving.
+    Unstated,
 }
 
 /// Adds one layer's line to a response's `Cache-Status`.
@@ -60,9 +71,13 @@ impl CacheStatus {
         self.add(response, &[parameters, ttl]);
     }
 
-    pub fn add_forwarded(&self, response: &mut HeaderMap, reason: ForwardReason, is_stored: bool) {
-        let stored = if is_stored { "; stored" } else { "" };
-        self.add(response, &["; fwd=", reason.as_str(), stored]);
+    pub fn add_forwarded(&self, response: &mut HeaderMap, reason: ForwardReason, storage: Storage) {
+        let (parameter, value) = match storage {
+            Storage::Stored => ("; stored", ""),
+            Storage::NotStored(detail) => ("; detail=", detail.as_str()),
+            Storage::Unstated => ("", ""),
+        };
+        self.add(response, &["; fwd=", reason.as_str(), parameter, value]);
     }
 
     fn add(&self, response: &mut HeaderMap, parts: &[&str]) {

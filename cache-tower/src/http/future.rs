@@ -5,21 +5,24 @@ use std::sync::Arc;
 use cache_core::Error;
 use cache_core::raw::{Served, Source, Tags};
 use http::request::Parts;
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode, header};
 use http_body::Body;
 use tokio::time::Instant;
 
-use super::cache_status::ForwardReason;
+use super::cache_status::{ForwardReason, Storage};
 use super::load::Load;
 use super::lookup::{Found, SlotSearch};
 use super::request::CacheRead;
 use super::settings::Settings;
+use super::storable::Asked;
 use super::{respond, revalidate};
 use crate::handoff::{EngineAnswer, EngineCall, InnerCall, LentRequest, LoadFailure, Reclaimed, ResponseResult};
 use crate::response::body::ResponseBody;
 use crate::response::entry::Entry;
 use crate::response::stored::Stored;
+use crate::rules::detail::Detail;
 use crate::rules::duration::millis;
+use crate::rules::failure::{blames_service, retry_after};
 
 pub(super) struct PendingRead {
     settings: Arc<Settings>,
@@ -30,9 +33,9 @@ pub(super) struct PendingRead {
     /// What `Cache-Status` will say if the request reaches the inner service.
     reason: ForwardReason,
     began: Instant,
-    /// Whether a load that this request waited for has evicted the stored response. The request
-    /// starts over the first time, and goes straight to the inner service the second time.
-    has_seen_eviction: bool,
+    /// Whether a load that this request waited for has left it nothing. The request starts over the
+    /// first time, and goes straight to the inner service the second time.
+    has_started_over: bool,
 }
 
 /// What a read does next.
@@ -44,7 +47,7 @@ enum Step<B: Body, E> {
     /// Decide whether the present slot's entry can answer the request.
     CheckEntry(InnerCall<B, E>, Served<Entry>),
     /// Send the request to the inner service, and store nothing.
-    Forward(InnerCall<B, E>),
+    Forward(InnerCall<B, E>, Detail),
     Done(ResponseResult<B, E>),
 }
 
@@ -57,7 +60,7 @@ impl PendingRead {
             request: Arc::new(request.clone()),
             reason: ForwardReason::Miss,
             began: Instant::now(),
-            has_seen_eviction: false,
+            has_started_over: false,
         }
     }
 
@@ -70,12 +73,12 @@ impl PendingRead {
         loop {
             step = match step {
                 Step::LookAgain(call) => {
-                    let found = self.search.find(&self.settings.common, &self.read, &self.request);
+                    let found = self.search.find(&self.settings, &self.read, &self.request);
                     self.after_lookup(found, call)
                 }
                 Step::AskEngine(call) => self.ask_engine(call).await,
                 Step::CheckEntry(call, entry) => self.check_entry(call, entry).await,
-                Step::Forward(call) => return self.forward(call).await,
+                Step::Forward(call, detail) => return self.forward(call, detail).await,
                 Step::Done(result) => return result,
             };
         }
@@ -88,64 +91,101 @@ impl PendingRead {
         match found {
             Found::Hit(served) => Step::CheckEntry(call, served.map(Some)),
             Found::Miss => Step::AskEngine(call),
-            Found::Pass => Step::Forward(call),
+            Found::Pass(detail) => Step::Forward(call, detail),
         }
     }
 
-    async fn check_entry<B, E>(&mut self, call: InnerCall<B, E>, entry: Served<Entry>) -> Step<B, E>
+    async fn check_entry<B, E>(&mut self, mut call: InnerCall<B, E>, entry: Served<Entry>) -> Step<B, E>
     where
         B: Body<Error: Send> + Send + 'static,
         E: Send + 'static,
     {
         // An entry with no response is a pass marker.
-        let Some(served) = entry.transpose() else { return Step::Forward(call) };
+        let Some(served) = entry.transpose() else { return Step::Forward(call, Detail::Uncacheable) };
         if !served.value.is_variant_for(&self.request) {
             let has_next_slot = self.search.advance(&served.value, &self.request);
-            return if has_next_slot { Step::LookAgain(call) } else { Step::Forward(call) };
+            return if has_next_slot { Step::LookAgain(call) } else { Step::Forward(call, Detail::RareVariant) };
+        }
+        if let Some(detail) = self.read.obstacle(&self.settings, &served.value) {
+            return Step::Forward(call, detail);
         }
         if self.read.accepts(&served) {
             return Step::Done(Ok(self.replay(&served)));
         }
         if !self.read.may_store || self.read.has_authorization {
-            return Step::Forward(call);
+            return Step::Forward(call, Detail::ReadOnly);
         }
         if served.value.needs_validation() {
-            self.reason = ForwardReason::Stale;
-            let result = revalidate::send(call, Some(Arc::clone(&served.value))).await;
-            return Step::Done(self.finish_own_request(result, Some(served), false));
+            return Step::Done(self.validate(call, served).await);
         }
 
         // The client wants a younger response, so this one is removed. Whatever replaces it will do.
         self.reason = ForwardReason::Request;
         self.read.younger_than = None;
-        let engine = self.engine_call(&call.head);
+        let Some(engine) = self.engine_call(&mut call.head) else { return self.bypass(call, Detail::RouteParameter) };
         // An error is ignored, because this pod drops its copy even if Redis does not confirm.
         _ = engine.invalidate().await;
         Step::LookAgain(call)
     }
 
-    async fn ask_engine<B, E>(&mut self, call: InnerCall<B, E>) -> Step<B, E>
+    /// For a response that each request must have confirmed.
+    async fn validate<B, E>(&mut self, call: InnerCall<B, E>, served: Served<Arc<Stored>>) -> ResponseResult<B, E>
     where
         B: Body<Error: Send> + Send + 'static,
         E: Send + 'static,
     {
-        let engine = self.engine_call(&call.head);
-        if engine.take_bypass() || (self.read.has_authorization && !self.read.may_store) {
-            self.reason = ForwardReason::Bypass;
-            return Step::Forward(call);
+        self.reason = ForwardReason::Stale;
+        let pauses = &self.settings.common.pauses;
+        let entry = self.settings.common.hash_of(&self.read.key, self.search.place());
+        if served.value.may_replace_failed_validation(served.age) && pauses.has(entry) {
+            return Ok(self.replay(&self.as_stand_in(served)));
+        }
+        let result = revalidate::send(Arc::clone(&self.settings), call, Some(Arc::clone(&served.value))).await;
+        if let Ok(response) = &result
+            && blames_service(response.status())
+            && let Some(pause) = retry_after(response.headers())
+        {
+            pauses.add(entry, pause);
+        }
+        self.finish_own_request(result, Some(served), Storage::Unstated)
+    }
+
+    fn as_stand_in(&self, mut old: Served<Arc<Stored>>) -> Served<Arc<Stored>> {
+        old.age += millis(self.began.elapsed());
+        old.fresh_for = -1;
+        old.source = Source::StandIn;
+        old
+    }
+
+    async fn ask_engine<B, E>(&mut self, mut call: InnerCall<B, E>) -> Step<B, E>
+    where
+        B: Body<Error: Send> + Send + 'static,
+        E: Send + 'static,
+    {
+        let Some(engine) = self.engine_call(&mut call.head) else { return self.bypass(call, Detail::RouteParameter) };
+        if engine.take_bypass() {
+            return self.bypass(call, Detail::Disabled);
+        }
+        if self.read.has_authorization && !self.read.may_store {
+            return self.bypass(call, Detail::Credentials);
         }
         if !self.read.may_store {
             return match engine.peek().await {
                 Ok(Some(entry)) => Step::CheckEntry(call, entry),
-                Ok(None) | Err(_) => Step::Forward(call),
+                Ok(None) | Err(_) => Step::Forward(call, Detail::ReadOnly),
             };
         }
 
-        let load =
-            Load::new(Arc::clone(&self.settings), engine.clone(), Arc::clone(&self.request), &self.read, &call.head);
+        let load = Load {
+            settings: Arc::clone(&self.settings),
+            engine: engine.clone(),
+            entry: self.settings.common.hash_of(&self.read.key, self.search.place()),
+            asked: Asked::new(Arc::clone(&self.request), &self.read, &call.head),
+        };
         if self.read.has_authorization {
             let result = load.run_unshared(call).await;
-            let report = |response| respond::forwarded(&self.settings, response, ForwardReason::Bypass, false);
+            let report =
+                |response| respond::forwarded(&self.settings, response, ForwardReason::Bypass, Storage::Unstated);
             return Step::Done(result.map(report));
         }
         let run_load = |borrowed, info| load.run_shared(borrowed, info);
@@ -160,45 +200,47 @@ impl PendingRead {
     {
         // If this request's own load made the entry, the caller gets the inner service's response
         // itself. Only a response from elsewhere is replayed.
-        let mut is_stored = false;
-        let mut from_elsewhere = None;
-        if let EngineAnswer::CacheFailed(error) = &answer {
-            return self.fail(error);
-        }
-        if let EngineAnswer::Entry(entry) = &answer
-            && let Some(served) = entry.clone().transpose()
-        {
-            match served.source {
-                Source::Stored => is_stored = true,
-                Source::Unstored => {}
-                _ => from_elsewhere = Some(served),
-            }
-        }
-        if let Some(served) = &from_elsewhere
-            && self.read.accepts(served)
-            && served.value.is_variant_for(&self.request)
-        {
+        let served = match &answer {
+            EngineAnswer::CacheFailed(error) => return self.fail(error),
+            EngineAnswer::Entry(entry) => entry.clone().transpose(),
+            EngineAnswer::LoadFailed(LoadFailure::Unreachable(old)) => Some(old.clone()),
+            EngineAnswer::LoadFailed(_) | EngineAnswer::Streaming => None,
+        };
+        let (own, from_elsewhere) = match served {
+            Some(served) if matches!(served.source, Source::Stored | Source::Unstored) => (Some(served), None),
+            served => (None, served),
+        };
+        if let Some(served) = from_elsewhere.as_ref().filter(|served| self.may_replay(served)) {
             return Step::Done(Ok(self.replay(served)));
         }
 
         let call = match lent.reclaim().await {
-            Reclaimed::Answered(result) => {
-                return Step::Done(self.finish_own_request(result, from_elsewhere, is_stored));
+            Reclaimed::Answered(mut result) => {
+                let storage = own.map_or(Storage::Unstated, |own| note_own_entry(&own, &mut result));
+                return Step::Done(self.finish_own_request(result, from_elsewhere, storage));
             }
             Reclaimed::Lost => return self.fail(&Error::Panicked),
             Reclaimed::Unsent(call) => call,
         };
         match answer {
             EngineAnswer::Entry(entry) => Step::CheckEntry(call, entry),
-            EngineAnswer::LoadFailed(LoadFailure::ServiceFailed) => self.fail(&Error::origin_failed()),
-            EngineAnswer::LoadFailed(LoadFailure::StoredIsObsolete) if self.has_seen_eviction => Step::Forward(call),
-            EngineAnswer::LoadFailed(LoadFailure::StoredIsObsolete) => {
-                self.has_seen_eviction = true;
+            EngineAnswer::LoadFailed(LoadFailure::ServiceFailed | LoadFailure::Unreachable(_)) => {
+                self.fail(&Error::origin_failed())
+            }
+            EngineAnswer::LoadFailed(_) if self.has_started_over => Step::Forward(call, Detail::Uncacheable),
+            EngineAnswer::LoadFailed(LoadFailure::StoredIsObsolete | LoadFailure::ForOneCaller) => {
+                self.has_started_over = true;
                 Step::LookAgain(call)
             }
             // Neither happens: a cache error has returned above, and a streaming request was sent.
             EngineAnswer::CacheFailed(_) | EngineAnswer::Streaming => Step::LookAgain(call),
         }
+    }
+
+    fn may_replay(&self, served: &Served<Arc<Stored>>) -> bool {
+        self.read.accepts(served)
+            && served.value.is_variant_for(&self.request)
+            && self.read.obstacle(&self.settings, &served.value).is_none()
     }
 
     /// Answers with the result of this caller's own request, or with the `old` response if the
@@ -207,32 +249,43 @@ impl PendingRead {
         &self,
         result: ResponseResult<B, E>,
         old: Option<Served<Arc<Stored>>>,
-        is_stored: bool,
+        storage: Storage,
     ) -> ResponseResult<B, E> {
         let has_failed = match &result {
-            Ok(response) => response.status().is_server_error(),
+            Ok(response) => blames_service(response.status()),
             Err(_) => true,
         };
-        if has_failed && let Some(mut old) = old {
-            old.age += millis(self.began.elapsed());
-            old.fresh_for = -1;
-            old.source = Source::StandIn;
-            if old.value.may_replace_failed_validation(old.age) && old.value.is_variant_for(&self.request) {
+        if has_failed && let Some(old) = old {
+            let old = self.as_stand_in(old);
+            // Its age is the most that it can have been stale for.
+            let is_unreachable = result.is_err() && self.settings.serves_if_unreachable(&old.value, old.age);
+            if (is_unreachable || old.value.may_replace_failed_validation(old.age))
+                && old.value.is_variant_for(&self.request)
+            {
                 return Ok(self.replay(&old));
             }
         }
         // The request was sent without the client's conditions, so they are applied here.
         let mut response = result?;
         respond::adapt_to_request(&mut response, &self.read, &self.request);
-        Ok(respond::forwarded(&self.settings, response, self.reason, is_stored))
+        Ok(respond::forwarded(&self.settings, response, self.reason, storage))
     }
 
-    async fn forward<B: Body + 'static, E: 'static>(&self, call: InnerCall<B, E>) -> ResponseResult<B, E> {
+    async fn forward<B: Body + 'static, E: 'static>(
+        &self,
+        call: InnerCall<B, E>,
+        detail: Detail,
+    ) -> ResponseResult<B, E> {
         if self.read.only_if_cached {
             return Ok(respond::empty(StatusCode::GATEWAY_TIMEOUT));
         }
         let response = call.send().await?;
-        Ok(respond::forwarded(&self.settings, response, self.reason, false))
+        Ok(respond::forwarded(&self.settings, response, self.reason, Storage::NotStored(detail)))
+    }
+
+    fn bypass<B: Body, E>(&mut self, call: InnerCall<B, E>, detail: Detail) -> Step<B, E> {
+        self.reason = ForwardReason::Bypass;
+        Step::Forward(call, detail)
     }
 
     fn replay<B: Body>(&self, served: &Served<Arc<Stored>>) -> Response<ResponseBody<B>> {
@@ -243,11 +296,21 @@ impl PendingRead {
         Step::Done(Ok(respond::for_error(&self.settings, error)))
     }
 
-    fn engine_call(&self, head: &Parts) -> EngineCall {
+    /// `None` if the entry would lack one of its route's tags.
+    fn engine_call(&self, head: &mut Parts) -> Option<EngineCall> {
         let tags = match &self.settings.tags {
             Some(tags_of) => tags_of(head),
             None => Tags::default(),
         };
-        self.settings.common.engine_call(&self.read.key, self.search.slot(), head, &self.settings.policy, tags)
+        let tags = self.settings.route_tags.add_to(tags, head)?;
+        Some(self.settings.common.engine_call(&self.read.key, self.search.place(), head, &self.settings.policy, tags))
     }
+}
+
+/// Gives a caller's own response the `ETag` that the cache may have made for it.
+fn note_own_entry<B: Body, E>(entry: &Served<Arc<Stored>>, result: &mut ResponseResult<B, E>) -> Storage {
+    if let (Ok(response), Some(tag)) = (result, entry.value.headers.get(header::ETAG)) {
+        _ = response.headers_mut().try_insert(header::ETAG, tag.clone());
+    }
+    if entry.source == Source::Stored { Storage::Stored } else { Storage::NotStored(Detail::Overtaken) }
 }

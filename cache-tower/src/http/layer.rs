@@ -11,6 +11,8 @@ use tower::Layer;
 use super::cache_status::CacheStatus;
 use super::service::CacheService;
 use super::settings::Settings;
+use super::tags::TAG_FIELDS;
+use crate::rules::duration::millis;
 use crate::rules::sharing::Public;
 use crate::settings::{CommonSettings, common_options};
 use crate::target::uri_tag;
@@ -105,7 +107,7 @@ impl<A> CacheLayer<A> {
         self
     }
 
-    policy_options!(jitter random_jitter refresh stale stale_if_error error_ttl timeout soft_timeout lease load_limit);
+    policy_options!(jitter random_jitter refresh stale stale_if_error error_ttl timeout soft_timeout lease load_limit idle);
 
     /// Stores only the responses that this accepts. Each of the others goes to its own caller alone.
     pub fn store_if(mut self, accepts: impl Fn(&response::Parts) -> bool + Send + Sync + 'static) -> Self {
@@ -113,13 +115,68 @@ impl<A> CacheLayer<A> {
         self
     }
 
-    /// Gives each entry up to 60 tags, from its request. They are the tags of `#[cached]`, so one
+    /// Gives each entry tags, from its request. They are the tags of `#[cached]`, so one
     /// [`invalidate_tag`](cache_core::Cache::invalidate_tag) clears both.
     pub fn tags<I: IntoIterator<Item: Tag>>(
         mut self,
         tags: impl Fn(&request::Parts) -> I + Send + Sync + 'static,
     ) -> Self {
         self.settings.tags = Some(Arc::new(move |request| tags(request).into_iter().collect()));
+        self
+    }
+
+    /// Gives each entry tags from its route's path parameters, as in `"article:{slug}"`. It needs the layer
+    /// to be inside an axum router. If the route lacks a parameter, the request passes through, with one warning.
+    pub fn route_tags(mut self, templates: impl IntoIterator<Item: Into<String>>) -> Self {
+        for template in templates {
+            self.settings.route_tags.add(template.into());
+        }
+        self
+    }
+
+    /// Gives each entry the tags in its response's `Surrogate-Key` and `Cache-Tag`, as
+    /// [`depends_on`](cache_core::depends_on) would.
+    pub fn response_tags(mut self) -> Self {
+        self.settings.takes_response_tags = true;
+        self
+    }
+
+    /// Keeps `Surrogate-Key` and `Cache-Tag` from the client.
+    pub fn hide_response_tags(mut self) -> Self {
+        self.settings.hides_tag_headers = true;
+        TAG_FIELDS.into_iter().fold(self, Self::per_request_header)
+    }
+
+    /// Declares the layer to be a CDN. A response's `CDN-Cache-Control` then takes the place of its
+    /// `Cache-Control` and `Expires`, by RFC 9213.
+    pub fn cdn(mut self) -> Self {
+        self.settings.is_cdn = true;
+        self
+    }
+
+    /// Gives a stored response that has no `ETag` one from its body, so that clients get 304.
+    pub fn generate_etags(mut self) -> Self {
+        self.settings.generates_etags = true;
+        self
+    }
+
+    /// A response with `Last-Modified` and no lifetime is fresh for a tenth of the time since then, and at most this long.
+    pub fn heuristic_ttl(mut self, limit: Duration) -> Self {
+        self.settings.max_heuristic = Some(millis(limit));
+        self
+    }
+
+    /// For this long after its lifetime, a response is served when the inner service returns an `Err`, unless
+    /// it forbids that. Unlike [`stale_if_error`](Self::stale_if_error), it does not hide a 5xx.
+    pub fn stale_if_unreachable(mut self, length: Duration) -> Self {
+        self.settings.stale_if_unreachable = millis(length);
+        self
+    }
+
+    /// Shares one response among all sites, and removes `Origin` before the inner service. Use it where CORS
+    /// is handled further out. Otherwise each `Origin` gets a variant of its own.
+    pub fn ignore_origin(mut self) -> Self {
+        self.settings.ignores_origin = true;
         self
     }
 
@@ -135,6 +192,13 @@ impl<A> CacheLayer<A> {
         for name in names {
             self.settings.ignored_parameters.add(name.into());
         }
+        self
+    }
+
+    /// Lets the inner service see the parameters of [`ignore_query`](Self::ignore_query). Whatever it builds from
+    /// one caller's parameters is then shared with all, except a redirect: a caller with such parameters gets its own.
+    pub fn pass_ignored_query(mut self) -> Self {
+        self.settings.passes_ignored_parameters = true;
         self
     }
 

@@ -7,20 +7,25 @@ use http::request::Parts;
 use http::uri::Uri;
 use http::{Method, Version, header};
 
-use super::cache_status::ForwardReason;
 use super::settings::Settings;
 use crate::response::stored::Stored;
+use crate::router::{original_uri, set_original_uri};
 use crate::rules::cache_control::CacheControl;
+use crate::rules::detail::Detail;
+use crate::rules::fields::lines;
+use crate::rules::range::Ranges;
 use crate::rules::sharing::Credentials;
-use crate::target::{full_uri, hosts, original_uri, uri_tag};
+use crate::target::{full_uri, hosts, uri_tag};
 
 pub(super) enum Plan {
     /// The request may be answered from the cache.
     Read(CacheRead),
     /// The request goes to the inner service. If it succeeds, these tags are purged.
     Write(Vec<String>),
-    /// The request goes to the inner service, and the cache takes no part.
-    PassThrough(ForwardReason),
+    /// The cache takes no part in a request with this method.
+    OtherMethod,
+    /// The cache takes no part, for this reason.
+    Bypass(Detail),
 }
 
 /// What a `GET` or `HEAD` asks of the cache.
@@ -35,12 +40,38 @@ pub(super) struct CacheRead {
     pub only_if_cached: bool,
     /// The client wants a response that is younger than this.
     pub younger_than: Option<Millis>,
+    pub ranges: Option<Ranges>,
+    /// The request's URIs with their ignored parameters, if it has any and the inner service is to get them.
+    pub as_sent: Option<Box<Uris>>,
+}
+
+/// A request's URI as the layer sees it, and as the outermost router did.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Uris {
+    own: Uri,
+    full: Uri,
+}
+
+impl Uris {
+    pub fn set_on(self, request: &mut Parts) {
+        request.uri = self.own;
+        set_original_uri(request, &self.full);
+    }
 }
 
 impl CacheRead {
     /// A request with `Authorization` may only get a response that was stored for such a request.
     pub fn may_receive(&self, stored: &Stored) -> bool {
         !self.has_authorization || stored.reuse.answers_authorization
+    }
+
+    /// Why this request must go to the inner service, however fresh the stored response is.
+    #[inline]
+    pub fn obstacle(&self, settings: &Settings, stored: &Stored) -> Option<Detail> {
+        if self.as_sent.is_some() && stored.status.is_redirection() {
+            return Some(Detail::Redirect);
+        }
+        (!stored.content.admit(&settings.common.limits.budget)).then_some(Detail::BuffersFull)
     }
 
     /// Whether a response, which must be the right variant, can be served without the inner service.
@@ -52,35 +83,58 @@ impl CacheRead {
 /// If the request is to use the cache, this also removes the cookies and query parameters that the
 /// key ignores.
 pub(super) fn plan(settings: &Settings, request: &mut Parts, has_body: bool) -> Plan {
-    let is_head = request.method == Method::HEAD;
-    if !is_head && request.method != Method::GET {
+    if request.method != Method::HEAD && request.method != Method::GET {
         if request.method.is_safe() {
-            return Plan::PassThrough(ForwardReason::Method);
+            return Plan::OtherMethod;
         }
         return Plan::Write(tags_to_purge(settings, request));
     }
 
-    let mut is_uncacheable = has_body;
+    plan_read(settings, request, has_body).map_or_else(Plan::Bypass, Plan::Read)
+}
+
+#[inline]
+fn plan_read(settings: &Settings, request: &mut Parts, has_body: bool) -> Result<CacheRead, Detail> {
+    let is_head = request.method == Method::HEAD;
+    let mut has_range = false;
+    let mut has_origin = false;
     let mut is_conditional = false;
     let mut has_directives = false;
     for name in request.headers.keys() {
         match name.as_str() {
-            "range" | "upgrade" | "if-match" | "if-unmodified-since" | "if-range" => is_uncacheable = true,
-            "x-http-method-override" | "x-http-method" | "x-method-override" => is_uncacheable = true,
+            "upgrade" | "if-match" | "if-unmodified-since" => return Err(Detail::RequestHeader),
+            "x-http-method-override" | "x-http-method" | "x-method-override" => return Err(Detail::RequestHeader),
+            "origin" => has_origin = true,
+            "range" | "if-range" => has_range = true,
             "if-none-match" | "if-modified-since" => is_conditional = true,
             "cache-control" | "pragma" => has_directives = true,
             _ => {}
         }
     }
+    // A service that echoes it would seem to give every site the same grant.
+    if has_origin && lines(&request.headers, header::ORIGIN).any(|origin| origin.trim_ascii() == b"*") {
+        return Err(Detail::RequestHeader);
+    }
     let credentials = settings.common.sharing.credentials(&request.headers);
-    if is_uncacheable || credentials == Credentials::Other || !settings.common.is_enabled_for(request) {
-        return Plan::PassThrough(ForwardReason::Bypass);
+    if credentials == Credentials::Other {
+        return Err(Detail::Credentials);
+    }
+    if has_body {
+        return Err(Detail::RequestBody);
+    }
+    let ranges = if has_range { Ranges::parse(&request.headers).filter(|_| !is_head) } else { None };
+    if has_range && ranges.is_none() {
+        return Err(Detail::RequestHeader);
+    }
+    if !settings.common.is_enabled_for(request) {
+        return Err(Detail::When);
     }
 
-    let Some(key) = key_without_ignored_parameters(settings, request) else {
-        return Plan::PassThrough(ForwardReason::Bypass);
-    };
+    let (key, as_sent) = key_without_ignored_parameters(settings, request)?;
     settings.common.sharing.remove_ignored_cookies(&mut request.headers);
+    if settings.ignores_origin {
+        request.headers.remove(header::ORIGIN);
+    }
 
     let control = if has_directives { CacheControl::parse(&request.headers) } else { CacheControl::default() };
     let younger_than = if !settings.honors_client_no_cache {
@@ -90,44 +144,58 @@ pub(super) fn plan(settings: &Settings, request: &mut Parts, has_body: bool) -> 
     } else {
         control.max_age
     };
-    Plan::Read(CacheRead {
+    let has_authorization = credentials == Credentials::OnlyAuthorization;
+    // To fill the cache, a range request asks for the whole. Should that be too large, what comes before its range
+    // is read in vain. So that must be known, and little.
+    let is_near_start = |ranges: &Ranges| {
+        ranges.single_start().is_some_and(|start| start < settings.common.limits.max_body_bytes as u64)
+    };
+    let may_ask_for_whole = ranges.as_ref().is_none_or(|ranges| !has_authorization && is_near_start(ranges));
+    Ok(CacheRead {
         key,
         is_head,
-        has_authorization: credentials == Credentials::OnlyAuthorization,
+        has_authorization,
         is_conditional,
-        may_store: !is_head && !control.no_store && !control.only_if_cached,
+        may_store: !is_head && may_ask_for_whole && !control.no_store && !control.only_if_cached,
         only_if_cached: control.only_if_cached,
         younger_than,
+        ranges,
+        as_sent,
     })
 }
 
 /// Removes the ignored parameters from the request, and builds its key. A request that has no key
 /// passes through, so it gets its parameters back.
-fn key_without_ignored_parameters(settings: &Settings, request: &mut Parts) -> Option<Key> {
+fn key_without_ignored_parameters(
+    settings: &Settings,
+    request: &mut Parts,
+) -> Result<(Key, Option<Box<Uris>>), Detail> {
     let ignored = &settings.ignored_parameters;
     if ignored.is_empty() {
-        return key(settings, request);
+        return Ok((key(settings, request)?, None));
     }
-    let own = request.uri.clone();
-    let full = full_uri(request).clone();
-    set_uris(request, ignored.remove_from(&own), ignored.remove_from(&full));
-    let key = key(settings, request);
-    if key.is_none() {
-        set_uris(request, own, full);
+    let as_sent = Uris { own: request.uri.clone(), full: full_uri(request).clone() };
+    let without = Uris { own: ignored.remove_from(&as_sent.own), full: ignored.remove_from(&as_sent.full) };
+    let is_passed_on = settings.passes_ignored_parameters && without != as_sent;
+    without.set_on(request);
+    match key(settings, request) {
+        Ok(key) => Ok((key, is_passed_on.then(|| Box::new(as_sent)))),
+        Err(detail) => {
+            as_sent.set_on(request);
+            Err(detail)
+        }
     }
-    key
 }
 
-fn key(settings: &Settings, request: &Parts) -> Option<Key> {
+fn key(settings: &Settings, request: &Parts) -> Result<Key, Detail> {
     let common = &settings.common;
-    if settings.is_in_axum_router && !common.is_named && original_uri(request).is_none() {
-        common.unnamed_warning.call_once(|| {
-            tracing::warn!(
-                "a CacheLayer cannot see where its axum router is nested, so it passes every request through: \
-                 use axum 0.8 with the `axum` feature of cache-tower, or give each layer its own `.name(…)`"
-            );
-        });
-        return None;
+    // Without the whole path, the layers of two routers could not be told apart either.
+    if settings.is_in_axum_router && !common.is_named && !common.ignores_nesting && original_uri(request).is_none() {
+        common.warn_of_nesting();
+        return Err(Detail::NestedRouter);
+    }
+    if !common.sees_whole_path(request) {
+        return Err(Detail::NestedRouter);
     }
     // A client's request must not have the same key as on the server that it calls. The client would
     // hold the lease while the server waited for it.
@@ -137,20 +205,11 @@ fn key(settings: &Settings, request: &Parts) -> Option<Key> {
         && !request.headers.contains_key(header::HOST);
     let default_scheme = if settings.assumes_https { "https" } else { "http" };
     let scheme = request.uri.scheme_str().unwrap_or(default_scheme);
-    common.key(request, |key| key.push(&(scheme, is_outgoing)))
+    common.key(request, |key| key.push(&(scheme, is_outgoing))).ok_or(Detail::NoKey)
 }
 
 fn tags_to_purge(settings: &Settings, request: &Parts) -> Vec<String> {
     let uri = settings.ignored_parameters.remove_from(full_uri(request));
     let tags: Vec<_> = hosts(request).map(|host| uri_tag(host, &uri)).collect();
     if tags.is_empty() { vec![uri_tag(b"", &uri)] } else { tags }
-}
-
-#[cfg_attr(not(feature = "axum"), allow(unused_variables))]
-fn set_uris(request: &mut Parts, own: Uri, full: Uri) {
-    request.uri = own;
-    #[cfg(feature = "axum")]
-    if let Some(axum::extract::OriginalUri(original)) = request.extensions.get_mut() {
-        *original = full;
-    }
 }

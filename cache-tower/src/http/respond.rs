@@ -8,11 +8,15 @@ use http::header::{self, HeaderMap, HeaderValue};
 use http::{Response, StatusCode};
 use http_body::Body;
 
-use super::cache_status::ForwardReason;
+use super::cache_status::{ForwardReason, Storage};
+use super::partial;
 use super::request::CacheRead;
 use super::settings::Settings;
+use super::tags::TAG_FIELDS;
 use crate::response::body::ResponseBody;
 use crate::response::stored::Stored;
+use crate::rules::detail::Detail;
+use crate::rules::range;
 use crate::rules::validation::{Revalidation, is_not_modified};
 
 type Reply<B> = Response<ResponseBody<B>>;
@@ -24,7 +28,7 @@ pub(super) fn from_cache<B: Body>(
     read: &CacheRead,
     request: &HeaderMap,
 ) -> Reply<B> {
-    let mut response = served.value.to_response();
+    let mut response = served.value.to_response(&settings.common.per_request);
     adapt_to_request(&mut response, read, request);
     // `insert` would panic if the map were full.
     _ = response.headers_mut().try_insert(header::AGE, age_value(served.age));
@@ -37,11 +41,16 @@ pub(super) fn forwarded<B: Body>(
     settings: &Settings,
     mut response: Reply<B>,
     reason: ForwardReason,
-    is_stored: bool,
+    storage: Storage,
 ) -> Reply<B> {
     let revalidation = response.extensions_mut().remove::<Revalidation>();
     let reason = if revalidation.is_some() { ForwardReason::NotModified } else { reason };
-    settings.cache_status.add_forwarded(response.headers_mut(), reason, is_stored);
+    // The load leaves its reason on a response that it does not store.
+    let storage = response.extensions_mut().remove::<Detail>().map_or(storage, Storage::NotStored);
+    if settings.hides_tag_headers {
+        TAG_FIELDS.iter().for_each(|name| _ = response.headers_mut().remove(name));
+    }
+    settings.cache_status.add_forwarded(response.headers_mut(), reason, storage);
     response
 }
 
@@ -67,7 +76,7 @@ pub(super) fn empty<B: Body>(status: StatusCode) -> Reply<B> {
     response
 }
 
-/// Turns a full response into the answer to a `HEAD` or to a conditional request.
+/// Turns a full response into the answer to a `HEAD`, a conditional request or a `Range`.
 pub(super) fn adapt_to_request<B: Body>(response: &mut Reply<B>, read: &CacheRead, request: &HeaderMap) {
     if read.is_conditional && response.status() == StatusCode::OK && is_not_modified(request, response.headers()) {
         *response.status_mut() = StatusCode::NOT_MODIFIED;
@@ -77,6 +86,11 @@ pub(super) fn adapt_to_request<B: Body>(response: &mut Reply<B>, read: &CacheRea
         }
     } else if read.is_head {
         *response.body_mut() = ResponseBody::default();
+    } else if let Some(ranges) = &read.ranges
+        && response.status() == StatusCode::OK
+        && range::applies(request, response.headers())
+    {
+        partial::select(response, ranges);
     }
 }
 

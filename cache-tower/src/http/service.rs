@@ -1,17 +1,18 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::future::join_all;
 use http::{Request, Response};
 use http_body::Body;
-use tower::Service;
+use tower::{Service, ServiceExt};
 
-use super::cache_status::ForwardReason;
+use super::cache_status::{ForwardReason, Storage};
+use super::framing::has_body;
 use super::future::PendingRead;
 use super::lookup::{Found, SlotSearch};
 use super::request::{Plan, plan};
 use super::respond;
 use super::settings::Settings;
+use super::write::Write;
 use crate::future::ResponseFuture;
 use crate::handoff::{InnerCall, ResponseResult};
 use crate::response::body::ResponseBody;
@@ -48,45 +49,51 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let settings = &self.settings;
-        let (mut head, body) = request.into_parts();
-        let has_body = !body.is_end_stream() && body.size_hint().exact() != Some(0);
-        match plan(settings, &mut head, has_body) {
-            Plan::PassThrough(reason) => {
-                let call = InnerCall::new(self.inner.clone(), head, body);
-                ResponseFuture::boxed(pass_through(Arc::clone(settings), call, reason, Vec::new()))
-            }
-            Plan::Write(tags) => {
-                let call = InnerCall::new(self.inner.clone(), head, body);
-                ResponseFuture::boxed(pass_through(Arc::clone(settings), call, ForwardReason::Method, tags))
-            }
+        let (mut head, mut body) = request.into_parts();
+        let has_body = head.method.is_safe() && has_body(&head, &mut body);
+        let (reason, storage) = match plan(settings, &mut head, has_body) {
             Plan::Read(read) => {
                 let mut search = SlotSearch::default();
-                let found = search.find(&settings.common, &read, &head.headers);
+                let found = search.find(settings, &read, &head.headers);
                 if let Found::Hit(hit) = &found
                     && read.accepts(hit)
+                    && read.obstacle(settings, &hit.value).is_none()
                 {
                     return ResponseFuture::ready(Ok(respond::from_cache(settings, hit, &read, &head.headers)));
                 }
-                let pending = PendingRead::new(Arc::clone(settings), read, search, &head.headers);
-                let call = InnerCall::new(self.inner.clone(), head, body);
-                ResponseFuture::boxed(pending.run(found, call))
+                let mut call = InnerCall::new(self.inner.clone(), head, body);
+                if let Some(uris) = read.as_sent.clone() {
+                    call = call.changed_on_sending(|head| uris.set_on(head));
+                }
+                let pending = PendingRead::new(Arc::clone(settings), read, search, &call.head.headers);
+                return ResponseFuture::boxed(pending.run(found, call));
             }
-        }
+            Plan::Write(tags) => {
+                let request = Request::from_parts(head, body);
+                return ResponseFuture::boxed(write(Arc::clone(settings), self.inner.clone(), request, tags));
+            }
+            Plan::OtherMethod => (ForwardReason::Method, Storage::Unstated),
+            Plan::Bypass(detail) => (ForwardReason::Bypass, Storage::NotStored(detail)),
+        };
+        let settings = Arc::clone(settings);
+        let response = InnerCall::new(self.inner.clone(), head, body).send();
+        ResponseFuture::boxed(async move { Ok(respond::forwarded(&settings, response.await?, reason, storage)) })
     }
 }
 
-async fn pass_through<B: Body + 'static, E: 'static>(
+async fn write<S, In, Out>(
     settings: Arc<Settings>,
-    call: InnerCall<B, E>,
-    reason: ForwardReason,
-    tags_to_purge: Vec<String>,
-) -> ResponseResult<B, E> {
-    let response = call.send().await?;
-    if response.status().is_success() || response.status().is_redirection() {
-        // The write has already happened, so a Redis outage must not fail the request. The errors
-        // are ignored, and the cache keeps retrying the invalidations.
-        let purges = tags_to_purge.into_iter().map(|tag| settings.common.cache.invalidate_tag(tag));
-        join_all(purges).await;
-    }
-    Ok(respond::forwarded(&settings, response, reason, false))
+    inner: S,
+    request: Request<In>,
+    tags: Vec<String>,
+) -> ResponseResult<Out, S::Error>
+where
+    S: Service<Request<In>, Response = Response<Out>, Error: Send + 'static, Future: Send + 'static>,
+    Out: Body + Send + 'static,
+{
+    // A write whose client leaves while it still waits here has not begun, and is simply dropped.
+    let pending = Box::pin(inner.ready_oneshot().await?.call(request));
+    let write = Write::new(settings.common.cache.clone(), tags, Arc::clone(&settings.detached_writes), pending);
+    let response = write.run().await?.map(ResponseBody::streaming);
+    Ok(respond::forwarded(&settings, response, ForwardReason::Method, Storage::Unstated))
 }

@@ -1,15 +1,23 @@
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cache_core::raw::{Tags, Terms};
+use cache_core::raw::{Millis, Tags, Terms};
 use cache_core::{Error, Policy};
-use http::{Response, request, response};
+use http::{HeaderMap, Response, request, response};
+use tokio::sync::Semaphore;
 
 use super::cache_status::CacheStatus;
 use super::query::IgnoredParameters;
+use super::sightings::Sightings;
+use super::tags::RouteTags;
+use super::write::MAX_DETACHED;
+use crate::response::stored::Stored;
+use crate::rules::cache_control::CacheControl;
 use crate::rules::duration::millis;
 use crate::rules::freshness::LayerOptions;
+use crate::rules::targeted::cdn_cache_control;
 use crate::settings::{CommonSettings, Hook};
 
 /// What the layer's methods set, and its services read.
@@ -27,6 +35,17 @@ pub(super) struct Settings {
     pub assumes_https: bool,
     pub honors_client_no_cache: bool,
     pub ignored_parameters: IgnoredParameters,
+    pub passes_ignored_parameters: bool,
+    pub ignores_origin: bool,
+    pub is_cdn: bool,
+    pub generates_etags: bool,
+    pub max_heuristic: Option<Millis>,
+    pub stale_if_unreachable: Millis,
+    pub takes_response_tags: bool,
+    pub hides_tag_headers: bool,
+    pub route_tags: RouteTags,
+    pub sightings: Arc<Sightings>,
+    pub detached_writes: Arc<Semaphore>,
     pub tags: Hook<request::Parts, Tags>,
     pub ttl_with: Hook<response::Parts, Duration>,
     pub store_if: Hook<response::Parts, bool>,
@@ -46,11 +65,33 @@ impl Settings {
             assumes_https: false,
             honors_client_no_cache: false,
             ignored_parameters: IgnoredParameters::default(),
+            passes_ignored_parameters: false,
+            ignores_origin: false,
+            is_cdn: false,
+            generates_etags: false,
+            max_heuristic: None,
+            stale_if_unreachable: 0,
+            takes_response_tags: false,
+            hides_tag_headers: false,
+            route_tags: RouteTags::new(),
+            sightings: Arc::default(),
+            detached_writes: Arc::new(Semaphore::new(MAX_DETACHED)),
             tags: None,
             ttl_with: None,
             store_if: None,
             fallback: None,
         }
+    }
+
+    /// The directives of a response that are meant for this cache.
+    pub fn control_of(&self, response: &HeaderMap) -> CacheControl {
+        let targeted = if self.is_cdn { cdn_cache_control(response) } else { None };
+        targeted.unwrap_or_else(|| CacheControl::parse(response))
+    }
+
+    /// Whether a response that has been stale for this long may be served while the inner service cannot be reached.
+    pub fn serves_if_unreachable(&self, stored: &Stored, stale_for: Millis) -> bool {
+        stale_for.max(0) < self.stale_if_unreachable && self.control_of(&stored.headers).allows_stale()
     }
 
     /// What these settings add to one response's own directives.
@@ -66,7 +107,14 @@ impl Settings {
         } else {
             None
         };
-        LayerOptions { terms, ttl, overrides_ttl: self.overrides_ttl, is_per_user: self.common.sharing.is_per_user }
+        LayerOptions {
+            terms,
+            ttl,
+            overrides_ttl: self.overrides_ttl,
+            is_per_user: self.common.sharing.is_per_user,
+            max_heuristic: self.max_heuristic,
+            stale_if_unreachable: self.stale_if_unreachable,
+        }
     }
 }
 

@@ -47,10 +47,10 @@ impl Codec<Entry> for ResponseCodec {
             Some(fields) => Some(Box::new(to_map(fields)?)),
             None => None,
         };
-        let content = Recording { data: wire.body, trailers };
+        let content = Recording::new(wire.body, trailers);
         // The engine already has the deadlines of an entry that it reads from Redis.
         let lifetime = Lifetime::fresh_for(0);
-        Ok(Some(Arc::new(Stored { status, headers, content, reuse: wire.reuse, lifetime })))
+        Ok(Some(Arc::new(Stored::new(status, headers, content, wire.reuse, lifetime))))
     }
 }
 

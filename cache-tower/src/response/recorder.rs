@@ -7,10 +7,11 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Body;
 use http_body_util::BodyExt;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use super::body::{Piece, ResponseBody};
-use super::limits::{Limits, Reservation};
+use super::body::ResponseBody;
+use super::limits::{Budget, Limits, Reservation, Retention, SMALL_BODY};
+use super::relay::{Piece, Relay};
+use crate::rules::detail::Detail;
 
 /// A body of unknown length that takes longer than this is treated as a stream, and is not stored.
 pub(crate) const UNKNOWN_LENGTH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -21,13 +22,32 @@ pub(crate) const STREAMING_DELAY: Duration = Duration::from_millis(20);
 /// What holding a frame costs in memory, beyond its data.
 const FRAME_OVERHEAD: usize = 128;
 
+/// This much of a request takes nothing from the budget, so ordinary calls are cached whatever others send.
+const SMALL_REQUEST: usize = 16 << 10;
+
 /// A complete body.
 pub(crate) struct Recording {
     pub data: Bytes,
     pub trailers: Option<Box<HeaderMap>>,
+    /// Only a large body has one.
+    retention: Option<Retention>,
 }
 
 impl Recording {
+    pub fn new(data: Bytes, trailers: Option<Box<HeaderMap>>) -> Self {
+        if data.len() <= SMALL_BODY {
+            return Self { data, trailers, retention: None };
+        }
+        let (retention, data) = Retention::of(data);
+        Self { data, trailers, retention: Some(retention) }
+    }
+
+    /// False for a large body that no client has yet, while slow clients hold too many others.
+    #[inline]
+    pub fn admit(&self, budget: &Arc<Budget>) -> bool {
+        self.retention.as_ref().is_none_or(|retention| retention.admit(budget))
+    }
+
     pub fn body<B: Body>(&self) -> ResponseBody<B> {
         ResponseBody::whole(self.data.clone(), self.trailers.clone())
     }
@@ -36,62 +56,94 @@ impl Recording {
 /// Reads a body and relays each frame to the body's reader. It can be dropped at any point, and the
 /// reader then reads the rest itself.
 pub(crate) struct Recorder<B: Body> {
-    source: ResponseBody<B>,
-    relay: UnboundedSender<Piece<B>>,
-    reservation: Arc<Reservation>,
+    /// `None` once all of it has been read.
+    source: Option<ResponseBody<B>>,
+    relay: Relay<B>,
+    reservation: Reservation,
     max_bytes: usize,
+    is_request: bool,
 }
 
 impl<B: Body> Recorder<B> {
     /// Takes the body, and leaves in its place one that yields the relayed frames.
     pub fn attach(body: &mut ResponseBody<B>, limits: &Limits) -> Self {
-        let (relay, pieces) = unbounded_channel();
-        let reservation = Arc::new(Reservation::new(limits));
-        let relayed = ResponseBody::relayed(pieces, body.size_hint().exact(), Arc::clone(&reservation));
-        let source = std::mem::replace(body, relayed);
-        Self { source, relay, reservation, max_bytes: limits.max_body_bytes }
-    }
-
-    /// Returns `None` if the body fails, exceeds a limit, or takes longer than `timeout`.
-    pub async fn run(self, timeout: Duration) -> Option<Recording> {
-        tokio::time::timeout(timeout, self.read_to_end()).await.ok()?
-    }
-
-    async fn read_to_end(mut self) -> Option<Recording> {
-        if self.source.size_hint().lower() > self.max_bytes as u64 {
-            return None;
+        let (relay, reader) = Relay::pair();
+        let relayed = ResponseBody::relayed(reader, body.size_hint().exact());
+        Self {
+            source: Some(std::mem::replace(body, relayed)),
+            relay,
+            reservation: Reservation::new(&limits.budget),
+            max_bytes: limits.max_body_bytes,
+            is_request: false,
         }
-        let mut allowed_bytes = self.max_bytes;
+    }
+
+    /// For a body whose pace a client decides.
+    #[cfg(feature = "tonic")]
+    pub fn attach_to_request(body: &mut ResponseBody<B>, limits: &Limits) -> Self {
+        let mut recorder = Self::attach(body, limits);
+        recorder.is_request = true;
+        recorder
+    }
+
+    pub async fn run(self, timeout: Duration) -> Result<Recording, Detail> {
+        tokio::time::timeout(timeout, self.read_to_end()).await.unwrap_or(Err(Detail::Stream))
+    }
+
+    async fn read_to_end(mut self) -> Result<Recording, Detail> {
+        // With a known length, a body that will not fit is refused before any of it is held.
+        let least = self.source.as_ref().map_or(0, |source| source.size_hint().lower());
+        self.make_room(least.try_into().unwrap_or(usize::MAX), 0)?;
+        let mut length = 0;
         let mut chunks = Vec::new();
         let mut trailers = None;
-        while let Some(result) = self.source.frame().await {
+        while let Some(source) = &mut self.source
+            && let Some(result) = source.frame().await
+        {
             let Ok(frame) = &result else {
-                _ = self.relay.send(Piece::Frame(result));
-                return None;
+                self.relay.push(Piece::Frame(result));
+                return Err(Detail::Incomplete);
             };
-            let length = frame.data_ref().map_or(0, Bytes::len);
-            if let Some(data) = frame.data_ref() {
-                chunks.push(data.clone());
-            }
+            let data = frame.data_ref().cloned().unwrap_or_default();
+            length += data.len();
+            chunks.push(data);
             if let Some(fields) = frame.trailers_ref() {
                 trailers = Some(Box::new(fields.clone()));
             }
             // The frame is relayed before the limits are checked, so that the reader never loses it.
-            _ = self.relay.send(Piece::Frame(result));
-            allowed_bytes = allowed_bytes.checked_sub(length)?;
-            if !self.reservation.try_grow(length + FRAME_OVERHEAD) {
-                return None;
-            }
+            self.relay.push(Piece::Frame(result));
+            self.make_room(length, chunks.len())?;
         }
-        self.source = ResponseBody::default();
         // The data is copied, because a chunk can keep alive a larger buffer than the budget counts.
-        Some(Recording { data: chunks.concat().into(), trailers })
+        let recording = Recording::new(chunks.concat().into(), trailers);
+        if !recording.admit(self.reservation.budget()) {
+            return Err(Detail::BuffersFull);
+        }
+        self.source = None;
+        self.relay.finish(|unread, has_trailers| {
+            ResponseBody::whole(
+                recording.data.slice(length - unread..),
+                recording.trailers.clone().filter(|_| has_trailers),
+            )
+        });
+        Ok(recording)
+    }
+
+    fn make_room(&mut self, length: usize, frames: usize) -> Result<(), Detail> {
+        if length > self.max_bytes {
+            return Err(Detail::TooLarge);
+        }
+        let bytes = length + frames * FRAME_OVERHEAD;
+        let is_free = self.is_request && bytes <= SMALL_REQUEST;
+        let is_large = self.is_request || bytes > SMALL_BODY;
+        if is_free || self.reservation.grow_to(bytes, is_large) { Ok(()) } else { Err(Detail::BuffersFull) }
     }
 }
 
 impl<B: Body> Drop for Recorder<B> {
     fn drop(&mut self) {
-        let rest = std::mem::take(&mut self.source);
-        _ = self.relay.send(Piece::Rest(rest));
+        if let Some(rest) = self.source.take() {
+            self.relay.give_up(rest, self.reservation.budget());
+        }
     }
 }

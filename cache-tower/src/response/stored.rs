@@ -1,13 +1,16 @@
 //! A response that may be shared.
 
+use std::sync::OnceLock;
+
 use cache_core::raw::{Lifetime, Millis};
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode, header};
 use http_body::Body;
 use serde::{Deserialize, Serialize};
 
 use super::body::ResponseBody;
 use super::recorder::Recording;
-use crate::rules::vary::Selection;
+use crate::rules::per_request::PerRequestFields;
+use crate::rules::vary::{Selection, is_for_any_origin};
 
 /// What a field costs in memory, beyond its text.
 const FIELD_OVERHEAD: usize = 128;
@@ -20,6 +23,8 @@ pub(crate) struct Stored {
     pub reuse: Reuse,
     /// The engine reads this when it stores the response, and keeps the time itself from then on.
     pub lifetime: Lifetime,
+    /// A pod with other settings, or of release 0.1.0, may have stored fields that this one does not replay.
+    has_per_request_fields: OnceLock<bool>,
 }
 
 /// The conditions on serving a response. Its field names are part of the stored format.
@@ -35,16 +40,27 @@ pub(crate) struct Reuse {
 }
 
 impl Stored {
-    pub fn to_response<B: Body>(&self) -> Response<ResponseBody<B>> {
+    pub fn new(status: StatusCode, headers: HeaderMap, content: Recording, reuse: Reuse, lifetime: Lifetime) -> Self {
+        Self { status, headers, content, reuse, lifetime, has_per_request_fields: OnceLock::new() }
+    }
+
+    pub fn to_response<B: Body>(&self, per_request: &PerRequestFields) -> Response<ResponseBody<B>> {
         let mut response = Response::new(self.content.body());
         *response.status_mut() = self.status;
         *response.headers_mut() = self.headers.clone();
+        if *self.has_per_request_fields.get_or_init(|| self.headers.keys().any(|name| per_request.contains(name))) {
+            per_request.remove_from(response.headers_mut());
+        }
         response
     }
 
     /// Whether this is the variant that the request asks for.
     pub fn is_variant_for(&self, request: &HeaderMap) -> bool {
-        self.reuse.selection.as_ref().is_none_or(|selection| selection.matches(request))
+        let selection = self.reuse.selection.as_ref();
+        let suits_origin = !request.contains_key(header::ORIGIN)
+            || selection.is_some_and(Selection::has_origin)
+            || is_for_any_origin(&self.headers);
+        suits_origin && selection.is_none_or(|selection| selection.matches(request))
     }
 
     pub fn needs_validation(&self) -> bool {

@@ -26,6 +26,8 @@ pub(crate) struct CacheControl {
     pub stale_if_error: Option<Millis>,
     /// The fields that `private="…"` and `no-cache="…"` name. They are left out of a stored response.
     pub withheld: Vec<HeaderName>,
+    /// They are from a field that is meant for this cache, so `Expires` does not count.
+    pub is_targeted: bool,
 }
 
 impl CacheControl {
@@ -38,6 +40,11 @@ impl CacheControl {
             control.read_line(line);
         }
         control
+    }
+
+    /// Whether the response may be served stale when the origin cannot be reached, by RFC 9111 section 4.2.4.
+    pub fn allows_stale(&self) -> bool {
+        !self.no_cache && !self.must_revalidate && self.s_maxage.is_none()
     }
 
     /// Only commas should separate directives. Semicolons and spaces are accepted too, so that a
@@ -56,7 +63,7 @@ impl CacheControl {
         }
     }
 
-    fn read_directive(&mut self, name: &[u8], argument: &[u8]) {
+    pub(super) fn read_directive(&mut self, name: &[u8], argument: &[u8]) {
         let set_once = |number: &mut Option<Millis>| {
             if number.is_none() {
                 *number = Some(delta_seconds(argument).unwrap_or(0));
@@ -85,7 +92,7 @@ impl CacheControl {
         for name in split(list, b",") {
             let Ok(name) = HeaderName::from_bytes(name) else { return false };
             // Later decisions about the stored response read these fields, so they cannot be left out.
-            if [header::CACHE_CONTROL, header::VARY, header::EXPIRES].contains(&name) {
+            if [header::CACHE_CONTROL, header::CDN_CACHE_CONTROL, header::VARY, header::EXPIRES].contains(&name) {
                 return false;
             }
             names.push(name);

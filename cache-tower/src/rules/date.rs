@@ -1,13 +1,20 @@
-//! HTTP dates, in their three formats and any letter case.
+//! HTTP dates, in their three formats and as servers write them.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use cache_core::raw::Millis;
-use http::header::{HeaderMap, HeaderName};
+use http::header::{self, HeaderMap, HeaderName};
+
+const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 
 /// The time in the first line of a date field, counted from 1970.
 pub(crate) fn date(headers: &HeaderMap, name: HeaderName) -> Option<Millis> {
-    let text = headers.get(name)?.to_str().ok()?;
+    let text = headers.get(&name)?.to_str().ok()?;
+    // RFC 9111 takes a malformed `Expires` for the past, so there is no guessing at one.
+    if name == header::EXPIRES && !has_standard_shape(text) {
+        return None;
+    }
     parse(text).map(since_epoch)
 }
 
@@ -16,21 +23,50 @@ pub(crate) fn since_epoch(time: SystemTime) -> Millis {
 }
 
 fn parse(text: &str) -> Option<SystemTime> {
-    if let Ok(time) = httpdate::parse_http_date(text) {
-        return Some(time);
-    }
-    httpdate::parse_http_date(&in_standard_case(text)).ok()
+    httpdate::parse_http_date(text).ok().or_else(|| parse_loosely(text))
 }
 
-/// `httpdate` accepts only the standard's own case, as in `Sun, 06 Nov 1994 08:49:37 GMT`.
-fn in_standard_case(text: &str) -> String {
-    let mut standard = String::with_capacity(text.len());
-    let mut is_in_word = false;
-    for letter in text.chars() {
-        standard.push(if is_in_word { letter.to_ascii_lowercase() } else { letter.to_ascii_uppercase() });
-        is_in_word = letter.is_ascii_alphabetic();
+/// Takes any letter case, spacing and weekday, a day or an hour of one digit, and other names for GMT.
+fn parse_loosely(text: &str) -> Option<SystemTime> {
+    let text = text.to_ascii_lowercase();
+    let words = Vec::from_iter(text.split([' ', ',', '-']).filter(|word| !word.is_empty()));
+    let (day, month, year, clock) = match words[..] {
+        [_, day, month, year, clock, "gmt" | "utc" | "ut" | "z" | "+0000" | "0000"] => (day, month, year, clock),
+        [_, month, day, clock, year] => (day, month, year, clock),
+        _ => return None,
+    };
+    let month = MONTHS.iter().find(|name| **name == month)?;
+    let month = month[..1].to_ascii_uppercase() + &month[1..];
+    let century = match year.len() {
+        2 if year < "70" => "20",
+        2 => "19",
+        _ => "",
+    };
+    // `httpdate` does the calendar, and insists on the right weekday.
+    let with = |weekday: &&str| {
+        httpdate::parse_http_date(&format!("{weekday}, {day:0>2} {month} {century}{year} {clock:0>8} GMT")).ok()
+    };
+    WEEKDAYS.iter().find_map(with)
+}
+
+/// Allows only what cannot change the meaning of one of the three formats: the case, and how a day is padded.
+fn has_standard_shape(text: &str) -> bool {
+    let class_of = |letter: char| match letter {
+        'a'..='z' => 'a',
+        '0'..='9' => '9',
+        other => other,
+    };
+    let text = text.trim().to_ascii_lowercase();
+    let shape = String::from_iter(text.trim_end_matches(" gmt").chars().map(class_of));
+    let after_weekday = shape.trim_start_matches('a');
+    match (shape.len() - after_weekday.len(), text.ends_with(" gmt")) {
+        (3, true) => [", 99 aaa 9999 99:99:99", ", 9 aaa 9999 99:99:99"].contains(&after_weekday),
+        (6.., true) => [", 99-aaa-99 99:99:99", ", 99-aaa-9999 99:99:99"].contains(&after_weekday),
+        (3, false) => {
+            [" aaa 99 99:99:99 9999", " aaa  9 99:99:99 9999", " aaa 9 99:99:99 9999"].contains(&after_weekday)
+        }
+        _ => false,
     }
-    standard.replace("Gmt", "GMT")
 }
 
 #[cfg(test)]
@@ -41,6 +77,39 @@ mod tests {
 
     use super::*;
     use crate::test_support::seeded;
+
+    #[test]
+    fn dates_are_read_as_servers_write_them_and_expires_only_in_a_standard_shape() {
+        let read =
+            |name: HeaderName, text: &str| date(&HeaderMap::from_iter([(name.clone(), text.parse().unwrap())]), name);
+        let moment = Some(2_543_536_878_000);
+        for text in [
+            "Mon, 08 Aug 2050 02:01:18 GMT",
+            "Thu, 8 Aug 2050 02:01:18 GMT",
+            "Thursday, 08-Aug-50 02:01:18 GMT",
+            "Monday, 08-Aug-2050 02:01:18 GMT",
+            "Thu Aug  8 02:01:18 2050",
+            "Mon Aug 8 02:01:18 2050",
+        ] {
+            assert_eq!([read(header::EXPIRES, text), read(header::LAST_MODIFIED, text)], [moment; 2], "{text}");
+        }
+        for text in [
+            "Mon, 08 Aug 2050 02:01:18 UTC",
+            "Mon, 08 Aug 2050 02:01:18 +0000",
+            "Mon, 08 Aug 50 02:01:18 GMT",
+            "Mon 08 Aug 2050 02:01:18 GMT",
+            "Mon, 08  Aug  2050 02:01:18 GMT",
+            "Mon, 08-Aug-2050 02:01:18 GMT",
+            "Mon, 08 Aug 2050 2:01:18 GMT",
+        ] {
+            assert_eq!([read(header::EXPIRES, text), read(header::LAST_MODIFIED, text)], [None, moment], "{text}");
+        }
+        for text in
+            ["0", "Mon, 31 Feb 2050 02:01:18 GMT", "Mon, 08 Aug 2050 02.01.18 GMT", "Mon, 08 Aug 2050 02:01:18 +0100"]
+        {
+            assert_eq!(read(header::DATE, text), None, "{text}");
+        }
+    }
 
     proptest! {
         #![proptest_config(seeded())]

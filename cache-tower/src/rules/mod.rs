@@ -8,16 +8,24 @@
 //! | May this response be stored? | [`storing`] |
 //! | For how long may it be served? | [`freshness`] |
 //! | Is it the right variant for this request? | [`vary`] |
+//! | Which part of it does the client want? | [`range`] |
+//! | Whose fault is an error, and when may the cache ask again? | [`failure`] |
 //! | Is a stored copy, or the client's copy, still current? | [`validation`] |
 //!
 //! The other modules parse the fields that those rules read.
 
 pub mod cache_control;
 pub mod date;
+pub mod detail;
 pub mod duration;
+pub mod failure;
 pub mod fields;
 pub mod freshness;
+pub mod normal_form;
+pub mod per_request;
+pub mod range;
 pub mod sharing;
 pub mod storing;
+pub mod targeted;
 pub mod validation;
 pub mod vary;

@@ -4,6 +4,8 @@ use http::header::{self, HeaderMap};
 use http::{StatusCode, response};
 
 use super::cache_control::CacheControl;
+use super::detail::Detail;
+use super::failure::blames_request;
 use super::fields::lines;
 
 /// Whether a response with this status may be stored even if it gives no lifetime.
@@ -11,16 +13,20 @@ pub(super) fn is_cacheable_by_default(status: StatusCode) -> bool {
     matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)
 }
 
-pub(super) fn may_store(head: &response::Parts, control: &CacheControl, is_per_user: bool) -> bool {
-    // These responses are partial, or are about one request's preconditions, size, rate or network.
-    if matches!(head.status.as_u16(), ..200 | 206 | 304 | 412 | 416 | 428 | 429 | 431 | 511) {
-        return false;
+pub(super) fn check_storable(head: &response::Parts, control: &CacheControl, is_per_user: bool) -> Result<(), Detail> {
+    // These responses are partial, or are about one request's form, rate or network.
+    if matches!(head.status.as_u16(), ..200 | 206 | 304 | 429 | 511) || blames_request(head.status) {
+        return Err(Detail::Status);
     }
-    if head.headers.contains_key(header::SET_COOKIE) || (control.private && !is_per_user) {
-        return false;
+    if head.headers.contains_key(header::SET_COOKIE) {
+        return Err(Detail::SetCookie);
+    }
+    if control.private && !is_per_user {
+        return Err(Detail::Private);
     }
     // `must-understand` takes the place of `no-store`, and allows only a status that we know.
-    if control.must_understand { head.status.canonical_reason().is_some() } else { !control.no_store }
+    let is_allowed = if control.must_understand { head.status.canonical_reason().is_some() } else { !control.no_store };
+    if is_allowed { Ok(()) } else { Err(Detail::NoStore) }
 }
 
 /// Whether the response may be shared although its request had `Authorization`.

@@ -5,8 +5,13 @@
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
+use sha2::{Digest, Sha256};
+
 use super::date::date;
 use super::fields::{end_to_end_filter, lines};
+
+/// The start of the entity tags that the cache makes.
+const OWN_TAG: &str = "\"cache-";
 
 /// What a 304 did to the stored response.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,13 +26,25 @@ pub(crate) enum Revalidation {
 pub(crate) fn replace_conditions(request: &mut HeaderMap, stored: Option<&HeaderMap>) -> bool {
     let conditions = [(header::IF_NONE_MATCH, header::ETAG), (header::IF_MODIFIED_SINCE, header::LAST_MODIFIED)];
     let mut is_conditional = false;
+    // The inner service does not know the cache's own tags, and one would keep it from looking at the date.
+    let is_origins = |validator: &&HeaderValue| !is_own_entity_tag(validator);
     for (condition, validator) in conditions {
         request.remove(&condition);
-        if let Some(value) = stored.and_then(|stored| stored.get(validator)) {
+        if let Some(value) = stored.and_then(|stored| stored.get(validator)).filter(is_origins) {
             is_conditional |= request.try_insert(condition, value.clone()).is_ok();
         }
     }
     is_conditional
+}
+
+/// A strong tag, which every pod makes alike for the same bytes.
+pub(crate) fn entity_tag_for(body: &[u8]) -> Option<HeaderValue> {
+    let start = u128::from_be_bytes(*Sha256::digest(body).first_chunk()?);
+    HeaderValue::try_from(format!("{OWN_TAG}{start:032x}\"")).ok()
+}
+
+fn is_own_entity_tag(tag: &HeaderValue) -> bool {
+    tag.as_bytes().strip_prefix(OWN_TAG.as_bytes()).is_some_and(|rest| rest.len() == 33)
 }
 
 /// Updates a stored response's fields with those of a 304, if the 304 is about that response.

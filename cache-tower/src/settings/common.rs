@@ -1,5 +1,5 @@
 use std::borrow::Cow;
-use std::sync::atomic::AtomicUsize;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Once};
 
 use cache_core::raw::{Entries, Key, Lookup, Tags};
@@ -7,11 +7,14 @@ use cache_core::{Cache, KeyWriter, Policy};
 use http::HeaderName;
 use http::request::Parts;
 
+use super::pauses::Pauses;
 use crate::handoff::{EngineCall, LoadFailure};
 use crate::response::codec::ResponseCodec;
 use crate::response::entry::{Entry, lifetime_of, weight_of};
-use crate::response::limits::Limits;
+use crate::response::limits::{Budget, Limits};
+use crate::router;
 use crate::rules::fields::lines;
+use crate::rules::per_request::PerRequestFields;
 use crate::rules::sharing::Sharing;
 use crate::target;
 
@@ -24,6 +27,15 @@ const DEFAULT_MAX_BUFFERED_BYTES: usize = 128 << 20;
 /// A closure that the user may give as an option.
 pub(crate) type Hook<T, R> = Option<Arc<dyn Fn(&T) -> R + Send + Sync>>;
 
+/// Which of a key's entries is meant. There is one for each variant of its response.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Place {
+    /// One of a fixed number, which any variant may take.
+    Slot(u8),
+    /// The place of the one variant with this digest.
+    Own([u8; 32]),
+}
+
 #[derive(Clone)]
 pub(crate) struct CommonSettings {
     pub cache: Cache,
@@ -31,34 +43,74 @@ pub(crate) struct CommonSettings {
     pub entries: Entries<Entry>,
     /// Whether the user has given the layer a name.
     pub is_named: bool,
-    /// A layer that needs a name and has none warns about it once.
+    /// A gRPC layer that needs a name and has none warns about it once.
+    #[cfg(feature = "tonic")]
     pub unnamed_warning: Arc<Once>,
+    nested_warning: Arc<Once>,
+    pub ignores_nesting: bool,
     pub when: Hook<Parts, bool>,
     /// `None` leaves it to the policy and the cache.
     pub inherit: Option<bool>,
     pub key_headers: Vec<HeaderName>,
+    pub per_request: PerRequestFields,
     pub limits: Limits,
+    pub pauses: Arc<Pauses>,
+    hasher: RandomState,
 }
 
 impl CommonSettings {
     pub fn new(cache: Cache, sharing: Sharing, name: &str) -> Self {
-        let entries = cache.raw::<Entry, ResponseCodec>(name).lifetime(lifetime_of).weigh(weight_of);
-        let free_bytes = Arc::new(AtomicUsize::new(DEFAULT_MAX_BUFFERED_BYTES));
+        let entries = cache
+            .raw::<Entry, ResponseCodec>(name)
+            .lifetime(lifetime_of)
+            .weigh(weight_of)
+            .error_ttl_if(LoadFailure::is_lasting);
         Self {
             cache,
             sharing,
             entries,
             is_named: false,
+            #[cfg(feature = "tonic")]
             unnamed_warning: Arc::new(Once::new()),
+            nested_warning: Arc::new(Once::new()),
+            ignores_nesting: false,
             when: None,
             inherit: None,
             key_headers: Vec::new(),
-            limits: Limits { max_body_bytes: DEFAULT_MAX_BODY_BYTES, free_bytes },
+            limits: Limits { max_body_bytes: DEFAULT_MAX_BODY_BYTES, budget: Budget::new(DEFAULT_MAX_BUFFERED_BYTES) },
+            per_request: PerRequestFields::default(),
+            pauses: Arc::default(),
+            hasher: RandomState::new(),
         }
     }
 
     pub fn is_enabled_for(&self, request: &Parts) -> bool {
         self.when.as_ref().is_none_or(|when| when(request))
+    }
+
+    /// If not, two requests with different paths could get the same key.
+    #[inline]
+    pub fn sees_whole_path(&self, request: &Parts) -> bool {
+        let is_whole = self.ignores_nesting || !router::hides_prefix(request);
+        if !is_whole {
+            self.warn_of_nesting();
+        }
+        is_whole
+    }
+
+    #[cold]
+    pub fn warn_of_nesting(&self) {
+        self.nested_warning.call_once(|| {
+            tracing::warn!(
+                "a cache layer cannot see where its axum router is nested, so it passes requests through: \
+                 turn on the feature `axum` of cache-tower for axum 0.8, or `axum-07` for 0.7"
+            );
+        });
+    }
+
+    /// Stands for an entry within this layer and pod.
+    pub fn hash_of(&self, key: &Key, place: Place) -> u64 {
+        self.hasher.hash_one((self.entries.name(), key, place))
     }
 
     /// Builds a request's key, which `write_more` ends with the protocol's own components. Returns
@@ -80,31 +132,33 @@ impl CommonSettings {
         if has_key { key } else { None }
     }
 
-    /// Looks in this pod's memory. A key has several slots, one for each variant of its response.
+    /// Looks in this pod's memory.
     #[inline]
-    pub fn lookup(&self, key: &Key, slot: u8, is_wanted: impl FnOnce(&Entry) -> bool) -> Lookup<Entry> {
-        self.entries.lookup(&slot_key(key, slot), is_wanted)
+    pub fn lookup(&self, key: &Key, place: Place, is_wanted: impl FnOnce(&Entry) -> bool) -> Lookup<Entry> {
+        self.entries.lookup(&key_of_place(key, place), is_wanted)
     }
 
-    pub fn engine_call(&self, key: &Key, slot: u8, request: &Parts, policy: &Policy, mut tags: Tags) -> EngineCall {
+    pub fn engine_call(&self, key: &Key, place: Place, request: &Parts, policy: &Policy, mut tags: Tags) -> EngineCall {
         for tag in target::uri_tags(request) {
             tags = tags.with(&tag);
         }
-        let evicts = |failure: &LoadFailure| *failure == LoadFailure::StoredIsObsolete;
+        let evicts = |failure: &LoadFailure| matches!(failure, LoadFailure::StoredIsObsolete);
         let policy = match self.inherit {
             Some(true) => policy.clone().inherit(),
             Some(false) => policy.clone().no_inherit(),
             None => policy.clone(),
         };
-        self.entries.call_evicting_on(&slot_key(key, slot), policy.sync(), tags, evicts)
+        self.entries.call_evicting_on(&key_of_place(key, place), policy.sync(), tags, evicts)
     }
 }
 
 /// All requests' keys have the same number of components. So a key with one more component cannot
 /// be another request's key.
-fn slot_key(key: &Key, slot: u8) -> Cow<'_, Key> {
-    match slot {
-        0 => Cow::Borrowed(key),
-        _ => Cow::Owned(key.with(&slot).expect("one byte is within the limit on a component")),
-    }
+fn key_of_place(key: &Key, place: Place) -> Cow<'_, Key> {
+    let longer = match place {
+        Place::Slot(0) => return Cow::Borrowed(key),
+        Place::Slot(slot) => key.with(&slot),
+        Place::Own(digest) => key.with(&digest[..]),
+    };
+    Cow::Owned(longer.expect("a digest is within the limit on a component"))
 }

@@ -2,6 +2,7 @@
 
 mod common;
 mod options;
+mod pauses;
 
-pub(crate) use self::common::{CommonSettings, Hook, LARGEST_BODY};
+pub(crate) use self::common::{CommonSettings, Hook, LARGEST_BODY, Place};
 pub(crate) use self::options::common_options;

@@ -90,6 +90,26 @@ macro_rules! common_options {
                 self
             }
 
+            /// Does not replay this response header. Request ids, traces, timings and rate limits under
+            /// their usual names are not replayed anyway.
+            pub fn per_request_header(mut self, name: http::HeaderName) -> Self {
+                self.settings.common.per_request.set(name, true);
+                self
+            }
+
+            /// Replays a response header that would otherwise count as being for one request.
+            pub fn replay_header(mut self, name: http::HeaderName) -> Self {
+                self.settings.common.per_request.set(name, false);
+                self
+            }
+
+            /// Declares that the part of a path which the layer cannot see makes no difference to the answer.
+            /// It is for a release of axum that this crate has no feature for.
+            pub fn ignore_nesting(mut self) -> Self {
+                self.settings.common.ignores_nesting = true;
+                self
+            }
+
             /// The largest body that is stored: 8 MiB by default, and at most 15 MiB. A larger one
             /// streams through.
             pub fn max_body_bytes(mut self, bytes: usize) -> Self {
@@ -97,10 +117,10 @@ macro_rules! common_options {
                 self
             }
 
-            /// The most that this layer and its clones buffer at once: 128 MiB by default. A body
-            /// that does not fit streams through.
+            /// The most that this layer and its clones buffer at once: 128 MiB by default. That includes
+            /// large bodies which only slow clients still hold. A body that does not fit streams through.
             pub fn max_buffered_bytes(mut self, bytes: usize) -> Self {
-                self.settings.common.limits.free_bytes = std::sync::Arc::new(bytes.into());
+                self.settings.common.limits.budget = $crate::response::limits::Budget::new(bytes);
                 self
             }
         }

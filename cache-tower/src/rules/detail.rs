@@ -1,0 +1,49 @@
+//! Why a request was passed through, or a response was not stored.
+
+macro_rules! details {
+    ($($variant:ident = $token:literal,)*) => {
+        /// The `detail` parameter of `Cache-Status`. `docs/http.md` explains each.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Detail {
+            $($variant,)*
+        }
+
+        impl Detail {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $token,)*
+                }
+            }
+        }
+    };
+}
+
+details! {
+    // About the request
+    Credentials = "credentials",
+    RequestBody = "request-body",
+    RequestHeader = "request-header",
+    When = "when",
+    NoKey = "no-key",
+    NestedRouter = "nested-router",
+    RouteParameter = "route-parameter",
+    Disabled = "disabled",
+    ReadOnly = "read-only",
+    Uncacheable = "uncacheable",
+    RareVariant = "rare-variant",
+    // About the response
+    Status = "status",
+    SetCookie = "set-cookie",
+    Private = "private",
+    NoStore = "no-store",
+    NoLifetime = "no-lifetime",
+    Expired = "expired",
+    Vary = "vary",
+    StoreIf = "store-if",
+    Redirect = "redirect",
+    Stream = "stream",
+    TooLarge = "too-large",
+    BuffersFull = "buffers-full",
+    Incomplete = "incomplete",
+    Overtaken = "overtaken",
+}
