@@ -1,6 +1,7 @@
 //! `GET` and `PUT /products/{id}`, with each way of caching the read.
 
 pub mod database;
+pub mod sharing;
 
 use std::time::{Duration, Instant};
 

@@ -1,31 +1,22 @@
-//! Opens the SQLite file, and fills a new one with a few articles.
+//! Connects to PostgreSQL, and fills a new database with a few articles.
 
-use std::path::Path;
+use sqlx::PgPool;
 
-use sqlx::SqlitePool;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
-
-pub async fn open(path: &Path) -> sqlx::Result<SqlitePool> {
-    // With a write-ahead log, readers do not wait for a writer.
-    let options = SqliteConnectOptions::new().journal_mode(SqliteJournalMode::Wal);
-    let db = SqlitePool::connect_with(options.filename(path).create_if_missing(true)).await?;
+pub async fn open(url: &str) -> anyhow::Result<PgPool> {
+    cache_postgres::install(url).await?;
+    let db = PgPool::connect(url).await?;
     fill_if_new(&db).await?;
     Ok(db)
 }
 
-async fn fill_if_new(db: &SqlitePool) -> sqlx::Result<()> {
-    // This takes the write lock at once, so that only one of several pods finds the file empty.
-    let mut transaction = db.begin_with("BEGIN IMMEDIATE").await?;
-    let query = sqlx::query_scalar("SELECT count(*) FROM sqlite_schema");
-    let objects: i64 = query.fetch_one(&mut *transaction).await?;
-    if objects == 0 {
+async fn fill_if_new(db: &PgPool) -> sqlx::Result<()> {
+    let mut transaction = db.begin().await?;
+    // With the lock, only one of several pods finds the database empty.
+    sqlx::query("SELECT pg_advisory_xact_lock(hashtext('publishing'))").execute(&mut *transaction).await?;
+    let query = sqlx::query_scalar("SELECT to_regclass('site') IS NULL");
+    let is_new: bool = query.fetch_one(&mut *transaction).await?;
+    if is_new {
         sqlx::raw_sql(include_str!("schema.sql")).execute(&mut *transaction).await?;
     }
     transaction.commit().await
-}
-
-/// Each database has its own, so that a new one never gets the pages that another left in Redis.
-pub async fn cache_namespace(db: &SqlitePool) -> sqlx::Result<String> {
-    let site_id: String = sqlx::query_scalar("SELECT id FROM site").fetch_one(db).await?;
-    Ok(format!("publishing-{site_id}"))
 }

@@ -1,7 +1,6 @@
 //! One pod of the publishing service.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use anyhow::Context;
 use cache_core::Cache;
@@ -15,9 +14,9 @@ struct Arguments {
     /// The public address
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
-    /// A SQLite file, which is made if it is missing [default: a temporary one]
-    #[arg(long, value_name = "FILE")]
-    database: Option<PathBuf>,
+    /// A PostgreSQL database, such as postgres://localhost/news. An empty one is filled with a few articles
+    #[arg(long, value_name = "URL")]
+    database: String,
     /// The Redis that pods share, such as redis://127.0.0.1
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
@@ -28,23 +27,18 @@ async fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
 
-    let directory = tempfile::tempdir()?;
-    let path = arguments.database.unwrap_or_else(|| directory.path().join("publishing.db"));
-    let db = database::open(&path).await.with_context(|| format!("cannot open --database {path:?}"))?;
-
-    let namespace = database::cache_namespace(&db).await.context("--database belongs to another program")?;
-    let mut builder = Cache::builder().namespace(namespace);
+    let db = database::open(&arguments.database).await.context("cannot open --database")?;
+    let mut builder = Cache::builder().namespace("publishing");
     if let Some(url) = arguments.redis {
         builder = builder.redis(url);
     }
     let cache = builder.build()?;
+    let changes = cache_postgres::follow(&cache, &arguments.database).await?;
 
     let address = arguments.listen;
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot --listen on {address}"))?;
     print_tour(listener.local_addr()?);
-    axum::serve(listener, router(db, cache.clone())).with_graceful_shutdown(interrupted()).await?;
-
-    // The server does not wait for a write whose client has left. This does.
+    axum::serve(listener, router(db, cache.clone(), changes)).with_graceful_shutdown(interrupted()).await?;
     cache.shutdown().await;
     Ok(())
 }
@@ -55,6 +49,8 @@ fn print_tour(address: SocketAddr) {
     println!("Read three pages, rename an author, and read them again. Cache-Status says which were hits.");
     println!("  curl -i {address}/ {address}/articles/1 {address}/articles/2");
     println!("  curl -X PUT -d 'Ada Lovelace' {address}/authors/1/name");
+    println!("A write that passes no pod works too.");
+    println!("  psql URL -c \"UPDATE authors SET name = 'Ada King' WHERE id = 1\"");
 }
 
 async fn interrupted() {

@@ -1,20 +1,24 @@
 CREATE TABLE authors (
-    id   INTEGER PRIMARY KEY AUTOINCREMENT,
-    name TEXT NOT NULL
+    id   bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    name text NOT NULL
 );
 
 CREATE TABLE articles (
-    id        INTEGER PRIMARY KEY AUTOINCREMENT,
-    author_id INTEGER NOT NULL REFERENCES authors,
-    title     TEXT NOT NULL,
-    body      TEXT NOT NULL
+    id        bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    author_id bigint NOT NULL REFERENCES authors,
+    title     text NOT NULL,
+    body      text NOT NULL
 );
 
 -- It has one row.
 CREATE TABLE site (
-    id          TEXT NOT NULL,
-    featured_id INTEGER REFERENCES articles ON DELETE SET NULL
+    featured_id bigint REFERENCES articles ON DELETE SET NULL
 );
+
+-- This is all the invalidation that the service has.
+SELECT cache.watch('authors', 'author:{id}');
+SELECT cache.watch('articles', 'article:{id}', 'articles-by:{author_id}', 'articles');
+SELECT cache.watch('site', 'featured');
 
 INSERT INTO authors (name) VALUES ('Ada'), ('Alan'), ('Grace'), ('Barbara');
 
@@ -25,4 +29,4 @@ INSERT INTO articles (author_id, title, body) VALUES
     (4, 'On substitution', 'A caller should not notice.'),
     (3, 'How long is a nanosecond?', 'About thirty centimetres.');
 
-INSERT INTO site (id, featured_id) VALUES (hex(randomblob(8)), 1);
+INSERT INTO site (featured_id) VALUES (1);

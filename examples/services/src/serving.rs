@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::Context;
 use cache_core::{Cache, CacheBuilder};
+use example_catalog::sharing::Sharing;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -17,9 +18,8 @@ pub struct Serving {
     /// The public address
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = address)]
     listen: SocketAddr,
-    /// The Redis that pods share, such as redis://127.0.0.1
-    #[arg(long, value_name = "URL")]
-    redis: Option<String>,
+    #[command(flatten)]
+    sharing: Sharing,
     /// Serves Prometheus text at /metrics on this other address
     #[arg(long, value_name = "ADDR", value_parser = address)]
     metrics: Option<SocketAddr>,
@@ -31,8 +31,8 @@ fn address(text: &str) -> anyhow::Result<SocketAddr> {
 }
 
 impl Serving {
-    pub fn cache(&self, namespace: &str) -> CacheBuilder {
-        self.redis.iter().fold(Cache::builder().namespace(namespace), CacheBuilder::redis)
+    pub fn cache(&self, namespace: &str) -> anyhow::Result<CacheBuilder> {
+        self.sharing.apply_to(Cache::builder().namespace(namespace)).context("cannot use --store")
     }
 
     /// Starts logs and metrics.

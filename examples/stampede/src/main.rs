@@ -7,9 +7,10 @@ mod report;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use clap::{Parser, value_parser};
 use example_catalog::database::{POOL_SIZE, SALES, Tables};
+use example_catalog::sharing::Sharing;
 use example_catalog::{Mode, TTL};
 use futures_util::future::try_join_all;
 use sqlx::{AnyConnection, Connection};
@@ -25,12 +26,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// With no arguments it runs one pod on embedded SQLite.
 #[derive(Parser)]
 struct Arguments {
-    /// How many processes serve the catalog. More than one needs --redis
+    /// How many processes serve the catalog. Without --store, several share a temporary SQLite file
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..=16))]
     pods: u16,
-    /// The Redis that the pods share, such as redis://127.0.0.1
-    #[arg(long, value_name = "URL")]
-    redis: Option<String>,
+    #[command(flatten)]
+    sharing: Sharing,
     /// A PostgreSQL database, such as postgres://user@127.0.0.1/shop. The run makes and drops two tables
     #[arg(long, value_name = "URL")]
     database: Option<String>,
@@ -66,17 +66,16 @@ async fn main() -> ExitCode {
 }
 
 async fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    ensure!(
-        arguments.pods == 1 || arguments.redis.is_some(),
-        "--pods {} needs --redis URL for the pods to share",
-        arguments.pods
-    );
     rlimit::increase_nofile_limit(u64::from(arguments.pods) * u64::from(arguments.clients) + 1024)?;
     let (directory, tables) = (tempfile::tempdir()?, Tables::random());
     let embedded = format!("sqlite://{}?mode=rwc", directory.path().join("catalog.db").display());
     let database = arguments.database.as_deref().map_or(embedded, |url| url.trim().to_owned());
-    let settings = Settings { mode: Mode::Sync, database, tables, redis: arguments.redis.clone() };
-    settings.cache().await.context("cannot use --redis")?;
+    let mut sharing = arguments.sharing.clone();
+    if arguments.pods > 1 && sharing.flag().is_none() {
+        sharing.store = Some(directory.path().join("cache.db").display().to_string());
+    }
+    let settings = Settings { mode: Mode::Sync, database, tables, sharing };
+    settings.cache().await.with_context(|| format!("cannot use {}", settings.sharing.flag().unwrap_or_default()))?;
     let mut connection = match timeout(CONNECT_TIMEOUT, AnyConnection::connect(&settings.database)).await {
         Ok(Ok(connection)) => connection,
         Ok(Err(error)) => bail!("cannot use --database: {error}"),
@@ -108,7 +107,7 @@ async fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 async fn compare_modes(arguments: &Arguments, settings: Settings) -> anyhow::Result<Vec<Row>> {
     let mut modes = vec![Mode::CheckThenLoad, Mode::Local, Mode::Sync, Mode::SyncStale, Mode::Layer];
-    modes.retain(|mode| *mode != Mode::Local || arguments.redis.is_some());
+    modes.retain(|mode| *mode != Mode::Local || settings.sharing.flag().is_some());
     let mut rows = Vec::new();
     for (step, &mode) in (1..).zip(&modes) {
         eprintln!("[{step}/{}] {}", modes.len(), report::label(mode));

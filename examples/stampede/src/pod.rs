@@ -9,6 +9,7 @@ use anyhow::{Context, bail};
 use axum::serve::ListenerExt;
 use cache_core::{Cache, Connection};
 use example_catalog::database::{Database, Tables, Usage};
+use example_catalog::sharing::Sharing;
 use example_catalog::{Catalog, Mode, TTL};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -25,7 +26,7 @@ pub struct Settings {
     pub mode: Mode,
     pub database: String,
     pub tables: Tables,
-    pub redis: Option<String>,
+    pub sharing: Sharing,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,9 +39,8 @@ pub struct Findings {
 impl Settings {
     /// An empty cache: each mode of each run has a namespace of its own.
     pub async fn cache(&self) -> anyhow::Result<Cache> {
-        let Some(url) = &self.redis else { return Ok(Cache::default()) };
-        // Here Redis competes for a core with every pod and client, so it gets a longer deadline.
-        let builder = Cache::builder().redis(url).redis_timeout(Duration::from_secs(2));
+        // Here the store competes for a core with every pod and client, so it gets a longer deadline.
+        let builder = self.sharing.apply_to(Cache::builder())?.store_timeout(Duration::from_secs(2));
         let cache = builder.namespace(format!("{}:{:?}", self.tables.prefix(), self.mode)).build()?;
         loop {
             match cache.health().connection() {

@@ -37,6 +37,11 @@ fn protected_modes_run_one_query_per_expiry_and_the_run_leaves_nothing_behind() 
     assert!(fleet[0] > 100.0 && fleet[1] > 6.0 && fleet[2..] == [1.0; 3], "{fleet:?}");
     assert_eq!((redis.keys("[^s]*"), tables(&postgres)), (vec!["theirs".to_owned()], "theirs\n".to_owned()));
 
+    for store in [String::new(), format!("--store {}", postgres.url())] {
+        let fleet = per_expiry(&format!("--pods 8 --clients 50 {store}"));
+        assert!(fleet[1] > 6.0 && fleet[2..] == [1.0; 3], "{store}: {fleet:?}");
+    }
+
     let subscribers = || redis.run::<Vec<String>>("PUBSUB CHANNELS *:pod:*").len();
     for is_interrupted in [true, false] {
         let mut run = Process::spawn(stampede(&servers).stderr(Stdio::null()));
@@ -58,7 +63,11 @@ fn a_bad_flag_or_an_unreachable_server_gets_one_line() {
         ("--pod 8".to_owned(), "'--pod'"),
         ("--pods many".to_owned(), "'many'"),
         ("--pods 0".to_owned(), "1..=16"),
-        ("--pods 8".to_owned(), "needs --redis"),
+        ("--store localhost:6379".to_owned(), "begin with redis://"),
+        ("--store mysql://user:hunter2@127.0.0.1".to_owned(), "expected redis://"),
+        ("--store Cargo.toml".to_owned(), "not made by cache-sqlite"),
+        ("--store a.db --redis redis://127.0.0.1".to_owned(), "cannot be used with"),
+        (format!("--store postgres://user:hunter2@127.0.0.1:{port}/shop"), "cannot use --store"),
         (format!("--redis redis://:hunter2@127.0.0.1:{port}"), "cannot use --redis"),
         ("--redis ftp://127.0.0.1".to_owned(), "cannot use --redis"),
         (format!("--database postgres://user:hunter2@127.0.0.1:{port}/shop"), "cannot use --database"),

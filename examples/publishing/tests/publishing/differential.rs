@@ -71,7 +71,7 @@ async fn write_among_readers(site: &Site, visitors: &mut Visitors, write: &Write
     if status == StatusCode::CREATED {
         visitors.note_created(&write.path, written.page.text.parse().unwrap());
     }
-    site.hear(writer).await;
+    site.catch_up().await;
 }
 
 #[derive(Debug)]

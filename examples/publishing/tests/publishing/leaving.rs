@@ -5,38 +5,34 @@ use std::net::SocketAddr;
 use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
-use sqlx::SqlitePool;
-use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
 use crate::pod::HOST;
-use crate::site::{PATIENCE, Site, eventually};
+use crate::site::{Site, eventually};
 
 const PAGES: [&str; 3] = ["/", "/articles/1", "/authors/1"];
 
 #[tokio::test]
 async fn a_write_whose_client_leaves_commits_and_reaches_every_pod() {
-    let mut site = Site::start().await;
-    let writers_db = single_connection(&site.db).await;
-    let writer = site.new_pod(writers_db.clone()).await;
-    let server = Server::start(writer.router.clone()).await;
-    site.pods.push(writer);
+    let site = Site::start().await;
+    let server = Server::start(site.pods[0].router.clone()).await;
     for pod in &site.pods {
         for path in PAGES {
             pod.get(path).await;
             assert!(pod.get(path).await.is_hit, "{path} was not stored");
         }
     }
-    eventually("the connection is free", async || writers_db.num_idle() == 1).await;
 
-    // No other write can commit while this transaction is open.
-    let gate = site.db.begin_with("BEGIN IMMEDIATE").await.unwrap();
+    // The write cannot commit while this transaction is open.
+    let mut gate = site.db.begin().await.unwrap();
+    sqlx::query("SELECT FROM authors FOR UPDATE").execute(&mut *gate).await.unwrap();
     let mut client = TcpStream::connect(server.address).await.unwrap();
     let request = format!("PUT /authors/1/name HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: 8\r\n\r\nLovelace");
     client.write_all(request.as_bytes()).await.unwrap();
-    eventually("the write is with the database", async || writers_db.num_idle() == 0).await;
+    let is_waiting = async || site.postgres.run("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1";
+    eventually("the write is with the database", is_waiting).await;
     assert_eq!(server.running_handlers(), 1);
 
     drop(client);
@@ -53,14 +49,6 @@ async fn a_write_whose_client_leaves_commits_and_reaches_every_pod() {
             eventually(&format!("{path} has the new name"), is_new).await;
         }
     }
-}
-
-/// A query takes this pool's connection and hands its statement to SQLite within one poll. The test has one
-/// thread, so once it sees that the connection is taken, the statement is on its way.
-async fn single_connection(db: &SqlitePool) -> SqlitePool {
-    let options = SqliteConnectOptions::clone(&db.connect_options()).busy_timeout(PATIENCE);
-    let pool = SqlitePoolOptions::new().max_connections(1).test_before_acquire(false);
-    pool.connect_with(options).await.unwrap()
 }
 
 /// Serves a router on a real socket.

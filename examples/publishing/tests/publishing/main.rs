@@ -1,4 +1,4 @@
-//! The publishing service in several pods, on one real Redis.
+//! The publishing service in several pods, on a real Redis and a real PostgreSQL.
 
 mod differential;
 mod leaving;

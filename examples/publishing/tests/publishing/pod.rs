@@ -4,14 +4,15 @@ use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::http::{Request, StatusCode};
 use cache_core::Cache;
-use sqlx::SqlitePool;
+use cache_postgres::Changes;
+use sqlx::PgPool;
 use tower::ServiceExt;
 
 /// All pods get the same host, as they would behind a load balancer. It is part of a page's key.
 pub const HOST: &str = "news.example";
 
 pub struct Pod {
-    pub cache: Cache,
+    pub changes: Changes,
     pub router: Router,
 }
 
@@ -28,8 +29,9 @@ pub struct Answer {
 }
 
 impl Pod {
-    pub fn new(db: SqlitePool, cache: Cache) -> Self {
-        Self { router: example_publishing::router(db, cache.clone()), cache }
+    pub async fn new(db: PgPool, url: &str, cache: Cache) -> Self {
+        let changes = cache_postgres::follow(&cache, url).await.unwrap();
+        Self { router: example_publishing::router(db, cache, changes.clone()), changes }
     }
 
     pub async fn get(&self, path: &str) -> Answer {

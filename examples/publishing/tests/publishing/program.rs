@@ -4,13 +4,15 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
-use test_servers::Process;
+use test_servers::{Postgres, Process};
 
 use crate::pod::HOST;
 
 #[test]
-fn the_program_needs_no_setup_and_ends_on_an_interrupt() {
+fn the_program_fills_an_empty_database_and_ends_on_an_interrupt() {
+    let postgres = Postgres::start();
     let mut command = Command::new(env!("CARGO_BIN_EXE_publishing"));
+    command.args(["--database", &postgres.url()]);
     let mut process = Process::spawn(command.args(["--listen", "127.0.0.1:0"]).stdout(Stdio::piped()));
     let first_line = BufReader::new(process.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
     let address = first_line.strip_prefix("Listening on ").unwrap();

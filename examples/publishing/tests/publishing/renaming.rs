@@ -33,6 +33,30 @@ async fn renaming_an_author_of_new_articles_changes_each_list_that_has_them() {
     assert_renaming_changes(3, "Grace", &["/", "/articles", "/articles/3", "/articles/5", "/authors/3"]).await;
 }
 
+#[tokio::test]
+async fn a_renaming_in_psql_reaches_every_pod() {
+    let site = Site::start().await;
+    for pod in &site.pods {
+        assert!(pod.get("/").await.page.text.contains("Ada"));
+    }
+    site.postgres.run("UPDATE authors SET name = 'Lovelace' WHERE id = 1");
+    site.catch_up().await;
+    for pod in &site.pods {
+        assert!(pod.get("/").await.page.text.contains("Lovelace"));
+    }
+}
+
+#[tokio::test]
+async fn an_editor_sees_a_renaming_at_once() {
+    let site = Site::start().await;
+    for (round, pod) in site.pods.iter().cycle().take(12).enumerate() {
+        pod.get("/").await;
+        let name = format!("Ada {round}.");
+        pod.send("PUT", "/authors/1/name", &name).await;
+        assert!(pod.get("/").await.page.text.contains(&name));
+    }
+}
+
 async fn assert_renaming_changes(author_id: i64, old_name: &str, showing_name: &[&str]) {
     let site = Site::start().await;
     let mut old_texts = Vec::new();
@@ -49,7 +73,7 @@ async fn assert_renaming_changes(author_id: i64, old_name: &str, showing_name: &
     let writer = &site.pods[2];
     let renamed = writer.send("PUT", &format!("/authors/{author_id}/name"), "Anonymous").await;
     assert_eq!(renamed.page.status, StatusCode::NO_CONTENT);
-    site.hear(writer).await;
+    site.catch_up().await;
 
     for (path, old_text) in PAGES.into_iter().zip(old_texts) {
         let mut misses = 0;

@@ -2,11 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use cache_core::{Cache, Connection, Named, Policy};
+use cache_core::{Cache, Connection};
 use example_publishing::database;
-use sqlx::SqlitePool;
-use tempfile::TempDir;
-use test_servers::Redis;
+use sqlx::PgPool;
+use test_servers::{Postgres, Redis};
 
 use crate::pod::Pod;
 
@@ -16,58 +15,37 @@ pub const PATIENCE: Duration = Duration::from_secs(15);
 pub struct Site {
     pub pods: Vec<Pod>,
     pub uncached: Pod,
-    pub db: SqlitePool,
-    redis: Redis,
-    _directory: TempDir,
+    pub db: PgPool,
+    pub postgres: Postgres,
+    _redis: Redis,
 }
 
 impl Site {
     pub async fn start() -> Self {
         let redis = Redis::start();
-        let directory = TempDir::new().unwrap();
-        let db = database::open(&directory.path().join("publishing.db")).await.unwrap();
+        let postgres = Postgres::start();
+        let url = postgres.url();
+        let db = database::open(&url).await.unwrap();
 
         let switched_off = Cache::default();
         switched_off.set_enabled(false);
-        let uncached = Pod::new(db.clone(), switched_off);
+        let uncached = Pod::new(db.clone(), &url, switched_off).await;
 
-        let mut site = Self { pods: Vec::new(), uncached, db, redis, _directory: directory };
+        let mut pods = Vec::new();
         for _ in 0..3 {
-            let pod = site.new_pod(site.db.clone()).await;
-            site.pods.push(pod);
+            let cache = Cache::builder().redis(redis.url()).redis_timeout(PATIENCE).build().unwrap();
+            eventually("the pod connects", async || *cache.health().connection() == Connection::Connected).await;
+            pods.push(Pod::new(db.clone(), &url, cache).await);
         }
-        site
+        Self { pods, uncached, db, postgres, _redis: redis }
     }
 
-    pub async fn new_pod(&self, db: SqlitePool) -> Pod {
-        let cache = Cache::builder().redis(self.redis.url()).redis_timeout(PATIENCE).build().unwrap();
-        eventually("the pod connects", async || matches!(cache.health().connection(), Connection::Connected)).await;
-        Pod::new(db, cache)
-    }
-
-    /// Returns once every pod has handled the notices of what `writer` has invalidated so far. Notices
-    /// arrive in order, so it sends one more, and watches an entry of each pod vanish.
-    pub async fn hear(&self, writer: &Pod) {
+    /// Returns once every pod has applied all that is committed.
+    pub async fn catch_up(&self) {
         for pod in &self.pods {
-            let store_marker = async || {
-                marker(pod).get_or_load(&(), || async { anyhow::Ok(()) }).await.unwrap();
-                has_marker(pod).await
-            };
-            eventually("the marker is stored", store_marker).await;
-        }
-        marker(writer).invalidate(&()).await.unwrap();
-        for pod in &self.pods {
-            eventually("the notice arrives", async || !has_marker(pod).await).await;
+            pod.changes.catch_up().await.unwrap();
         }
     }
-}
-
-fn marker(pod: &Pod) -> Named<(), ()> {
-    pod.cache.named_local("marker", Policy::new(Duration::from_secs(3600)))
-}
-
-async fn has_marker(pod: &Pod) -> bool {
-    marker(pod).peek(&()).await.unwrap().is_some()
 }
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {

@@ -28,7 +28,7 @@ struct Arguments {
     /// A TOML file of new durations by name, such as `sync_stale = { ttl = "45s" }`
     #[arg(long, value_name = "FILE")]
     policies: Option<PathBuf>,
-    /// Answers a miss with 503 while Redis is down
+    /// Answers a miss with 503 while the store is down
     #[arg(long)]
     reject_in_outage: bool,
 }
@@ -38,7 +38,7 @@ async fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
     arguments.serving.observe()?;
     let on_outage = if arguments.reject_in_outage { OnOutage::Reject } else { OnOutage::Bypass };
-    let cache = arguments.serving.cache("catalog").on_outage(on_outage).build()?;
+    let cache = arguments.serving.cache("catalog")?.on_outage(on_outage).build()?;
     if let Some(path) = &arguments.policies {
         let text = std::fs::read_to_string(path).with_context(|| format!("cannot read --policies {path:?}"))?;
         cache.set_overrides(toml::from_str(&text).with_context(|| format!("cannot use --policies {path:?}"))?)?;

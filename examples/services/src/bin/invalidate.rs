@@ -1,15 +1,16 @@
-//! Invalidates from a shell. Keys in Redis are digests, so `redis-cli` cannot find them.
+//! Invalidates from a shell. Keys in the store are digests, so `redis-cli` cannot find them.
 
 use anyhow::Context;
 use cache_core::Cache;
-use clap::{Parser, Subcommand};
+use clap::{ArgGroup, Parser, Subcommand};
+use example_catalog::sharing::Sharing;
 
-/// Invalidates entries on every pod that shares a Redis and a namespace
+/// Invalidates entries on every pod that shares a store and a namespace
 #[derive(Parser)]
+#[command(group(ArgGroup::new("shared").args(["store", "redis"]).required(true)))]
 struct Arguments {
-    /// The pods' Redis, with their database number
-    #[arg(long, value_name = "URL")]
-    redis: String,
+    #[command(flatten)]
+    sharing: Sharing,
     /// The pods' namespace, in the same letter case
     #[arg(long)]
     namespace: String,
@@ -29,8 +30,8 @@ enum Target {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { redis, namespace, target } = Arguments::parse();
-    let cache = Cache::builder().redis(redis).namespace(&namespace).build()?;
+    let Arguments { sharing, namespace, target } = Arguments::parse();
+    let cache = sharing.apply_to(Cache::builder())?.namespace(&namespace).build()?;
     let (confirmation, what) = match target {
         Target::Tag { tag } => (cache.invalidate_tag(&tag).await, format!("the tag {tag:?}")),
         Target::Name { name } => (cache.invalidate_name(&name).await, format!("the name {name:?}")),

@@ -82,3 +82,21 @@ async fn an_operator_invalidates_a_tag_a_name_and_a_namespace_from_a_shell() {
     let unreachable = invalidate(&format!("redis://127.0.0.1:{}", free_port()), "all");
     assert!(!unreachable.status.success() && String::from_utf8_lossy(&unreachable.stderr).contains("not confirmed"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pods_share_values_and_invalidations_through_each_kind_of_store() {
+    let (redis, postgres, directory) = (Redis::start(), Postgres::start(), tempfile::tempdir().unwrap());
+    for store in [redis.url(), postgres.url(), directory.path().join("cache.db").display().to_string()] {
+        let pods = [(); 2].map(|()| Pod::start(CATALOG, &format!("--store {store} --mode sync-stale")));
+        // Each pod has a database of its own, so the second can get this title only from the store.
+        let json = [("content-type", "application/json")];
+        assert_eq!(pods[0].send("PUT /products/42", &json, r#"{"title": "Pen"}"#).await.status(), 204);
+        assert!(pods[0].get("/products/42").await.body().contains("Pen"));
+        assert!(pods[1].get("/products/42").await.body().contains("Pen"), "{store}");
+
+        let mut invalidate = Command::new(env!("CARGO_BIN_EXE_invalidate"));
+        assert!(invalidate.args(["--store", &store, "--namespace", "catalog", "all"]).status().unwrap().success());
+        let reloaded = async { while pods[1].get("/products/42").await.body().contains("Pen") {} };
+        tokio::time::timeout(std::time::Duration::from_secs(30), reloaded).await.unwrap();
+    }
+}

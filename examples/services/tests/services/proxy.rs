@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use axum::Router;
 use axum::extract::Request;
-use axum::response::AppendHeaders;
+use axum::response::{AppendHeaders, IntoResponse};
 use axum::routing::{any, get};
 use cache_core::Cache;
 use cache_tower::CacheLayer;
 use futures_util::future::join_all;
 use http::StatusCode;
+use hyper_util::rt::TokioIo;
 use test_servers::{Redis, free_port};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -109,8 +110,96 @@ async fn endless_query_strings_on_a_large_response_leave_memory_flat() {
 async fn a_dead_upstream_is_a_502_and_a_bad_flag_names_its_cause() {
     let answer = Pod::start(PROXY, &format!("--upstream 127.0.0.1:{}", free_port())).get("/").await;
     assert!(answer.status() == 502 && answer.body().contains("refused"), "{answer:?}");
-    for (upstream, cause) in [("https://127.0.0.1:9", "plain http"), ("http://127.0.0.1:9/api", "no path")] {
+    for (upstream, cause) in [("ftp://127.0.0.1:9", "http and https only"), ("http://127.0.0.1:9/api", "no path")] {
         let output = Command::new(PROXY).args(["--upstream", upstream]).output().unwrap();
         assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause));
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn curl_gets_the_right_bytes_for_a_range_and_resumes_a_download() {
+    // The second is past the largest body that is stored.
+    for (length, expected_requests) in [(3_000_000, 1), (9_000_000, 3)] {
+        let file = bytes::Bytes::from_iter((0..length).map(|place: u32| (place % 251) as u8));
+        let requests = Arc::new(AtomicUsize::new(0));
+        let (served, seen) = (file.clone(), Arc::clone(&requests));
+        let download = get(async move |request: Request| {
+            seen.fetch_add(1, SeqCst);
+            let range =
+                request.headers().get("range").map(|range| range.to_str().unwrap()["bytes=".len()..].to_owned());
+            let Some(range) = range else { return (CACHEABLE, served).into_response() };
+            let start = match range.split_once('-').unwrap() {
+                ("", suffix) => length - suffix.parse::<u32>().unwrap(),
+                (start, _) => start.parse().unwrap(),
+            };
+            let content_range = [("content-range", format!("bytes {start}-{}/{length}", length - 1))];
+            (StatusCode::PARTIAL_CONTENT, content_range, served.slice(start as usize..)).into_response()
+        });
+        let pod = Pod::start(PROXY, &upstream(Router::new().route("/file", download)).await);
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("file");
+        let curl = |options: &[&str]| {
+            let mut curl = Command::new("curl");
+            curl.args(["-sSf", "--noproxy", "*", "-o"])
+                .arg(&path)
+                .args(options)
+                .arg(format!("http://{}/file", pod.address));
+            assert!(tokio::task::block_in_place(|| curl.status()).unwrap().success(), "{options:?}");
+            std::fs::read(&path).unwrap()
+        };
+        assert!(curl(&["-r", "1000-1999"]) == file[1000..2000]);
+        assert!(curl(&["-r", "-77"]) == file[file.len() - 77..]);
+        std::fs::write(&path, &file[..1_234_567]).unwrap();
+        assert!(curl(&["-C", "-"]) == file);
+        assert_eq!(requests.load(SeqCst), expected_requests);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn flags_set_the_layers_options() {
+    let page = get(async |request: Request| ([("surrogate-key", "news"), ("x-node", "7")], request.uri().to_string()));
+    let flags = "--ttl 1h --generate-etags --response-tags --hide-response-tags --ignore-query utm_*,ref --per-request-header X-Node";
+    let redis = Redis::start();
+    let pod = Pod::start(
+        PROXY,
+        &format!("{} {flags} --store {}", upstream(Router::new().route("/", page)).await, redis.url()),
+    );
+    let first = pod.get("/?utm_source=a&ref=b").await;
+    assert_eq!((first.body().as_str(), first.headers().get("surrogate-key")), ("/", None));
+    let second = pod.send("GET /", &[("if-none-match", first.headers()["etag"].to_str().unwrap())], "").await;
+    assert_eq!((second.status().as_u16(), second.headers().get("x-node")), (304, None));
+
+    let cache = Cache::builder().redis(redis.url()).namespace("proxy").build().unwrap();
+    cache.invalidate_tag("news").await.unwrap();
+    let reloaded = async { while !pod.get("/").await.headers().contains_key("x-node") {} };
+    tokio::time::timeout(std::time::Duration::from_secs(30), reloaded).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_https_upstream_is_used_only_if_its_certificate_is_trusted() {
+    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let key = rustls::pki_types::PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap();
+    let config = config.with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key);
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let host = format!("localhost:{}", listener.local_addr().unwrap().port());
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let Ok(socket) = acceptor.accept(socket).await else { continue };
+            let echo_host = hyper::service::service_fn(async |request: http::Request<hyper::body::Incoming>| {
+                request.headers()["host"].to_str().map(|host| http::Response::new(host.to_owned()))
+            });
+            tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(socket), echo_host));
+        }
+    });
+    let authority = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&authority, identity.cert.pem()).unwrap();
+
+    let refused = Pod::start(PROXY, &format!("--upstream https://{host}")).get("/").await;
+    assert!(refused.status() == 502 && refused.body().contains("certificate"), "{refused:?}");
+    let trusting = format!("--upstream HTTPS://{host}/ --upstream-ca {}", authority.path().display());
+    assert_eq!(Pod::start(PROXY, &trusting).get("/").await.body(), "shop.example");
+    assert_eq!(*Pod::start(PROXY, &format!("{trusting} --rewrite-host")).get("/").await.body(), host);
 }
