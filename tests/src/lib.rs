@@ -18,8 +18,10 @@ pages! {
     operations = "docs/operations.md"
     options = "docs/options.md"
     performance = "docs/performance.md"
+    postgres = "docs/postgres.md"
     redis = "docs/redis.md"
     service = "docs/service.md"
+    stores = "docs/stores.md"
     testing = "docs/testing.md"
 }
 

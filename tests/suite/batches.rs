@@ -77,7 +77,7 @@ fn inline_and_detached() -> [Policy; 2] {
     [sync_for(HOUR), sync_for(HOUR).stale(HOUR)]
 }
 
-on_each! { [alone, memory, redis, cluster, serverless]
+on_each! { [alone, memory, redis, cluster, serverless, postgres, sqlite]
     async fn one_query_has_just_the_missing_keys_and_absent_ones_are_cached(fleet) {
         for policy in inline_and_detached() {
             let table = Table::default();

@@ -13,7 +13,7 @@ use tracing_subscriber::registry::LookupSpan;
 
 use crate::support::*;
 
-on_each! { [alone, memory, redis, cluster, serverless]
+on_each! { [alone, memory, redis, cluster, serverless, postgres, sqlite]
     async fn many_callers_in_many_pods_cause_one_load(fleet) {
         let origin = Origin::default();
         let pods: [_; 4] = fleet.pods(&sync_for(HOUR), &origin).await;

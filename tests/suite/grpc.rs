@@ -42,7 +42,11 @@ impl Shop {
             cache_core::depends_on(tag);
         }
         if let Some(code) = *self.refusal.lock() {
-            return Err(Status::new(code, sales.to_string()));
+            let mut status = Status::new(code, sales.to_string());
+            if let Some((name, value)) = self.metadata {
+                status.metadata_mut().insert(name, value.parse().unwrap());
+            }
+            return Err(status);
         }
         let mut response = Response::new(Product { id, title, sales });
         let (name, value) = self.metadata.unwrap_or(("x-region", "eu"));
@@ -141,7 +145,7 @@ async fn burst(client: &CatalogClient<Channel>, cache: &Cache, shop: &Shop) -> V
     answers
 }
 
-on_each! { [alone, redis]
+on_each! { [alone, redis, postgres, sqlite]
     async fn a_replay_on_another_pod_has_the_metadata_and_trailers_and_the_encoding_that_was_asked_for(fleet) {
         let shop = Shop::default();
         for _pod in 0..2 {
@@ -320,5 +324,51 @@ async fn grpc_web_passes_through() {
         let request = request.body(Body::new(http_body_util::Full::new(bytes::Bytes::from_static(&[0; 5]))));
         tower::ServiceExt::oneshot(service.clone(), request.unwrap()).await.unwrap();
         assert_eq!(cache.stats().total().loads_started, loads, "{content_type}");
+    }
+}
+
+#[tokio::test]
+async fn a_stale_answer_outlasts_a_failed_call_and_refreshes_wait_as_the_server_asks() {
+    for (code, metadata, loads) in [
+        (Code::ResourceExhausted, ("grpc-retry-pushback-ms", "600000"), 2),
+        (Code::Unavailable, ("retry-after", "600"), 2),
+        (Code::InvalidArgument, ("x-region", "eu"), 6),
+    ] {
+        let shop = Shop { metadata: Some(metadata), ..Shop::default() };
+        let client = client(&shop, public(&Cache::default(), Policy::new(ms(0)).stale_if_error(HOUR))).await;
+        assert_eq!(call(&client, asking(1, &[])).await, Ok(1));
+        *shop.refusal.lock() = Some(code);
+        for _ in 0..5 {
+            assert_eq!(call(&client, asking(1, &[])).await, Ok(1), "{code:?}");
+        }
+        assert_eq!(shop.origin.loads(), loads, "{code:?}");
+    }
+}
+
+#[tokio::test]
+async fn per_request_metadata_and_trailers_reach_only_their_own_caller() {
+    let shop = Shop { metadata: Some(("x-request-id", "first")), ..Shop::default() };
+    let layer = public(&Cache::default(), Policy::new(HOUR)).per_request_header("x-cost".parse().unwrap());
+    let mut client = client(&shop, layer).await;
+    for is_own in [true, false] {
+        let answer = client.get_product(asking(1, &[])).await.unwrap();
+        assert_eq!(["x-request-id", "x-cost"].map(|name| answer.metadata().contains_key(name)), [is_own; 2]);
+    }
+    assert_eq!(shop.origin.loads(), 1);
+}
+
+#[tokio::test]
+async fn a_method_under_a_prefix_that_cannot_be_seen_passes_through() {
+    let shop = Shop::default();
+    let service = public(&Cache::default(), Policy::new(HOUR)).name("shop").layer(CatalogServer::new(shop.clone()));
+    let service = tower::ServiceExt::map_request(service, |mut request: http::Request<axum::body::Body>| {
+        request.extensions_mut().remove::<axum::extract::OriginalUri>();
+        request
+    });
+    let router = axum::Router::new().nest_service("/{tenant}", service);
+    for (tenant, sales) in [("acme", 1), ("globex", 2)] {
+        let mut client =
+            CatalogClient::with_origin(router.clone(), format!("http://shop.test/{tenant}").parse().unwrap());
+        assert_eq!(client.get_product(asking(1, &[])).await.unwrap().get_ref().sales, sales);
     }
 }

@@ -10,7 +10,7 @@ async fn product(cache: &Cache, tenant: &str, id: u64) -> anyhow::Result<Arc<Str
     Ok(Arc::new(format!("{tenant} {id}")))
 }
 
-on_each! { [alone, redis]
+on_each! { [alone, redis, postgres, sqlite]
     async fn a_hit_allocates_nothing_and_never_yields(fleet) {
         let cache = fleet.cache().await;
         let named = cache.named::<String, u64>("plain", sync_for(HOUR)).tags(|key| [key.clone()]);

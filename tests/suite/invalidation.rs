@@ -26,7 +26,7 @@ async fn invalidate(pod: &Items, key: u64, by: By) -> Result<(), Error> {
     }
 }
 
-on_each! { [alone, memory, redis, cluster, valkey, oldest_redis, haproxy, serverless, enterprise]
+on_each! { [alone, memory, redis, cluster, valkey, oldest_redis, haproxy, serverless, enterprise, postgres, sqlite]
     async fn a_load_that_an_invalidation_overtakes_enters_no_tier_and_holds_up_no_reader(fleet) {
         for (key, by) in EVERY_WAY {
             let origin = Origin::default();
@@ -184,7 +184,7 @@ on_each! { [alone, memory, redis, cluster, valkey, oldest_redis, haproxy, server
     }
 }
 
-on_each! { [memory, redis, cluster]
+on_each! { [memory, redis, cluster, postgres, sqlite]
     async fn clearing_a_namespace_leaves_the_others(fleet) {
         let origin = Origin::default();
         let pod = |namespace| Items::new(fleet.builder().namespace(namespace).build().unwrap(), sync_for(HOUR), &origin);

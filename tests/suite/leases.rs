@@ -38,7 +38,7 @@ impl Codec<u64> for Picky {
     }
 }
 
-on_each! { [memory, redis, cluster, serverless]
+on_each! { [memory, redis, cluster, serverless, postgres, sqlite]
     async fn after_a_load_that_leaves_no_value_waiting_pods_load_side_by_side(fleet) {
         for (key, cause) in (0..).zip(["error", "store_if", "encoding", "size"]) {
             let (origin, policy) = (Origin::default(), sync_for(HOUR).lease(HOUR));

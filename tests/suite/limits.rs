@@ -120,7 +120,7 @@ async fn an_idle_cache_frees_its_expired_values() {
     assert_eq!((cache.stats().entries(), Arc::strong_count(&value)), (0, 1));
 }
 
-on_each! { [alone, redis]
+on_each! { [alone, redis, postgres, sqlite]
     async fn what_users_bring_is_cached_and_what_is_past_a_limit_passes_through_with_one_warning(fleet) {
         let (pods, logs) = ([fleet.cache().await, fleet.cache().await], Logs::capture());
         for (name, key_bytes, value_bytes, tags, expected_loads) in [

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use crate::support::*;
 
-on_each! { [alone, memory, redis, cluster, serverless]
+on_each! { [alone, memory, redis, cluster, serverless, postgres, sqlite]
     async fn a_lock_has_one_holder_until_it_is_dropped(fleet) {
         let (a, b) = (fleet.cache().await.lock("job", HOUR), fleet.cache().await);
         let guard = a.try_acquire().await.unwrap().unwrap();

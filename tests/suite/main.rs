@@ -20,6 +20,7 @@ mod support;
 
 mod attribute;
 mod batches;
+mod blocking;
 mod dependencies;
 mod deployments;
 mod engine;
@@ -37,12 +38,15 @@ mod locks;
 #[cfg(feature = "paused-clock")]
 mod model;
 mod outages;
+mod removals;
 mod rollout;
 mod scopes;
 mod stored;
+mod stores;
 mod subscription;
 mod telemetry;
 mod traffic;
+mod values;
 mod warming;
 mod windows;
 mod writes;

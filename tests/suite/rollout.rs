@@ -12,7 +12,7 @@ use tower::{Layer, ServiceExt, service_fn};
 
 use crate::support::*;
 
-on_each! { [alone, redis]
+on_each! { [alone, redis, postgres, sqlite]
     async fn while_switched_off_every_call_loads_and_invalidations_still_apply(fleet) {
         let switches: [fn(&Cache, bool); 2] = [Cache::set_enabled, |cache, is_on| cache.set_name_enabled("item", is_on)];
         for (key, switch) in [10, 20].into_iter().zip(switches) {

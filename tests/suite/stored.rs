@@ -49,7 +49,7 @@ async fn serdes_awkward_forms_reach_another_pod_intact() {
     assert_eq!(format!("{:?}", on_a_new_pod(&fleet, Awkward::default()).await.0), format!("{original:?}"));
 
     on_a_new_pod(&fleet, Some(None::<u8>)).await;
-    assert_eq!(on_a_new_pod(&fleet, Some(Some(1_u8))).await.0, None, "the one documented loss");
+    assert_eq!(on_a_new_pod(&fleet, Some(Some(1_u8))).await.0, Some(None));
 }
 
 mod old {

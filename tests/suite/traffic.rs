@@ -115,7 +115,7 @@ async fn many_entries_with_many_late_tags_are_written_and_read_at_once() {
     }
 }
 
-on_each! { [redis, cluster, serverless]
+on_each! { [redis, cluster, serverless, postgres, sqlite]
     async fn twenty_thousand_tags_are_invalidated_in_one_call_in_redis_and_in_other_pods(fleet) {
         for batches in [false, true] {
             let origin = Origin::default();

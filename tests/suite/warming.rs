@@ -14,7 +14,7 @@ async fn without_sync(cache: Cache, origin: Origin, id: u64) -> io::Result<u64> 
     Ok(origin.load().await? * 1000 + id)
 }
 
-on_each! { [memory, redis]
+on_each! { [memory, redis, postgres, sqlite]
     async fn pods_that_start_together_load_each_key_once_even_without_sync(fleet) {
         let origin = Origin::default();
         let pods = join_all([(); 4].map(|()| fleet.cache())).await;

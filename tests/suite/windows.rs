@@ -180,7 +180,7 @@ async fn a_copy_inherits_the_time_that_the_shared_entry_has_left() {
     assert_eq!(b.get(7).await, 2);
 }
 
-on_each! { [memory, redis, cluster]
+on_each! { [memory, redis, cluster, postgres, sqlite]
     async fn ten_pods_with_a_stale_copy_cause_one_refresh(fleet) {
         let origin = Origin::default();
         let pods: [_; 10] = fleet.pods(&sync_for(HOUR).stale(HOUR), &origin).await;
@@ -240,7 +240,7 @@ async fn when_all_keys_go_stale_refreshes_stay_under_their_cap_and_the_rest_take
     assert_eq!((origin.running(), pod.counts().leases_acquired, pod.counts().stale_served), (64, KEYS + 64, KEYS));
 }
 
-on_each! { [alone, redis]
+on_each! { [alone, redis, postgres, sqlite]
     async fn extreme_durations_have_a_meaning(fleet) {
         let origin = Origin::default();
         for (key, long) in [(1, secs(1000 * 365 * 86_400)), (2, Duration::MAX)] {

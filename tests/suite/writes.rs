@@ -34,7 +34,7 @@ fn open_gate() -> Gate {
     gate
 }
 
-on_each! { [alone, redis, cluster, serverless]
+on_each! { [alone, redis, cluster, serverless, postgres, sqlite]
     async fn the_tags_are_invalidated_before_the_call_returns_however_it_ends(fleet) {
         let origin = Origin::default();
         let [pod, other] = fleet.pods(&sync_for(HOUR), &origin).await;

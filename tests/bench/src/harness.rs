@@ -68,6 +68,17 @@ pub fn compare(work: &str, rounds: usize, ours: Round<'_>, peers: &mut [(&str, R
     }
 }
 
+/// A row for a figure that has no peer.
+pub fn print_alone(work: &str, figure: f64) {
+    println!("| {work} | {} | | | |", rounded(figure));
+}
+
+pub fn session(url: &str) -> tokio_postgres::Client {
+    let (client, socket) = RUNTIME.block_on(tokio_postgres::connect(url, tokio_postgres::NoTls)).unwrap();
+    RUNTIME.spawn(socket);
+    client
+}
+
 /// The median, and its text with the range.
 pub fn summary(mut rounds: Vec<f64>) -> (f64, String) {
     rounds.sort_by(f64::total_cmp);

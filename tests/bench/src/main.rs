@@ -2,6 +2,7 @@
 
 mod build_time;
 mod bulk;
+mod follow;
 mod harness;
 mod hits;
 mod late_tags;
@@ -11,6 +12,7 @@ mod misses;
 mod ours;
 mod scaling;
 mod shared;
+mod stores;
 mod waiters;
 
 use std::time::Duration;
@@ -32,6 +34,8 @@ enum Part {
     Misses,
     Memory,
     Redis,
+    Stores,
+    Follow,
     Bulk,
     LateTags,
     Waiters,
@@ -72,6 +76,8 @@ fn main() {
             Part::Misses => misses::run(),
             Part::Memory => memory::run(),
             Part::Redis => shared::run(&Redis::start()),
+            Part::Stores => stores::run(&Redis::start()),
+            Part::Follow => follow::run(),
             Part::Bulk => bulk::run(&Redis::start()),
             Part::LateTags => late_tags::run(&Redis::start()),
             Part::Waiters => waiters::run(),

@@ -15,8 +15,8 @@ use tokio::sync::oneshot;
 use crate::harness::{RUNTIME, compare, on_worker};
 use crate::ours::{Main, Ours, RELEASED, Released};
 
-const KEYS: u64 = 1_000;
-const ROUNDS: usize = 15;
+pub const KEYS: u64 = 1_000;
+pub const ROUNDS: usize = 15;
 
 /// About 300 bytes.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ async fn product(id: u64) -> Product {
     Product { id, title: "a pen ".repeat(40), prices: vec![1999; 12] }
 }
 
-fn read_all(cache: impl Ours) -> f64 {
+pub fn read_all(cache: impl Ours) -> f64 {
     on_worker(async move {
         let began = Instant::now();
         for id in 0..KEYS {
@@ -112,8 +112,8 @@ fn delay<F: Future<Output = u64> + Send + 'static>(round: &mut u64, call: impl F
 }
 
 /// Two pods, and a round of [`delay`] between them.
-fn our_delay<O: Ours>(redis: &Redis) -> impl FnMut() -> f64 {
-    let pods = [O::pod(redis), O::pod(redis)];
+pub fn our_delay<O: Ours>(pod: impl Fn() -> O) -> impl FnMut() -> f64 {
+    let pods = [pod(), pod()];
     let mut round = 0;
     move || {
         delay(&mut round, |pod, id, origin| {
@@ -143,9 +143,9 @@ fn hand_over(redis: &Redis) {
     compare(
         "from a load's end to the answer in another pod, ms",
         ROUNDS,
-        &mut our_delay::<Main>(redis),
+        &mut our_delay(|| Main::pod(redis)),
         &mut [
-            (RELEASED, &mut our_delay::<Released>(redis)),
+            (RELEASED, &mut our_delay(|| Released::pod(redis))),
             ("amalgam-cache", &mut || delay(&mut their_round, through_theirs)),
         ],
     );

@@ -5,10 +5,12 @@
 
 mod database;
 mod errors;
+mod futures;
 mod handlers;
 mod handles;
 mod options;
 mod places;
+mod typed_errors;
 
 use cache_core::{Cache, cached};
 

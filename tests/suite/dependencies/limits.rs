@@ -25,7 +25,7 @@ async fn heir_of_wide(cache: &Cache, count: usize) -> usize {
     outer.get_or_load_borrowed(&count, load_middle).await.unwrap()
 }
 
-on_each! { [alone, redis, cluster, serverless]
+on_each! { [alone, redis, cluster, serverless, postgres, sqlite]
     async fn an_entry_with_the_most_tags_is_cached_and_inherited_from_and_each_tag_counts(fleet) {
         let [pod, other] = [fleet.cache().await, fleet.cache().await];
         heir_of_wide(&pod, MOST_TAGS).await;

@@ -72,7 +72,7 @@ impl Pages {
     }
 }
 
-on_each! { [alone, redis]
+on_each! { [alone, redis, postgres, sqlite]
     async fn tags_with_serves_loads_and_set_on_the_attribute(fleet) {
         let [pod, other] = [Pages(fleet.cache().await), Pages(fleet.cache().await)];
         for (tag, is_there) in [("user:1", true), ("user:2", true), ("user:3", false)] {

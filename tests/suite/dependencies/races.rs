@@ -150,7 +150,7 @@ async fn an_entry_is_invalid_once_redis_has_evicted_what_it_cites_or_its_header_
     assert_eq!(origin.loads(), 3);
 }
 
-on_each! { [redis, cluster, serverless]
+on_each! { [redis, cluster, serverless, postgres, sqlite]
     async fn twenty_pods_load_once_after_a_late_tag_is_invalidated(fleet) {
         let origin = Origin::default();
         let mut pods = Vec::new();

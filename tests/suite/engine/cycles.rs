@@ -166,7 +166,7 @@ async fn batches_that_fetch_each_others_keys_across_pods_end_within_two_seconds(
     close_rings_of_batches(Fleet::memory(), IN_SEVERAL_PODS, ACROSS_PODS).await;
 }
 
-on_each! { [redis, cluster]
+on_each! { [redis, cluster, postgres, sqlite]
     async fn batches_that_fetch_each_others_keys_do_not_wait_out_their_load_limit(fleet) {
         close_rings_of_batches(fleet, &[IN_ONE_POD, IN_SEVERAL_PODS].concat(), ACROSS_PODS).await;
     }

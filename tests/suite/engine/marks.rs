@@ -69,7 +69,7 @@ async fn a_dead_value_stays_dead(fleet: &Fleet, kind: Marked, later_marks: usize
     assert_eq!(peeked, [None; 2], "{kind:?} with {later_marks} later marks");
 }
 
-on_each! { [alone, memory, redis, cluster, serverless]
+on_each! { [alone, memory, redis, cluster, serverless, postgres, sqlite]
     async fn the_stale_window_counts_from_the_first_mark(fleet) {
         let cases = EACH_KIND.into_iter().flat_map(|kind| [(kind, 1), (kind, 100)]);
         join_all(cases.map(|(kind, later_marks)| a_dead_value_stays_dead(&fleet, kind, later_marks))).await;
@@ -186,7 +186,7 @@ async fn values_keep_up_with_marks_that_come_faster_than_loads_end() {
     }
 }
 
-on_each! { [memory, redis, cluster, serverless]
+on_each! { [memory, redis, cluster, serverless, postgres, sqlite]
     async fn after_a_flush_every_pod_drops_its_memory_at_one_load_per_key(fleet) {
         let origin = Origin::default();
         let pods: [Items; 3] = fleet.pods(&sync_for(HOUR).stale(HOUR), &origin).await;
@@ -196,10 +196,7 @@ on_each! { [memory, redis, cluster, serverless]
             assert_eq!(pod.get(7).await, 1);
         }
         origin.write();
-        match &fleet {
-            Fleet::Memory(store) => store.flush(),
-            _ => fleet.primaries().iter().for_each(|primary| primary.run("FLUSHDB")),
-        }
+        fleet.flush();
         for pod in &pods {
             eventually("the old value is gone", async || pod.get(7).await == 2).await;
         }

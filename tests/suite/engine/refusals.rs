@@ -57,7 +57,7 @@ through_each_way! { [alone, memory, redis]
     }
 }
 
-on_each! { [alone, memory, redis]
+on_each! { [alone, memory, redis, postgres, sqlite]
     async fn a_load_whose_caller_was_parked_for_a_lease_is_counted_as_a_lost_lease(fleet) {
         // A borrowed load cannot go on without its caller.
         let setup = Setup { fleet: &fleet, way: Way::Borrowed, has_stale: false };

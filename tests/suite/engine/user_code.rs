@@ -352,7 +352,7 @@ fn a_slow_drop_holds_up_no_other_thread() {
 
 const DRIVER: &str = "cache-driver";
 
-on_each! { [redis, cluster]
+on_each! { [redis, cluster, postgres, sqlite]
     async fn the_users_code_never_runs_on_the_caches_own_thread(fleet) {
         let seen = Arc::new(Mutex::new(BTreeSet::new()));
         let noted = Arc::clone(&seen);

@@ -174,7 +174,7 @@ fn a_response_is_weighed_with_its_headers() {
     }
 }
 
-on_each! { [memory, redis]
+on_each! { [memory, redis, postgres, sqlite]
     async fn values_are_weighed_with_a_store_too_whether_local_or_read_from_it(fleet) {
         #[cached(ttl = "1h", local, cache = cache, skip(cache))]
         async fn kept_here(cache: &Cache, id: u64) -> String {

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use super::*;
 
-on_each! { [alone, redis]
+on_each! { [alone, redis, postgres, sqlite]
     async fn a_burst_reaches_the_handler_once(fleet) {
         let cache = fleet.cache().await;
         let upstream = Upstream::saying("200");

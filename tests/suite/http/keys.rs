@@ -33,20 +33,45 @@ async fn hosts_schemes_nested_routers_and_queries_have_their_own_entries() {
 }
 
 #[tokio::test]
-async fn a_router_whose_prefix_cannot_be_seen_is_cached_only_under_a_name() {
-    // As with another release of axum, or without the feature.
+async fn one_shop_never_gets_anothers_page_where_the_prefix_cannot_be_seen() {
+    // As with a release of axum that the crate has no feature for.
     let hide = tower::util::MapRequestLayer::new(|mut request: Request<Body>| {
         request.extensions_mut().remove::<OriginalUri>();
         request
     });
     let upstream = Upstream::saying("200");
     let logs = Logs::capture();
-    let layer = CacheLayer::public(Cache::default()).ttl(HOUR);
-    let nested = |layer| axum::Router::new().route_service("/a", upstream.service()).layer(layer).layer(hide.clone());
-    let app = axum::Router::new().nest("/users", nested(layer.clone())).nest("/orders", nested(layer.clone()));
-    let app = App::new(app.nest("/named", nested(layer.name("named"))));
-    assert_eq!(app.texts(&["GET /users/a", "GET /orders/a", "GET /named/a", "GET /named/a"]).await, "1 2 3 3");
+    let unnamed = CacheLayer::public(Cache::default()).ttl(HOUR);
+    let named = |name| unnamed.clone().name(name);
+    let routes = |layer| axum::Router::new().route_service("/a", upstream.service()).layer(layer).layer(hide.clone());
+    let app = axum::Router::new()
+        .nest("/unnamed/{shop}", routes(unnamed.clone()))
+        .nest("/named/{shop}", routes(named("named")))
+        .nest_service("/service/{shop}", hide.layer(named("service").layer(upstream.service())))
+        .nest("/alike/{shop}", routes(named("alike").ignore_nesting()))
+        .merge(routes(named("top")));
+    let app = App::new(app);
+    for prefix in ["unnamed", "named", "service"] {
+        let first = app.send(&format!("GET /{prefix}/acme/a")).await;
+        assert_ne!(first.text, app.text(&format!("GET /{prefix}/globex/a")).await, "{prefix}");
+        assert!(first.header("cache-status").ends_with("fwd=bypass; detail=nested-router"));
+    }
+    assert_eq!(app.texts(&["GET /alike/acme/a", "GET /alike/globex/a", "GET /a", "GET /a"]).await, "7 7 8 8");
     assert_eq!(logs.count("cannot see where its axum router is nested"), 1);
+}
+
+#[tokio::test]
+async fn a_named_layer_in_axum_0_7_keeps_shops_apart_and_reads_its_parameters() {
+    let cache = Cache::default();
+    let upstream = Upstream::saying("200");
+    let layer = CacheLayer::public(cache.clone()).ttl(HOUR).name("shop").route_tags(["shop:{shop}"]);
+    let routes = axum_07::Router::new()
+        .route_service("/a", upstream.service().map_request(|request: Request<_>| request.map(Body::new)));
+    let app = App::new(axum_07::Router::new().nest("/shops/:shop", routes.layer(layer)));
+    let heads = ["GET /shops/acme/a", "GET /shops/globex/a"].repeat(2);
+    assert_eq!(app.texts(&heads).await, "1 2 1 2");
+    cache.invalidate_tag("shop:acme").await.unwrap();
+    assert_eq!(app.texts(&heads).await, "3 2 3 2");
 }
 
 #[tokio::test]
@@ -85,4 +110,24 @@ async fn an_ignored_parameter_cannot_shape_the_entry() {
     for head in ["GET /n/a?b=2&refs=3", "GET /n/a?utm_y=2"] {
         assert!(app.send(head).await.header("cache-status").contains("hit"), "{head}");
     }
+}
+
+#[tokio::test]
+async fn ignored_parameters_can_reach_the_handler_and_each_redirect_keeps_its_own() {
+    let upstream = Upstream::scripted(|head, _| match head.uri.path() {
+        "/old" => response(&format!("301 | location: /new?{}", head.uri.query().unwrap_or_default()), ""),
+        _ => response("200", head.uri.to_string()),
+    });
+    let app =
+        upstream.behind(CacheLayer::public(Cache::default()).ttl(HOUR).ignore_query(["utm_*"]).pass_ignored_query());
+    for query in ["utm_id=a", "utm_id=b", "", "utm_id=c", ""] {
+        assert_eq!(app.send(&format!("GET /old?{query}")).await.header("location"), format!("/new?{query}"));
+    }
+    assert_eq!(upstream.calls(), 4);
+    assert_eq!(
+        app.texts(&["GET /new?utm_id=a", "GET /new?utm_id=b", "GET /new"]).await,
+        ["/new?utm_id=a"; 3].join(" ")
+    );
+    app.send("PUT /new").await;
+    assert_eq!(app.text("GET /new?utm_id=b").await, "/new?utm_id=b");
 }

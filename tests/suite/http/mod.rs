@@ -1,14 +1,22 @@
 //! The HTTP layer. Section numbers are those of RFC 9111.
 
 mod bodies;
+mod client;
+#[cfg(feature = "paused-clock")]
+mod failures;
 mod flights;
 #[cfg(feature = "paused-clock")]
 mod freshness;
 mod keys;
+mod options;
+mod orders;
 mod purging;
+mod ranges;
 mod sharing;
+mod slow_clients;
 mod stacks;
 mod storing;
+mod tags;
 mod validation;
 mod variants;
 

@@ -9,7 +9,7 @@ fn by_user(cache: Cache) -> CacheLayer<cache_tower::Keyed> {
     CacheLayer::keyed(cache, |parts| Some(parts.headers.get("x-user")?.as_bytes().to_vec())).ttl(HOUR).name("mine")
 }
 
-on_each! { [alone, redis, cluster]
+on_each! { [alone, redis, cluster, postgres, sqlite]
     async fn a_write_by_anyone_removes_every_variant_and_key_from_every_pod(fleet) {
         let upstream = Upstream::saying("200 | vary: accept");
         let reader = upstream.behind(by_user(fleet.cache().await));
@@ -127,4 +127,28 @@ async fn a_response_is_not_rebuilt_from_an_inner_value_whose_notice_is_on_its_wa
     origin.write();
     a.invalidate_tag("product").await.unwrap();
     assert_eq!((product(&b, &origin).await.unwrap(), &*app.get().await), (1, "2"));
+}
+
+#[tokio::test]
+async fn a_write_whose_client_leaves_purges_once_it_has_succeeded_and_not_if_it_fails() {
+    for (status, is_purged) in [(204, true), (403, false)] {
+        let cache = Cache::default();
+        let upstream = Upstream::scripted(move |head, number| {
+            response(&if head.method == "PUT" { status } else { 200 }.to_string(), number)
+        });
+        let app = upstream.cached(&cache);
+        let gate = upstream.origin.hold_next();
+        let write = app.spawn("PUT /");
+        gate.reached().await;
+        write.abort();
+        assert!(write.await.unwrap_err().is_cancelled());
+
+        // This page is from before the write has ended, so a purge at the moment of leaving would have missed it.
+        assert_eq!(app.texts(&["GET /"; 2]).await, "2 2");
+        assert_eq!(upstream.origin.running(), 1);
+        gate.open();
+        until("the write ends", || upstream.origin.running() == 0).await;
+        cache.shutdown().await;
+        assert_eq!(app.get().await != "2", is_purged);
+    }
 }

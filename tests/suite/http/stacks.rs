@@ -137,3 +137,60 @@ async fn any_service_with_a_clone_response_can_be_cached() {
     assert!(service.clone().oneshot(0).await.unwrap_err().is::<std::io::Error>());
     assert_eq!((service.oneshot(7).await.unwrap(), origin.loads()), (NoSerde(1), 2));
 }
+
+#[tokio::test]
+async fn a_wrapped_request_body_counts_only_if_it_is_there() {
+    let upstream = Upstream::saying("200");
+    let routes =
+        Router::new().route_service("/", upstream.service()).layer(CacheLayer::public(Cache::default()).ttl(HOUR));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    tokio::spawn(
+        axum::serve(listener, routes.layer(tower_http::timeout::RequestBodyTimeoutLayer::new(HOUR))).into_future(),
+    );
+    for is_http_2 in [false, true] {
+        let status_with = async |body: Body, framing: &str| {
+            let request = request(&format!("GET {url} | {framing}")).body(body).unwrap();
+            client(is_http_2).request(request).await.unwrap().headers()["cache-status"].to_str().unwrap().to_owned()
+        };
+        status_with(Body::empty(), "").await;
+        assert!(status_with(Body::empty(), "").await.contains("hit"));
+        let stream = Body::from_stream(futures_util::stream::iter([Ok::<_, Infallible>("a body")]));
+        assert!(
+            status_with(stream, if is_http_2 { "" } else { "transfer-encoding: chunked" })
+                .await
+                .contains("request-body")
+        );
+        assert!(status_with("a body".into(), "").await.contains("request-body"));
+    }
+
+    let stack = ServiceBuilder::new().layer(tower_http::timeout::RequestBodyTimeoutLayer::new(HOUR));
+    let stack = stack
+        .layer(CacheLayer::public(Cache::default()).ttl(HOUR))
+        .map_request(|request: Request<_>| request.map(Body::new));
+    assert_eq!(App::new(stack.service(Upstream::saying("200").service())).texts(&["GET /"; 2]).await, "1 1");
+}
+
+#[tokio::test]
+async fn an_interim_response_reaches_the_caller_whose_request_is_sent_and_is_not_stored() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        assert!(socket.read(&mut [0; 1024]).await.unwrap() > 0);
+        let answer = "HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
+        socket.write_all(answer.as_bytes()).await.unwrap();
+    });
+    let service = CacheLayer::public(Cache::default()).ttl(HOUR).layer(client(false));
+    let interim = Arc::new(Mutex::new(Vec::new()));
+    for _ in 0..2 {
+        let mut request = request(&format!("GET {url}")).body(Body::empty()).unwrap();
+        let seen = Arc::clone(&interim);
+        hyper::ext::on_informational(&mut request, move |response| seen.lock().push(response.status().as_u16()));
+        let response = service.clone().oneshot(request).await.unwrap();
+        assert!(response.status() == 200 && !response.headers().contains_key("link"));
+    }
+    assert_eq!(*interim.lock(), [103]);
+}

@@ -57,7 +57,7 @@ async fn an_override_replaces_lifetimes_and_no_prohibition() {
     }
 }
 
-on_each! { [alone, redis]
+on_each! { [alone, redis, postgres, sqlite]
     async fn every_end_to_end_field_is_stored_and_no_other(fleet) {
         let kept = "x-new: a | x-new: b | cache-control: max-age=60, no-transform, private=\"X-Mine\", no-cache=x-once";
         let dropped = ["connection", "x-hop", "keep-alive", "proxy-authenticate", "proxy-authentication-info", "proxy-authorization", "x-mine", "x-once"];
@@ -94,7 +94,7 @@ async fn other_requests_neither_read_nor_fill_the_cache() {
         assert_eq!(app.text(head).await, upstream.calls().to_string(), "{head}");
     }
     let with_body = app.0.clone().oneshot(request("GET /").body(Body::from("a body")).unwrap()).await.unwrap();
-    assert_eq!(with_body.headers()["cache-status"], "http; fwd=bypass");
+    assert_eq!(with_body.headers()["cache-status"], "http; fwd=bypass; detail=request-body");
     assert_eq!((&*app.get().await, upstream.calls()), ("9", 18));
 }
 

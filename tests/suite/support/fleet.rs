@@ -2,11 +2,13 @@ use std::sync::LazyLock;
 
 use cache_core::testing::MemoryStore;
 use cache_core::{Cache, CacheBuilder, Policy};
-use test_servers::{Cluster, Haproxy, Hosted, Redis, Rules};
+use tempfile::TempDir;
+use test_servers::{Cluster, Haproxy, Hosted, PgBouncer, Postgres, Redis, Rules};
 
 use super::{HOUR, Items, Origin, connected, eventually, secs};
 
 /// What pods share.
+#[allow(clippy::large_enum_variant, reason = "a test has one")]
 pub enum Fleet {
     /// Every "pod" is the same cache, with no Redis.
     Alone(Cache),
@@ -15,6 +17,9 @@ pub enum Fleet {
     Cluster(Cluster),
     Haproxy(Haproxy, Redis),
     Hosted(Hosted),
+    /// Through transaction pooling, which allows the least.
+    Postgres(PgBouncer, Postgres),
+    Sqlite(TempDir),
 }
 
 impl Fleet {
@@ -55,9 +60,18 @@ impl Fleet {
         Self::Hosted(Hosted::start(Rules::ENTERPRISE))
     }
 
+    pub fn postgres() -> Self {
+        let server = Postgres::start();
+        Self::Postgres(PgBouncer::to(&server), server)
+    }
+
+    pub fn sqlite() -> Self {
+        Self::Sqlite(TempDir::new().unwrap())
+    }
+
     /// With a long deadline, so that a busy test machine is not taken for an outage.
     pub fn builder(&self) -> CacheBuilder {
-        let builder = Cache::builder().redis_timeout(secs(10));
+        let builder = Cache::builder().store_timeout(secs(10));
         match self {
             Self::Alone(_) => builder,
             Self::Memory(store) => builder.memory(&store.link()),
@@ -65,6 +79,10 @@ impl Fleet {
             Self::Cluster(cluster) => builder.redis_cluster(cluster.urls()),
             Self::Haproxy(proxy, _) => builder.redis(proxy.url()),
             Self::Hosted(service) => builder.redis_proxy(service.url()),
+            Self::Postgres(pooler, _) => builder.store(cache_postgres::Store::new(pooler.url()).unwrap()),
+            Self::Sqlite(directory) => {
+                builder.store(cache_sqlite::Store::new(directory.path().join("cache.db")).unwrap())
+            }
         }
     }
 
@@ -86,10 +104,23 @@ impl Fleet {
         pods.try_into().ok().unwrap()
     }
 
+    /// Empties the store behind the pods' backs.
+    pub fn flush(&self) {
+        match self {
+            Self::Memory(store) => store.flush(),
+            Self::Postgres(_, server) => _ = server.run("TRUNCATE cache.store"),
+            Self::Sqlite(directory) => {
+                let file = rusqlite::Connection::open(directory.path().join("cache.db")).unwrap();
+                file.execute_batch("DELETE FROM records").unwrap();
+            }
+            _ => self.primaries().iter().for_each(|server| server.run("FLUSHALL")),
+        }
+    }
+
     /// Every Redis server that holds the fleet's data.
     pub fn primaries(&self) -> &[Redis] {
         match self {
-            Self::Alone(_) | Self::Memory(_) => &[],
+            Self::Alone(_) | Self::Memory(_) | Self::Postgres(..) | Self::Sqlite(_) => &[],
             Self::Redis(redis) | Self::Haproxy(_, redis) => std::slice::from_ref(redis),
             Self::Cluster(cluster) => &cluster.nodes,
             Self::Hosted(service) => &service.shards,

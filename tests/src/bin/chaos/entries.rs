@@ -6,7 +6,7 @@ pub const KEYS: u8 = 64;
 const GROUP_SIZE: u8 = 4;
 
 /// A row gets another author after this many writes.
-const WRITES_PER_AUTHOR: u64 = 8;
+pub const WRITES_PER_AUTHOR: u64 = 8;
 
 pub fn group_of(key: u8) -> u8 {
     key / GROUP_SIZE

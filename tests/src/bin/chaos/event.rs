@@ -66,3 +66,7 @@ pub enum Event {
         bytes: usize,
     },
 }
+
+pub fn tell(event: &Event) {
+    println!("{}", serde_json::to_string(event).expect("events are plain data"));
+}

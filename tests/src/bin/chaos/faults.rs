@@ -10,6 +10,12 @@ pub enum Deployment {
     Cluster,
     /// Three shards behind one endpoint, with the rules of ElastiCache Serverless
     Hosted,
+    /// As `single`, but the pods follow PostgreSQL, and another process makes every write in plain SQL
+    Followed,
+    /// PostgreSQL as the store, for half of the pods through PgBouncer
+    Postgres,
+    /// A SQLite file as the store
+    Sqlite,
 }
 
 impl Deployment {
@@ -18,6 +24,9 @@ impl Deployment {
             Self::Single => "A single server",
             Self::Cluster => "A Cluster",
             Self::Hosted => "Shards behind a proxy",
+            Self::Followed => "Following PostgreSQL",
+            Self::Postgres => "PostgreSQL as the store",
+            Self::Sqlite => "SQLite as the store",
         }
     }
 
@@ -37,6 +46,25 @@ impl Deployment {
             ],
             Self::Cluster => &[Fault::KillPod, Fault::PausePod, Fault::FreezeNode, Fault::FlushNode, Fault::MoveSlots],
             Self::Hosted => &[Fault::KillPod, Fault::PausePod, Fault::FreezeNode, Fault::Flush],
+            Self::Followed => &[
+                Fault::KillRelay,
+                Fault::PauseRelay,
+                Fault::RestartDatabase,
+                Fault::CrashDatabase,
+                Fault::HideLog,
+                Fault::Partition,
+                Fault::Failover,
+                Fault::RestoreSnapshot,
+            ],
+            Self::Postgres => &[
+                Fault::KillPod,
+                Fault::PausePod,
+                Fault::RestartDatabase,
+                Fault::CrashDatabase,
+                Fault::LockStore,
+                Fault::EmptyStore,
+            ],
+            Self::Sqlite => &[Fault::KillPod, Fault::PausePod, Fault::LockStore, Fault::EmptyStore],
         }
     }
 }
@@ -56,6 +84,13 @@ pub enum Fault {
     FreezeNode,
     FlushNode,
     MoveSlots,
+    KillRelay,
+    PauseRelay,
+    RestartDatabase,
+    CrashDatabase,
+    HideLog,
+    LockStore,
+    EmptyStore,
 }
 
 impl Fault {
@@ -74,13 +109,20 @@ impl Fault {
             Self::FreezeNode => "one node frozen 3 s",
             Self::FlushNode => "one node flushed",
             Self::MoveSlots => "slots moved",
+            Self::KillRelay => "relay killed",
+            Self::PauseRelay => "relay paused 4 s",
+            Self::RestartDatabase => "PostgreSQL restarted",
+            Self::CrashDatabase => "PostgreSQL crashed",
+            Self::HideLog => "log unreadable 4 s",
+            Self::LockStore => "store locked 3 s",
+            Self::EmptyStore => "store emptied",
         }
     }
 
-    /// Whether it keeps a pod that is running from reaching Redis.
+    /// Whether it keeps a pod that is running from reaching the store.
     pub fn cuts_off(self) -> bool {
         use Fault::*;
-        !matches!(self, KillPod | PausePod | Flush | FlushNode | MoveSlots | MoveAddress)
+        !matches!(self, KillPod | PausePod | Flush | FlushNode | MoveSlots | MoveAddress | EmptyStore)
     }
 
     /// Whether Redis may lose an invalidation that it has confirmed meanwhile.
@@ -93,6 +135,6 @@ impl Fault {
 pub struct Incident {
     pub fault: Fault,
     pub span: Span,
-    /// The place of the pod that it hit, or `None` if it hit Redis.
+    /// The place of the pod that it hit, or `None` if it hit a server.
     pub victim: Option<usize>,
 }

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::thread::{JoinHandle, sleep};
 use std::time::Duration;
 
+use anyhow::Context;
 use test_servers::{Process, Redis, wait_for};
 
 use crate::event::{Event, Moment, Span, now};
@@ -25,7 +26,21 @@ struct Pod {
     life: JoinHandle<Life>,
 }
 
+impl Pod {
+    fn spawn(place: usize, arguments: &[String]) -> anyhow::Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let (started, mut process) = (now(), Process::spawn(&mut command));
+        let lines = BufReader::new(process.0.stdout.take().expect("it is piped")).lines();
+        // A line is one write, so a kill cannot cut it short.
+        let events =
+            lines.map(|line| serde_json::from_str(&line.expect("a pod writes text")).expect("a pod writes events"));
+        Ok(Self { process, life: std::thread::spawn(move || Life { place, started, events: events.collect() }) })
+    }
+}
+
 pub struct Fleet {
+    /// After them comes the writer, if there is one.
     pods: Vec<Pod>,
     ended: Vec<Life>,
     servers: Servers,
@@ -38,19 +53,17 @@ impl Fleet {
         let servers = Servers::start(deployment, &origin)?;
         let mut fleet = Self { pods: Vec::new(), ended: Vec::new(), servers, origin };
         fleet.pods = (0..PODS).map(|place| fleet.launch(place)).collect::<anyhow::Result<_>>()?;
+        if let Some(database) = fleet.servers.followed() {
+            fleet.pods.push(Pod::spawn(PODS, &["writer".to_owned(), database.server.url()])?);
+        }
         Ok(fleet)
     }
 
     fn launch(&self, place: usize) -> anyhow::Result<Pod> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["pod", &self.origin.url()]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        command.args(self.servers.arguments_for(place));
-        let (started, mut process) = (now(), Process::spawn(&mut command));
-        let lines = BufReader::new(process.0.stdout.take().expect("it is piped")).lines();
-        // A line is one write, so a kill cannot cut it short.
-        let events =
-            lines.map(|line| serde_json::from_str(&line.expect("a pod writes text")).expect("a pod writes events"));
-        Ok(Pod { process, life: std::thread::spawn(move || Life { place, started, events: events.collect() }) })
+        let mut arguments = vec!["pod".to_owned(), self.origin.url()];
+        arguments.extend(self.servers.arguments_for(place));
+        arguments.extend(self.servers.followed().map(|database| format!("--follow={}", database.url_for(place))));
+        Pod::spawn(place, &arguments)
     }
 
     /// Returns when the fault is over. The first pod is never killed, so that its memory tells.
@@ -59,18 +72,19 @@ impl Fleet {
         let victim = match fault {
             Fault::KillPod => Some(1 + round % (PODS - 1)),
             Fault::PausePod => Some(round % PODS),
+            Fault::KillRelay | Fault::PauseRelay => Some(self.relay_other_than_first()?),
             Fault::Partition => Some(round % PROXIED),
             _ => None,
         };
         let place = victim.unwrap_or_default();
         match fault {
-            Fault::KillPod => {
+            Fault::KillPod | Fault::KillRelay => {
                 self.pods[place].process.kill();
                 let successor = self.launch(place)?;
                 let killed = std::mem::replace(&mut self.pods[place], successor);
                 self.ended.push(killed.life.join().expect("its events are well formed"));
             }
-            Fault::PausePod => {
+            Fault::PausePod | Fault::PauseRelay => {
                 self.pods[place].process.pause();
                 sleep(Duration::from_secs(4));
                 self.pods[place].process.resume();
@@ -80,6 +94,16 @@ impl Fleet {
         Ok(Incident { fault, span: Span::since(began), victim })
     }
 
+    fn relay_other_than_first(&self) -> anyhow::Result<usize> {
+        let database = self.servers.followed().context("no pod relays in this deployment")?;
+        if database.relay() == 0 {
+            self.pods[0].process.pause();
+            wait_for("another pod to take over", || database.relay() != 0);
+            self.pods[0].process.resume();
+        }
+        Ok(database.relay())
+    }
+
     /// Each pod reads every entry once more, and ends.
     pub fn stop(mut self) -> anyhow::Result<Vec<Life>> {
         self.pods.iter_mut().for_each(|pod| drop(pod.process.0.stdin.take()));
@@ -87,7 +111,7 @@ impl Fleet {
             anyhow::ensure!(process.0.wait()?.success(), "a pod failed");
             self.ended.push(life.join().expect("its events are well formed"));
         }
-        wait_for("every lease to end", || !self.servers.has_leases());
+        wait_for("every lease to end", || !self.servers.has_leases_in_redis());
         Ok(std::mem::take(&mut self.ended))
     }
 }

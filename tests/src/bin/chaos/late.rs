@@ -72,17 +72,15 @@ impl LateCounts {
         }
     }
 
-    pub fn check(&self) -> anyhow::Result<()> {
-        let counts = [
-            self.late_reads,
-            self.inherited_reads,
-            self.before_naming,
-            self.after_naming,
-            self.of_inherited_tag,
-            self.of_inherited_key,
-            self.of_inherited_name,
-        ];
-        ensure!(!counts.contains(&0), "a count of late or inherited tags is 0, so the run shows nothing of that");
+    /// A followed database invalidates only tags.
+    pub fn check(&self, has_only_tags: bool) -> anyhow::Result<()> {
+        let counts =
+            [self.late_reads, self.inherited_reads, self.before_naming, self.after_naming, self.of_inherited_tag];
+        let lacks_others = !has_only_tags && [self.of_inherited_key, self.of_inherited_name].contains(&0);
+        ensure!(
+            !counts.contains(&0) && !lacks_others,
+            "a count of late or inherited tags is 0, so the run shows nothing of that"
+        );
         Ok(())
     }
 }

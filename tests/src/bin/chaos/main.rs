@@ -1,21 +1,25 @@
-//! Real pods under load while they and their Redis suffer faults. `tests/chaos` runs it.
+//! Real pods under load while they and their servers suffer faults. `tests/chaos` runs it.
 
+mod databases;
 mod entries;
 mod event;
 mod faults;
 mod fleet;
 mod late;
+mod origin;
 mod pod;
 mod report;
 mod servers;
 mod verdict;
+mod writer;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, ValueEnum};
 use test_servers::TOKIO_CAN_PAUSE;
+use tokio::runtime::Runtime;
 
 use crate::faults::Deployment;
 use crate::fleet::Fleet;
@@ -27,7 +31,7 @@ const CALM: Duration = Duration::from_secs(5);
 /// Runs pods under load through every fault, and checks each read against the origin's versions.
 #[derive(Parser)]
 struct Arguments {
-    /// Each fault once on a single server and a Cluster, in about two minutes. Otherwise at least three times, and five minutes for each deployment
+    /// Each fault once, on every deployment but `hosted`, in about five minutes. Otherwise at least three times, and five minutes for each deployment
     #[arg(long)]
     short: bool,
     /// Runs on this deployment alone
@@ -41,20 +45,23 @@ struct Arguments {
 enum Role {
     #[command(hide = true)]
     Pod(pod::Settings),
+    #[command(hide = true)]
+    Writer { url: String },
 }
 
 fn main() -> anyhow::Result<()> {
     let Arguments { short, only, role } = Arguments::parse();
     ensure!(!TOKIO_CAN_PAUSE, "this build has tokio's `test-util`, so its clock is not users'. Run tests/chaos");
-    if let Some(Role::Pod(settings)) = role {
-        return tokio::runtime::Runtime::new()?.block_on(pod::run(settings));
+    match role {
+        Some(Role::Pod(settings)) => return Runtime::new()?.block_on(pod::run(settings)),
+        Some(Role::Writer { url }) => return Runtime::new()?.block_on(writer::run(&url)),
+        None => {}
     }
-    let deployments = match only {
-        Some(only) => vec![only],
-        None if short => vec![Deployment::Single, Deployment::Cluster],
-        None => vec![Deployment::Single, Deployment::Cluster, Deployment::Hosted],
+    let is_chosen = |deployment: &Deployment| match only {
+        Some(only) => *deployment == only,
+        None => !short || *deployment != Deployment::Hosted,
     };
-    for deployment in deployments {
+    for deployment in Deployment::value_variants().iter().copied().filter(is_chosen) {
         run(deployment, short)?;
     }
     Ok(())
@@ -62,7 +69,7 @@ fn main() -> anyhow::Result<()> {
 
 fn run(deployment: Deployment, is_short: bool) -> anyhow::Result<()> {
     let (rounds, length, scale) = if is_short { (1, Duration::ZERO, 10) } else { (3, Duration::from_secs(300), 1) };
-    // With shards each call costs more, and a short run is shorter.
+    // In the other deployments each call costs more, and a short run is shorter.
     let scale = if deployment == Deployment::Single { scale } else { 4 * scale };
     let faults = deployment.faults();
     let mut fleet = Fleet::start(deployment)?;
@@ -78,7 +85,7 @@ fn run(deployment: Deployment, is_short: bool) -> anyhow::Result<()> {
     }
     let lives = fleet.stop()?;
     let seconds = start.elapsed().as_secs();
-    let report = Report::new(&lives, &incidents);
+    let report = Report::new(deployment, &lives, &incidents);
     let late = LateCounts::new(&lives);
     println!("{}: {seconds} s, each fault {} times.\n", deployment.label(), incidents.len() / faults.len());
     report.print(faults);
@@ -90,5 +97,5 @@ fn run(deployment: Deployment, is_short: bool) -> anyhow::Result<()> {
             && report.invalidations_during_a_load >= 1_000 / scale,
         "too few loads or invalidations to show anything"
     );
-    late.check()
+    late.check(deployment == Deployment::Followed)
 }

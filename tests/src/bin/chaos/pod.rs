@@ -7,16 +7,17 @@ use std::time::Duration;
 use anyhow::Context;
 use cache_core::{Cache, Connection, Credentials, Named, Policy, depends_on};
 use redis::AsyncCommands;
-use redis::aio::MultiplexedConnection;
 use test_servers::Sentinel;
 use tokio::io::AsyncReadExt;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::entries::{KEYS, Name, Part, Scope, Value, author_of, group_of};
-use crate::event::{Event, Span, now};
+use crate::event::{Event, Span, now, tell};
+use crate::origin::{Database, Origin};
 
 pub const MAX_DISCONNECTED: Duration = Duration::from_secs(4);
+pub const MAX_LAG: Duration = Duration::from_secs(1);
 pub const USER: &str = "pod";
 
 /// Where the origin keeps a single server's password.
@@ -33,6 +34,9 @@ pub struct Settings {
     route: Route,
     /// For a Cluster, several with commas between them.
     url: String,
+    /// Follows this database and loads from it, and writes nothing.
+    #[arg(long)]
+    follow: Option<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -41,16 +45,16 @@ enum Route {
     Sentinel,
     Cluster,
     Proxy,
+    Postgres,
+    Sqlite,
 }
 
 #[derive(Clone)]
 struct Pod {
     cache: Cache,
-    origin: MultiplexedConnection,
-}
-
-fn tell(event: &Event) {
-    println!("{}", serde_json::to_string(event).expect("events are plain data"));
+    origin: Origin,
+    /// How many times as long as usual a load takes.
+    slowness: u32,
 }
 
 async fn pause(millis: std::ops::Range<u64>) {
@@ -63,26 +67,39 @@ async fn sleep_unless_zero(time: Duration) {
     }
 }
 
-pub async fn run(Settings { origin, route, url }: Settings) -> anyhow::Result<()> {
+pub async fn run(Settings { origin, route, url, follow }: Settings) -> anyhow::Result<()> {
     let builder = Cache::builder().max_entries(1_000).max_disconnected(MAX_DISCONNECTED).max_concurrent_loads(32);
     let patient = redis::AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    let origin = redis::Client::open(origin)?.get_multiplexed_async_connection_with_config(&patient).await?;
-    let vault = origin.clone();
+    let counters = redis::Client::open(origin)?.get_multiplexed_async_connection_with_config(&patient).await?;
+    let vault = counters.clone();
     let provider = move || {
         let mut vault = vault.clone();
         async move { vault.get(PASSWORD_KEY).await.map(|password: String| Credentials::new(USER, password)) }
     };
+    // An invalidation takes many calls in these stores. Loads must outlast it, or none would come during one.
+    let slowness = if matches!(route, Route::Postgres | Route::Sqlite) { 6 } else { 1 };
     let builder = match route {
         Route::Direct => builder.redis(url).redis_credentials(provider),
         Route::Sentinel => builder.redis_sentinel([url], Sentinel::SERVICE).redis_credentials(provider),
         Route::Cluster => builder.redis_cluster(url.split(',')),
         Route::Proxy => builder.redis_proxy(url),
+        Route::Postgres => builder.store(cache_postgres::Store::new(url)?),
+        Route::Sqlite => builder.store(cache_sqlite::Store::new(url)?),
     };
     let cache = builder.build()?;
-    let (pod, mut tasks) = (Pod { cache, origin }, JoinSet::new());
+    let origin = match &follow {
+        Some(url) => {
+            cache_postgres::follow(&cache, url).max_lag(MAX_LAG).await?;
+            Origin::Table(Database::new(url))
+        }
+        None => Origin::Counters(counters),
+    };
+    let (pod, mut tasks) = (Pod { cache, origin, slowness }, JoinSet::new());
     (0..READERS).for_each(|_| _ = tasks.spawn(pod.clone().keep_reading()));
-    (0..WRITERS).for_each(|_| _ = tasks.spawn(pod.clone().keep_writing()));
-    tasks.spawn(pod.clone().keep_invalidating_inherited_names());
+    if follow.is_none() {
+        (0..WRITERS).for_each(|_| _ = tasks.spawn(pod.clone().keep_writing()));
+        tasks.spawn(pod.clone().keep_invalidating_inherited_names());
+    }
     tasks.spawn(pod.clone().churn());
     tasks.spawn(pod.clone().watch());
     let mut input = tokio::io::stdin();
@@ -146,12 +163,12 @@ impl Pod {
         Box::pin(async move { self.named(name).get_or_load(&key, move || self.load(name, key)).await })
     }
 
-    async fn load(mut self, name: Name, key: u8) -> anyhow::Result<Value> {
+    async fn load(self, name: Name, key: u8) -> anyhow::Result<Value> {
         let began = now();
-        let version: Option<u64> = self.origin.get(key).await?;
-        let mut value = vec![Part { name, key, version: version.unwrap_or(0) }];
+        let version = self.origin.version(key).await?;
+        let mut value = vec![Part { name, key, version }];
         let mut named_at = None;
-        let length = Duration::from_millis(fastrand::u64(10..90));
+        let length = Duration::from_millis(fastrand::u64(10..90)) * self.slowness;
         // The late tag or the inner call comes at the very start, the very end, or anywhere between.
         let before = length.mul_f64([0.0, fastrand::f64(), 1.0][fastrand::usize(..3)]);
         sleep_unless_zero(before).await;
@@ -221,7 +238,8 @@ impl Pod {
 
     /// Gives the key a new version, and then invalidates what `choose` makes of that.
     async fn write(mut self, key: u8, choose: impl FnOnce(u64) -> Scope) -> anyhow::Result<()> {
-        let version = self.origin.incr(key, 1).await?;
+        let Origin::Counters(counters) = &mut self.origin else { anyhow::bail!("a pod that follows does not write") };
+        let version = counters.incr(key, 1).await?;
         let scope = choose(version);
         let began = now();
         let result = match scope {

@@ -8,7 +8,7 @@ use comfy_table::{Table, presets};
 
 use crate::entries::Part;
 use crate::event::{Event, Moment, Span};
-use crate::faults::{Fault, Incident};
+use crate::faults::{Deployment, Fault, Incident};
 use crate::fleet::Life;
 use crate::verdict::{Judge, Verdict};
 
@@ -37,8 +37,8 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(lives: &[Life], incidents: &[Incident]) -> Self {
-        let (mut report, judge) = (Self::default(), Judge::new(lives, incidents));
+    pub fn new(deployment: Deployment, lives: &[Life], incidents: &[Incident]) -> Self {
+        let (mut report, judge) = (Self::default(), Judge::new(deployment, lives, incidents));
         let incident_at = |at: Moment| incidents.iter().rfind(|incident| incident.span.began <= at);
         let row = |at| incident_at(at).map(|incident| incident.fault);
         let mut loads = HashMap::<_, Vec<_>>::new();

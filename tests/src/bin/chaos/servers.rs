@@ -1,4 +1,4 @@
-//! The Redis that the pods share, and the faults that a run does to it.
+//! The servers that the pods share, and the faults that a run does to it.
 
 use std::collections::BTreeSet;
 use std::thread::sleep;
@@ -8,6 +8,7 @@ use anyhow::{Context, bail};
 use test_servers::{Cluster, Flow, Hosted, Proxy, Redis, Rules, Sentinel, wait_for};
 use tokio::runtime::{Builder, Runtime};
 
+use crate::databases::{PooledPostgres, SqliteFile};
 use crate::faults::{Deployment, Fault};
 use crate::pod::{PASSWORD_KEY, USER};
 
@@ -24,6 +25,9 @@ pub enum Servers {
     Single(Box<Single>),
     Cluster(Cluster),
     Hosted(Hosted),
+    Followed(Box<Single>, Box<PooledPostgres>),
+    Postgres(Box<PooledPostgres>),
+    Sqlite(SqliteFile),
 }
 
 pub struct Single {
@@ -39,19 +43,33 @@ impl Servers {
             Deployment::Single => Self::Single(Box::new(Single::start(vault)?)),
             Deployment::Cluster => Self::Cluster(Cluster::start()),
             Deployment::Hosted => Self::Hosted(Hosted::start(Rules::ELASTICACHE_SERVERLESS)),
+            Deployment::Followed => {
+                let database = PooledPostgres::start();
+                database.server.run(cache_postgres::FOLLOW_SQL);
+                database.server.run(&crate::writer::schema());
+                Self::Followed(Box::new(Single::start(vault)?), Box::new(database))
+            }
+            Deployment::Postgres => Self::Postgres(Box::new(PooledPostgres::start())),
+            Deployment::Sqlite => Self::Sqlite(SqliteFile::new()?),
         })
     }
 
     /// The arguments that tell the pod at this place how to connect.
     pub fn arguments_for(&self, place: usize) -> [String; 2] {
         match self {
-            Self::Single(single) => match single.proxies.get(place) {
+            Self::Single(single) | Self::Followed(single, _) => match single.proxies.get(place) {
                 Some(proxy) => ["direct".to_owned(), proxy.url()],
                 None => ["sentinel".to_owned(), single.redis.sentinel.url()],
             },
             Self::Cluster(cluster) => ["cluster".to_owned(), cluster.urls().join(",")],
             Self::Hosted(service) => ["proxy".to_owned(), service.url()],
+            Self::Postgres(database) => ["postgres".to_owned(), database.url_for(place)],
+            Self::Sqlite(file) => ["sqlite".to_owned(), file.path().display().to_string()],
         }
+    }
+
+    pub fn followed(&self) -> Option<&PooledPostgres> {
+        if let Self::Followed(_, database) = self { Some(database) } else { None }
     }
 
     /// Returns when the fault is over. `victim` is the place of the pod that a partition cuts off.
@@ -60,13 +78,21 @@ impl Servers {
             Self::Single(single) => single.inflict(fault, victim, vault),
             Self::Cluster(cluster) => inflict_on_cluster(cluster, fault, round),
             Self::Hosted(service) => inflict_on_service(service, fault, round),
+            Self::Followed(single, database) => match fault {
+                Fault::RestartDatabase | Fault::CrashDatabase | Fault::HideLog => database.inflict(fault),
+                _ => single.inflict(fault, victim, vault),
+            },
+            Self::Postgres(database) => database.inflict(fault),
+            Self::Sqlite(file) => file.inflict(fault),
         }
     }
 
-    pub fn has_leases(&mut self) -> bool {
+    /// In the other stores a lease is a part of its entry, so there is no key to look for.
+    pub fn has_leases_in_redis(&mut self) -> bool {
         let has_leases = |server: &Redis| !server.keys("*:lock").is_empty();
         match self {
-            Self::Single(single) => has_leases(single.primary()),
+            Self::Postgres(_) | Self::Sqlite(_) => false,
+            Self::Single(single) | Self::Followed(single, _) => has_leases(single.primary()),
             Self::Cluster(cluster) => cluster.nodes.iter().any(has_leases),
             Self::Hosted(service) => service.shards.iter().any(has_leases),
         }

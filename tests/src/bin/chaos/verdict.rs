@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use crate::entries::{Part, Scope};
 use crate::event::{Event, Span};
-use crate::faults::Incident;
+use crate::faults::{Deployment, Incident};
 use crate::fleet::Life;
-use crate::pod::MAX_DISCONNECTED;
+use crate::pod::{MAX_DISCONNECTED, MAX_LAG};
 
 const FOLLOWS_WITHIN: Duration = Duration::from_secs(3);
 
@@ -16,6 +16,9 @@ const RECONNECTING: Duration = Duration::from_secs(3);
 
 /// In an outage a call may join a load that is already running.
 const LONGEST_LOAD: Duration = Duration::from_millis(500);
+
+/// The cache reads a coarse clock.
+const CLOCK_STEP: Duration = Duration::from_millis(10);
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +41,7 @@ struct Invalidation {
 }
 
 pub struct Judge<'a> {
+    deployment: Deployment,
     lives: &'a [Life],
     incidents: &'a [Incident],
     /// By the key that was written, in order of version.
@@ -45,7 +49,7 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(lives: &'a [Life], incidents: &'a [Incident]) -> Self {
+    pub fn new(deployment: Deployment, lives: &'a [Life], incidents: &'a [Incident]) -> Self {
         let mut invalidations = HashMap::<_, Vec<_>>::new();
         for (life, Life { events, .. }) in lives.iter().enumerate() {
             for event in events {
@@ -54,7 +58,7 @@ impl<'a> Judge<'a> {
             }
         }
         invalidations.values_mut().for_each(|list| list.sort_by_key(|invalidation| invalidation.version));
-        Self { lives, incidents, invalidations }
+        Self { deployment, lives, incidents, invalidations }
     }
 
     /// A value is as old as the oldest of its parts.
@@ -71,6 +75,11 @@ impl<'a> Judge<'a> {
     }
 
     fn against(&self, life: usize, read: Span, invalidation: &Invalidation) -> Verdict {
+        // With `max_lag`, no fault is an excuse.
+        if self.deployment == Deployment::Followed {
+            let is_within_lag = read.began < invalidation.span.ended + MAX_LAG + CLOCK_STEP;
+            return if is_within_lag { Verdict::Lagging } else { Verdict::Forbidden };
+        }
         let (Life { place, started, .. }, is_own) = (&self.lives[life], life == invalidation.life);
         let is_cut_off = self.incidents.iter().any(|incident| {
             let cuts = incident.fault.cuts_off();

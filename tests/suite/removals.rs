@@ -1,0 +1,120 @@
+//! `idle`, and the listener for what leaves memory.
+
+use std::sync::{Arc, OnceLock};
+
+use cache_core::RemovalCause::{self, Evicted, Expired, Idle, Invalidated, Replaced};
+use cache_core::{Cache, CacheBuilder, Policy, block_on, cached};
+use parking_lot::Mutex;
+
+use crate::support::*;
+
+#[derive(Clone, Default)]
+struct Heard(Arc<Mutex<Vec<(u64, RemovalCause)>>>);
+
+impl Heard {
+    fn of(builder: CacheBuilder) -> (Self, Cache) {
+        let heard = Self::default();
+        let list = heard.clone();
+        let builder = builder.on_removal(move |removal| {
+            assert_eq!((removal.name(), removal.value::<String>()), ("item", None));
+            list.0.lock().push((*removal.value().unwrap(), removal.cause()));
+        });
+        (heard, builder.build().unwrap())
+    }
+
+    fn take(&self) -> Vec<(u64, RemovalCause)> {
+        std::mem::take(&mut self.0.lock())
+    }
+}
+
+#[cfg(feature = "paused-clock")]
+#[tokio::test(start_paused = true)]
+async fn an_entry_stays_while_it_is_read_and_leaves_when_it_is_not() {
+    #[cached(ttl = "1h", idle = "16s", cache = pod, skip(pod, origin), name = "item")]
+    async fn item(pod: &Cache, origin: &Origin) -> u64 {
+        origin.clone().load().await.unwrap()
+    }
+
+    let ((heard, pod), origin) = (Heard::of(Cache::builder()), Origin::default());
+    // The short pauses put reads at every point of the span that one note covers.
+    for pause in [15_999, 300, 15_999, 999, 15_999, 1, 1_000, 15_999] {
+        item(&pod, &origin).await;
+        tokio::time::sleep(ms(pause)).await;
+    }
+    item(&pod, &origin).await;
+    assert_eq!((origin.loads(), heard.take()), (1, vec![]));
+
+    tokio::time::sleep(secs(17)).await;
+    item(&pod, &origin).await;
+    assert_eq!((origin.loads(), heard.take()), (2, vec![(1, Idle)]));
+    tokio::time::sleep(secs(48)).await;
+    assert_eq!((pod.stats().entries(), heard.take()), (0, vec![(1, Idle)]));
+}
+
+#[cfg(feature = "paused-clock")]
+#[tokio::test(start_paused = true)]
+async fn an_idle_entry_comes_back_from_the_store_without_a_load() {
+    let (fleet, origin) = (Fleet::memory(), Origin::default());
+    let pod = fleet.pod(&sync_for(HOUR).idle(secs(10)), &origin).await;
+    pod.get(7).await;
+    tokio::time::sleep(secs(60)).await;
+    assert_eq!(pod.cache.stats().entries(), 0);
+    pod.get(7).await;
+    assert_eq!((origin.loads(), pod.counts().store_hits()), (1, 1));
+}
+
+#[cfg(feature = "paused-clock")]
+#[tokio::test(start_paused = true)]
+async fn each_removal_is_reported_once_with_its_cause() {
+    let ((heard, cache), origin) = (Heard::of(Cache::builder().max_entries(1)), Origin::default());
+    let pod = Items::new(cache, sync_for(secs(100)).refresh(secs(50)).error_ttl(secs(1)), &origin);
+    let load = async |key| (pod.get(key).await, origin.write());
+
+    load(1).await;
+    load(2).await;
+    assert_eq!(heard.take(), [(1, Evicted)]);
+    pod.named.invalidate(&2).await.unwrap();
+    assert_eq!(heard.take(), [(2, Invalidated)]);
+
+    load(3).await;
+    pod.cache.invalidate_tag("all").await.unwrap();
+    tokio::time::sleep(secs(31)).await;
+    assert_eq!(heard.take(), [(3, Invalidated)]);
+
+    load(4).await;
+    tokio::time::sleep(secs(60)).await;
+    pod.get(4).await;
+    settle().await;
+    assert_eq!(heard.take(), [(4, Replaced)]);
+    tokio::time::sleep(secs(131)).await;
+    assert_eq!(heard.take(), [(5, Expired)]);
+
+    origin.fail_with(std::io::ErrorKind::NotFound);
+    pod.try_get(5).await.unwrap_err();
+    tokio::time::sleep(secs(32)).await;
+    assert_eq!((pod.cache.stats().entries(), heard.take()), (0, vec![]), "a remembered error is no value");
+}
+
+on_each! {
+    [alone, redis]
+
+    async fn a_listener_may_use_the_cache_and_may_panic(fleet) {
+        let cache = Arc::new(OnceLock::<Cache>::new());
+        let (own, threads) = (Arc::downgrade(&cache), Arc::new(Mutex::new(Vec::new())));
+        let seen = Arc::clone(&threads);
+        let builder = fleet.builder().max_entries(2).on_removal(move |_| {
+            let Some(cache) = own.upgrade() else { return };
+            // It takes the locks of the flights and of memory, and needs the cache's thread.
+            let items = cache.get().unwrap().named::<u64, u64>("item", Policy::new(HOUR));
+            (100..164).for_each(|key| block_on(items.invalidate(&key)).unwrap());
+            seen.lock().push(std::thread::current().name().map(str::to_owned));
+            panic!("the listener panics on purpose");
+        });
+        let pod = Items::new(cache.get_or_init(|| builder.build().unwrap()).clone(), sync_for(HOUR), &Origin::default());
+        for key in 0..5 {
+            assert_eq!(pod.get(key).await, 1);
+        }
+        until("all are reported", || threads.lock().len() == 3).await;
+        assert!(!threads.lock().contains(&Some("cache-driver".to_owned())));
+    }
+}

@@ -1,0 +1,73 @@
+//! The records of format 1, as `formats/records-1.txt` has them. Once released, that file is never edited.
+
+use std::collections::BTreeSet;
+
+use cache_core::store::Record;
+
+use super::table::Table;
+use crate::support::{HOUR, Origin, eventually, secs, until};
+
+const FIXTURE: &str = include_str!("../formats/records-1.txt");
+
+fn table_of_fixture() -> Table {
+    let record = |line: &str| {
+        let (key, bytes) = line.split_once(' ').unwrap();
+        (key.to_owned(), Record { token: 1, bytes: hex::decode(bytes).unwrap() })
+    };
+    let table = Table::default();
+    table.change(|content| content.records = FIXTURE.lines().map(record).collect());
+    table
+}
+
+/// The fixture is what this leaves behind: a value, a marked one, a load with a waiter, and a lock with a queue.
+#[tokio::test]
+async fn this_release_writes_the_keys_and_fields_of_the_fixture() {
+    let (table, origin) = (Table::default(), Origin::default());
+    let ((first, _), (second, _)) = (table.pod(&origin).await, table.pod(&origin).await);
+    first.get(1).await;
+    first.get(2).await;
+    first.cache.mark_tag_stale("item:2").await.unwrap();
+    first.named.invalidate(&9).await.unwrap();
+    first.cache.invalidate_name("other").await.unwrap();
+    let _load = first.get_held(3).await;
+    let _waiters = second.spawn_waiters(3, 1).await;
+    let _held = first.cache.lock("job", HOUR).try_acquire().await.unwrap();
+    let _queued = tokio::spawn(async move { second.cache.lock("job", HOUR).acquire(HOUR).await });
+    let has_queue = || table.content().records.values().any(|record| texts_in(&record.bytes).contains("pod"));
+    until("the lock has a queue", has_queue).await;
+
+    let written = table.content().records;
+    let fixture = table_of_fixture().content().records;
+    assert!(written.keys().eq(fixture.keys()));
+    for (key, record) in &fixture {
+        assert_eq!(texts_in(&written[key].bytes), texts_in(&record.bytes), "{key}");
+    }
+}
+
+/// Every string in some MessagePack, which is mostly the names of its fields and variants.
+fn texts_in(bytes: &[u8]) -> BTreeSet<String> {
+    fn collect(value: &rmpv::Value, texts: &mut BTreeSet<String>) {
+        texts.extend(value.as_str().map(str::to_owned));
+        let pairs = value.as_map().into_iter().flatten().flat_map(|(name, value)| [name, value]);
+        pairs.chain(value.as_array().into_iter().flatten()).for_each(|part| collect(part, texts));
+    }
+    let mut texts = BTreeSet::new();
+    collect(&rmpv::decode::read_value(&mut &*bytes).unwrap(), &mut texts);
+    texts
+}
+
+#[tokio::test]
+async fn the_fixture_opens_whole() {
+    let (table, origin) = (table_of_fixture(), Origin::default());
+    origin.write();
+    let (pod, _) = table.pod(&origin).await;
+    assert!(texts_in(&table.content().records["cache#1:log"].bytes).contains("other"), "the log was not continued");
+
+    assert_eq!((pod.get(1).await, origin.loads()), (1, 0));
+    assert_eq!((pod.get(2).await, pod.counts().stale_served), (1, 1));
+    eventually("the marked value is refreshed", async || pod.get(2).await == 2).await;
+    let _waiters = pod.spawn_waiters(3, 1).await;
+    assert!(pod.cache.lock("job", secs(1)).try_acquire().await.unwrap().is_none());
+    pod.cache.invalidate_tag("item:1").await.unwrap();
+    assert_eq!(pod.get(1).await, 2);
+}
