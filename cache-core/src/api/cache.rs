@@ -118,7 +118,7 @@ impl Cache {
         {
             tracing::warn!(name, "nothing in this pod has the name that is invalidated; a function goes by `{path}`");
         }
-        self.engine.invalidate(Notice::Name(name.into())).await
+        self.engine.invalidate(Notice::Name(name.into(), Effect::Remove)).await
     }
 
     /// Invalidates every entry in the namespace, on every pod.
@@ -127,7 +127,7 @@ impl Cache {
     ///
     /// As [`invalidate_tag`](Self::invalidate_tag).
     pub async fn invalidate_all(&self) -> Result<(), Error> {
-        self.engine.invalidate(Notice::Namespace).await
+        self.engine.invalidate(Notice::Namespace(Effect::Remove)).await
     }
 
     /// Switches caching off or on, in this pod. While it is off every call runs its origin, and

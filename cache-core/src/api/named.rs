@@ -13,7 +13,7 @@ use crate::key::CacheKey;
 use crate::local::Identity;
 use crate::raw::hooks::Hooks;
 use crate::raw::{Call, Served};
-use crate::remote::Notice;
+use crate::remote::{Effect, Notice};
 use crate::time::Policy;
 use crate::value::{Fault, Hook, Sharing, Value, ValueType};
 
@@ -241,7 +241,7 @@ impl<K: CacheKey, V: Value> Named<K, V> {
     ///
     /// As [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
     pub async fn invalidate_all(&self) -> Result<(), Error> {
-        self.engine.invalidate(Notice::Name(Arc::clone(&self.identity.name))).await
+        self.engine.invalidate(Notice::Name(Arc::clone(&self.identity.name), Effect::Remove)).await
     }
 
     #[inline(always)]

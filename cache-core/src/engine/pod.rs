@@ -182,20 +182,21 @@ impl Engine {
         match notice {
             Notice::Key(key, effect) => self.flights.invalidate_key(self, &key.digest, *effect, spared),
             Notice::Tag(tag, effect) => _ = self.fences.raise(tag.fingerprint(), *effect),
-            Notice::Name(name) => self.invalidate_name(name),
-            Notice::Namespace => {
+            Notice::Name(name, effect) => self.invalidate_name(name, *effect),
+            Notice::Namespace(effect) => {
                 for name in self.names.all() {
-                    self.invalidate_name(&name.text);
+                    self.invalidate_name(&name.text, *effect);
                 }
             }
         }
     }
 
-    fn invalidate_name(&self, name: &Arc<str>) {
+    fn invalidate_name(&self, name: &Arc<str>, effect: Effect) {
+        let _in_order = self.names.lock_fences();
         // Entries from the store may have inherited a name that this pod has never used.
-        let number = self.fences.raise(Dependency::Name(Arc::clone(name)).digest().fingerprint(), Effect::Remove);
+        let number = self.fences.raise(Dependency::Name(Arc::clone(name)).digest().fingerprint(), effect);
         if let Some(name) = self.names.get(name) {
-            name.fence.raise(number, Effect::Remove, Tick::now());
+            name.fence.raise(number, effect, Tick::now());
         }
     }
 
@@ -252,7 +253,7 @@ impl Listener for Engine {
     }
 
     fn clock_went_back(&self) {
-        self.invalidate_soon(&Notice::Namespace);
+        self.invalidate_soon(&Notice::Namespace(Effect::Remove));
     }
 
     fn wake(&self, key: &Digest) {
@@ -291,8 +292,8 @@ pub(super) fn count(notice: &Notice) {
     let counter = match notice {
         Notice::Key(..) => &INVALIDATIONS.key,
         Notice::Tag(..) => &INVALIDATIONS.tag,
-        Notice::Name(_) => &INVALIDATIONS.name,
-        Notice::Namespace => &INVALIDATIONS.namespace,
+        Notice::Name(..) => &INVALIDATIONS.name,
+        Notice::Namespace(_) => &INVALIDATIONS.namespace,
     };
     counter.increment();
 }

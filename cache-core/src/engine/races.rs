@@ -108,7 +108,7 @@ impl Row {
             Target::Key => self.request(Miss::of(&self.engine, &self.identity, |_| ())).notice(Effect::Remove),
             Target::Tag => Notice::Tag(digest_of("tag"), Effect::Remove),
             Target::LateTag => Notice::Tag(digest_of("0"), Effect::Remove),
-            Target::Name => Notice::Name("row".into()),
+            Target::Name => Notice::Name("row".into(), Effect::Remove),
         };
         self.engine.apply(&notice, None);
         self.invalidated.fetch_max(version, SeqCst);

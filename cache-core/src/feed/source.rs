@@ -79,7 +79,7 @@ impl<P> Changes<P> {
     pub(super) fn take_notices(&mut self) -> Vec<Notice> {
         if let Some(reason) = self.reason_for_everything.take() {
             tracing::info!(reason, "the followed database invalidates the whole namespace");
-            return vec![Notice::Namespace];
+            return vec![Notice::Namespace(Effect::Remove)];
         }
         let mut notices = std::mem::take(&mut self.notices);
         notices.sort_unstable();

@@ -66,9 +66,9 @@ impl Outbox {
 
     pub fn add(self: &Arc<Self>, notice: Notice) {
         let mut owed = self.owed.lock();
-        if owed.len() >= MAX_OWED || owed.contains_key(&Notice::Namespace) {
+        if owed.len() >= MAX_OWED || owed.contains_key(&Notice::Namespace(Effect::Remove)) {
             owed.clear();
-            owed.insert(Notice::Namespace, Token::new());
+            owed.insert(Notice::Namespace(Effect::Remove), Token::new());
         } else {
             owed.insert(notice, Token::new());
         }
@@ -126,7 +126,7 @@ impl Outbox {
             return None;
         }
         let is_on_its_way = |effect| {
-            let mut notices = dependencies.iter().filter_map(|dependency| dependency.notice(effect));
+            let mut notices = dependencies.iter().map(|dependency| dependency.notice(effect));
             notices.any(|notice| unanswered.contains_key(&notice))
         };
         [Effect::Remove, Effect::MarkStale].into_iter().find(|effect| is_on_its_way(*effect))
@@ -176,14 +176,11 @@ impl Outbox {
         }
         let with_effect = |effect| {
             let of_tags = tags.iter().map(move |tag| Notice::Tag(*tag, effect));
-            of_tags.chain([Notice::Key(key.clone(), effect)])
+            let broad = [Notice::Namespace(effect), Notice::Name(Arc::clone(&key.name), effect)];
+            broad.into_iter().chain(of_tags).chain([Notice::Key(key.clone(), effect)])
         };
         let owed = self.owed.lock();
-        [Notice::Namespace, Notice::Name(Arc::clone(&key.name))]
-            .into_iter()
-            .chain(with_effect(Effect::Remove))
-            .chain(with_effect(Effect::MarkStale))
-            .find(|notice| owed.contains_key(notice))
+        with_effect(Effect::Remove).chain(with_effect(Effect::MarkStale)).find(|notice| owed.contains_key(notice))
     }
 }
 
@@ -211,5 +208,5 @@ impl Drop for Unanswered {
 }
 
 fn notices_for(dependency: &Dependency) -> impl Iterator<Item = Notice> {
-    [Effect::Remove, Effect::MarkStale].into_iter().filter_map(|effect| dependency.notice(effect))
+    [Effect::Remove, Effect::MarkStale].into_iter().map(|effect| dependency.notice(effect))
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use foldhash::{HashMap, HashSet};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
 use super::fence::Fence;
 use super::key::Owner;
 use crate::observe::{self, Counters, Counts, NameSource, Throttle, Timings};
+use crate::runtime::{Mutex, MutexGuard};
 use crate::time::{Durations, Overrides, Policy};
 use crate::value::{ValueType, without_paths};
 
@@ -28,7 +29,7 @@ impl Identity {
     /// An empty `version` is none.
     pub fn new(name: &str, version: &str, generic: bool) -> Self {
         type Owners = BTreeMap<[Arc<str>; 2], Owner>;
-        static OWNERS: Mutex<Owners> = Mutex::new(BTreeMap::new());
+        static OWNERS: parking_lot::Mutex<Owners> = parking_lot::Mutex::new(BTreeMap::new());
         let name = Arc::<str>::from(name);
         let version = Arc::<str>::from(version);
         let mut owners = OWNERS.lock();
@@ -103,7 +104,10 @@ pub(crate) struct Variant {
 }
 
 #[derive(Default)]
-pub(crate) struct Names(RwLock<Tables>);
+pub(crate) struct Names {
+    tables: RwLock<Tables>,
+    raising: Mutex<()>,
+}
 
 /// With a value type and a codec's name.
 type VariantId = (Owner, TypeId, Option<&'static str>);
@@ -134,11 +138,11 @@ impl Names {
     pub fn variant(&self, identity: &Identity, value: &ValueType, is_local: bool) -> Arc<Variant> {
         let codec = value.codec_name().filter(|_| !is_local);
         let id = (identity.owner, value.id, codec);
-        if let Some(variant) = self.0.read().variants.get(&id) {
+        if let Some(variant) = self.tables.read().variants.get(&id) {
             return Arc::clone(variant);
         }
 
-        let mut tables = self.0.write();
+        let mut tables = self.tables.write();
         let name = tables.name(&identity.name);
         let mut field =
             codec.map(|codec| format!("{}:{}:{}", without_paths(codec), without_paths(value.name), identity.version));
@@ -158,23 +162,28 @@ impl Names {
 
     /// Makes the name known, so that it has counters before its first call.
     pub fn declare(&self, identity: &Identity) -> Arc<Name> {
-        self.get(&identity.name).unwrap_or_else(|| self.0.write().name(&identity.name))
+        self.get(&identity.name).unwrap_or_else(|| self.tables.write().name(&identity.name))
     }
 
     pub fn control(&self, change: impl FnOnce(&mut Controls)) {
-        let mut tables = self.0.write();
+        let mut tables = self.tables.write();
         change(&mut tables.controls);
         for name in tables.names.values() {
             tables.controls.apply_to(name);
         }
     }
 
+    /// Hold it to number a mark and raise a name's fence, since a fence needs its marks in order.
+    pub fn lock_fences(&self) -> MutexGuard<'_, ()> {
+        self.raising.lock()
+    }
+
     pub fn get(&self, name: &str) -> Option<Arc<Name>> {
-        self.0.read().names.get(name).cloned()
+        self.tables.read().names.get(name).cloned()
     }
 
     pub fn all(&self) -> Vec<Arc<Name>> {
-        self.0.read().names.values().cloned().collect()
+        self.tables.read().names.values().cloned().collect()
     }
 
     pub fn counts(&self) -> BTreeMap<String, Counts> {

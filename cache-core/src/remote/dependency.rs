@@ -26,12 +26,12 @@ impl Dependency {
         }
     }
 
-    /// The notice that has this effect on it. A name cannot be marked.
-    pub fn notice(&self, effect: Effect) -> Option<Notice> {
+    /// The notice that has this effect on it.
+    pub fn notice(&self, effect: Effect) -> Notice {
         match self {
-            Self::Tag(tag) => Some(Notice::Tag(*tag, effect)),
-            Self::Key(key) => Some(Notice::Key(KeyId::clone(key), effect)),
-            Self::Name(name) => (effect == Effect::Remove).then(|| Notice::Name(Arc::clone(name))),
+            Self::Tag(tag) => Notice::Tag(*tag, effect),
+            Self::Key(key) => Notice::Key(KeyId::clone(key), effect),
+            Self::Name(name) => Notice::Name(Arc::clone(name), effect),
         }
     }
 }

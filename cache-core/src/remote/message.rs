@@ -34,8 +34,8 @@ impl Message {
         match notice {
             Notice::Key(key, effect) => format!("{head} {} key {} {}", effect.verb(), key.digest, key.name),
             Notice::Tag(tag, effect) => format!("{head} {} tag {tag}", effect.verb()),
-            Notice::Name(name) => format!("{head} remove name {name}"),
-            Notice::Namespace => format!("{head} remove namespace"),
+            Notice::Name(name, effect) => format!("{head} {} name {name}", effect.verb()),
+            Notice::Namespace(effect) => format!("{head} {} namespace", effect.verb()),
         }
     }
 
@@ -88,8 +88,8 @@ fn parse_notices(text: &str) -> Option<Vec<Notice>> {
             Some(vec![Notice::Key(KeyId { name: name.into(), digest: digest.parse().ok()? }, effect)])
         }
         ("tag", Some(tags)) => tags.split(',').map(|tag| Some(Notice::Tag(tag.parse().ok()?, effect))).collect(),
-        ("name", Some(name)) => Some(vec![Notice::Name(name.into())]),
-        ("namespace", None) => Some(vec![Notice::Namespace]),
+        ("name", Some(name)) => Some(vec![Notice::Name(name.into(), effect)]),
+        ("namespace", None) => Some(vec![Notice::Namespace(effect)]),
         _ => None,
     }
 }

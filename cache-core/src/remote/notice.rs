@@ -30,8 +30,8 @@ pub(crate) enum Effect {
 pub(crate) enum Notice {
     Key(KeyId, Effect),
     Tag(Digest, Effect),
-    Name(Arc<str>),
-    Namespace,
+    Name(Arc<str>, Effect),
+    Namespace(Effect),
 }
 
 impl Effect {

@@ -26,8 +26,8 @@ fn removals(entry: &Entry) -> [Notice; 4] {
     [
         Notice::Key(entry.key.clone(), Effect::Remove),
         Notice::Tag(entry.tags[1], Effect::Remove),
-        Notice::Name(entry.key.name.clone()),
-        Notice::Namespace,
+        Notice::Name(entry.key.name.clone(), Effect::Remove),
+        Notice::Namespace(Effect::Remove),
     ]
 }
 

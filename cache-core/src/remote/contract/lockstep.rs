@@ -55,8 +55,8 @@ impl Run {
                 let notice = match random.u8(..if self.is_narrow { 6 } else { 8 }) {
                     0..3 => Notice::Key(entry.key, effect),
                     3..6 => Notice::Tag(entry.tags[random.usize(..2)], effect),
-                    6 => Notice::Name(entry.key.name),
-                    _ => Notice::Namespace,
+                    6 => Notice::Name(entry.key.name, effect),
+                    _ => Notice::Namespace(effect),
                 };
                 pod.remote.invalidate(&notice).await.unwrap();
                 format!("{notice:?}")

@@ -126,8 +126,8 @@ impl Operations<'_> {
                     (key.digest, *effect)
                 }
                 Notice::Tag(tag, effect) => (*tag, *effect),
-                Notice::Name(name) => (Dependency::Name(Arc::clone(name)).digest(), Effect::Remove),
-                Notice::Namespace => (*NAMESPACE, Effect::Remove),
+                Notice::Name(name, effect) => (Dependency::Name(Arc::clone(name)).digest(), *effect),
+                Notice::Namespace(effect) => (*NAMESPACE, *effect),
             };
             effects.entry(digest).and_modify(|other| *other = effect.min(*other)).or_insert(effect);
         }

@@ -15,6 +15,9 @@ use crate::time::{MarkHistory, Millis};
 /// A store cannot list the names. So the namespace has a version too, which is a part of every name's.
 pub(super) static NAMESPACE: LazyLock<Digest> = LazyLock::new(|| Digest::of(&[b"namespace"]));
 
+/// A name's count of marks has the namespace's in its upper half.
+const NAMESPACE_MARKS_SHIFT: u32 = 32;
+
 #[derive(Serialize, Deserialize)]
 struct VersionRecord {
     version: Version,
@@ -66,19 +69,28 @@ impl Versions {
     pub fn get(&self, dependency: &Dependency) -> Option<Version> {
         let own = self.record(&dependency.digest())?.version;
         let Dependency::Name(_) = dependency else { return Some(own) };
-        Some(Version { token: own.token.combined_with(self.record(&NAMESPACE)?.version.token), ..own })
+        let namespace = self.record(&NAMESPACE)?.version;
+        let marks = own.marks.wrapping_add(namespace.marks << NAMESPACE_MARKS_SHIFT);
+        Some(Version { token: own.token.combined_with(namespace.token), marks })
     }
 
     pub fn change(&self, dependency: &Dependency, cited: Version) -> Change {
         match self.get(dependency) {
             Some(version) if version == cited => Change::None,
             Some(version) if version.token == cited.token => {
-                let marked_at =
-                    self.record(&dependency.digest()).and_then(|record| record.history.first_after(cited.marks));
+                let marked_at = self.first_mark_after(dependency, cited.marks);
                 marked_at.map_or(Change::Invalidated, |at| Change::Marked { ago: self.now.saturating_sub(at).max(0) })
             }
             _ => Change::Invalidated,
         }
+    }
+
+    fn first_mark_after(&self, dependency: &Dependency, marks: u64) -> Option<Millis> {
+        let first_after = |digest: &Digest, marks| self.record(digest)?.history.first_after(marks);
+        let Dependency::Name(_) = dependency else { return first_after(&dependency.digest(), marks) };
+        let of_name = first_after(&dependency.digest(), marks % (1 << NAMESPACE_MARKS_SHIFT));
+        let of_namespace = first_after(&NAMESPACE, marks >> NAMESPACE_MARKS_SHIFT);
+        of_name.into_iter().chain(of_namespace).min()
     }
 
     /// The worst change among versions that were cited in the order of `dependencies`.

@@ -5,10 +5,10 @@
 use futures_util::future::join_all;
 
 use super::lanes::Traffic;
-use super::layout::{SLOTS, Sharding};
+use super::layout::{Layout, SLOTS, Sharding};
 use super::node::Node;
 use super::router::{Router, ScriptCall};
-use super::script::{INVALIDATE_KEY, INVALIDATE_NAMES, MARK_TAG, REMOVE_TAGS, Script};
+use super::script::{INVALIDATE_KEY, INVALIDATE_NAMES, MARK_NAMES, MARK_TAG, REMOVE_TAGS, Script};
 use super::steps::in_steps;
 use crate::key::Digest;
 use crate::remote::{Effect, Message, Notice, Outage, OutageKind, Phase};
@@ -68,8 +68,10 @@ async fn change(router: &Router, notice: &Notice, text: String) -> Result<(), Ou
             keys.extend((*effect == Effect::MarkStale).then(|| layout.marks(&key.digest).1));
             run_and_publish(router, &INVALIDATE_KEY, entry.slot, &keys, &[effect.verb()], &text).await
         }
-        Notice::Name(name) => Box::pin(invalidate_names(router, Some(name), &text)).await,
-        Notice::Namespace => Box::pin(invalidate_names(router, None, &text)).await,
+        Notice::Name(name, Effect::Remove) => Box::pin(invalidate_names(router, Some(name), &text)).await,
+        Notice::Name(name, Effect::MarkStale) => Box::pin(mark_names(router, Some(name), &text)).await,
+        Notice::Namespace(Effect::Remove) => Box::pin(invalidate_names(router, None, &text)).await,
+        Notice::Namespace(Effect::MarkStale) => Box::pin(mark_names(router, None, &text)).await,
     }
 }
 
@@ -134,9 +136,8 @@ async fn mark_tag(router: &Router, tag: &Digest, text: &str) -> Result<(), Outag
 /// Deletes the version of one name, or with `None` of every name. A sharded Redis has versions in every slot.
 async fn invalidate_names(router: &Router, name: Option<&str>, text: &str) -> Result<(), Outage> {
     let layout = router.layout();
-    let other_slots = if layout.is_sharded() { Vec::from_iter(1..SLOTS) } else { Vec::new() };
     let verb = if name.is_some() { "HDEL" } else { "DEL" };
-    for slots in other_slots.chunks(SLOTS_AT_ONCE) {
+    for slots in slots_after_first(layout).chunks(SLOTS_AT_ONCE) {
         let clear = |index: usize, _: &Node, _| redis::cmd(verb).arg(layout.versions(slots[index])).arg(name).take();
         for reply in router.send_all(Traffic::Invalidation, slots, 1, clear).await {
             reply?;
@@ -144,11 +145,32 @@ async fn invalidate_names(router: &Router, name: Option<&str>, text: &str) -> Re
     }
 
     // Slot 0 and the notice come last, so that a pod that hears it finds no old value in any slot.
-    let arguments = match name {
+    run_and_publish(router, &INVALIDATE_NAMES, 0, &[layout.versions(0)], &scope_of(name), text).await
+}
+
+/// Marks one name as stale, or with `None` every name. The slots come in the same order as for a removal.
+async fn mark_names(router: &Router, name: Option<&str>, text: &str) -> Result<(), Outage> {
+    let layout = router.layout();
+    let scope = scope_of(name);
+    for slots in slots_after_first(layout).chunks(SLOTS_AT_ONCE) {
+        let calls = Vec::from_iter(slots.iter().map(|slot| ScriptCall { slot: *slot, keys: vec![layout.versions(*slot)] }));
+        let replies = router.run_all::<()>(Traffic::Invalidation, &MARK_NAMES, &calls, |_, command, _| {
+            command.arg(&scope);
+        });
+        replies.await.into_iter().collect::<Result<(), _>>()?;
+    }
+    run_and_publish(router, &MARK_NAMES, 0, &[layout.versions(0)], &scope, text).await
+}
+
+fn slots_after_first(layout: &Layout) -> Vec<u16> {
+    if layout.is_sharded() { Vec::from_iter(1..SLOTS) } else { Vec::new() }
+}
+
+fn scope_of(name: Option<&str>) -> [&str; 2] {
+    match name {
         Some(name) => ["name", name],
         None => ["namespace", ""],
-    };
-    run_and_publish(router, &INVALIDATE_NAMES, 0, &[layout.versions(0)], &arguments, text).await
+    }
 }
 
 /// Runs a script whose last two arguments are the channel and the notice to publish there.

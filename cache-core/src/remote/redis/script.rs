@@ -28,8 +28,8 @@ macro_rules! scripts {
 }
 
 scripts! {
-    READ = "value.lua" "read.lua";
-    COMMIT = "value.lua" "commit.lua";
+    READ = "value.lua" "names.lua" "read.lua";
+    COMMIT = "value.lua" "names.lua" "commit.lua";
     RELEASE = "value.lua" "release.lua";
     RENEW = "renew.lua";
     LOCK = "lock.lua";
@@ -37,7 +37,8 @@ scripts! {
     REMOVE_TAGS = "remove_tags.lua";
     MARK_TAG = "marks.lua" "mark_tag.lua";
     INVALIDATE_NAMES = "invalidate_names.lua";
-    STATES = "states.lua";
+    MARK_NAMES = "names.lua" "mark_names.lua";
+    STATES = "names.lua" "states.lua";
     FIRST_MARK = "marks.lua" "first_mark.lua";
     GENERATION = "generation.lua";
     SUBSCRIBED = "subscribed.lua";

@@ -11,7 +11,7 @@ local name, leased_field, format, token, bytes, FIRST_WINDOW = ARGV[1], ARGV[2],
 local MAX_FIELDS = 8
 
 local field = in_format(format, leased_field)
-local lease = try('HMGET', lock, 'token', 'version', 'tags', 'marked') or {}
+local lease = try('HMGET', lock, 'token', 'version', 'tags', 'marked', 'name_marks') or {}
 if lease[1] ~= token then
   -- This may be a retry of a commit that succeeded and whose reply was lost.
   local earlier = parse_meta(try('HGET', value, 'm:' .. field))
@@ -22,8 +22,9 @@ end
 local tags = {}
 for index = 4, #KEYS do tags[index - 3] = tag_state(KEYS[index]) or '' end
 local states = #tags > 0 and table.concat(tags, ',') or lease[3]
-local is_invalidated = try('HGET', versions, name) ~= lease[2] or versions_in(states) ~= versions_in(lease[3])
-local is_marked = states ~= lease[3] or lease[4] == '1'
+local version, name_marks = name_state(versions, name)
+local is_invalidated = version ~= lease[2] or versions_in(states) ~= versions_in(lease[3])
+local is_marked = states ~= lease[3] or lease[4] == '1' or name_marks ~= (tonumber(lease[5]) or 0)
 
 local now = now_ms()
 local meta = { id = token, version = lease[2], tags = lease[3] }
@@ -36,7 +37,8 @@ end
 
 clear_unless_hash(value)
 call('HSET', value, 'd:' .. field, bytes, 'm:' .. field, format_meta(meta))
-call('HDEL', value, 'b:' .. field)
+call('HDEL', value, 'b:' .. field, 'n:' .. field)
+if lease[5] then call('HSET', value, 'n:' .. field, lease[5]) end
 local keep_ms = integer(end_of(meta) - now)
 extend(value, keep_ms)
 for index = 3, #KEYS do extend(KEYS[index], keep_ms) end

@@ -28,7 +28,7 @@ local rechecked_value, rechecked_lease, FIRST_TAG = ARGV[17], ARGV[18], 19
 
 -- Read the current versions of the name and the tags.
 local now = now_ms()
-local version = string.match(try('HGET', versions, name) or '', '^%x+$')
+local version, name_marks, name_marked_at = name_state(versions, name)
 local tags = {}
 local marked_at = {}
 local is_snapshot = #ARGV >= FIRST_TAG
@@ -58,6 +58,15 @@ local function check_tags(meta)
     if new_marks > 1 then meta.has_earlier_mark = true end
   end
   return index == #tags
+end
+
+-- Only the time of a name's last mark is known. After several, the stale window counts from the value's birth.
+local function check_name_marks(meta)
+  local new_marks = name_marks - (tonumber(call('HGET', value, 'n:' .. meta.field)) or 0)
+  if new_marks ~= 0 then
+    mark_stale(meta, new_marks == 1 and name_marked_at or meta.born)
+    meta.is_marked = true
+  end
 end
 
 local function size_of(meta)
@@ -100,6 +109,7 @@ else
     mark_stale(meta, now - marked_ago)
     meta.is_marked = true
   end
+  if meta and name_marks > 0 then check_name_marks(meta) end
   if meta and (meta.id == ignored or meta.version ~= version) then
     meta = nil
   elseif meta and not check_tags(meta) then
@@ -126,7 +136,7 @@ if meta and size_of(meta) > max_bytes then return too_large(meta) end
 
 -- Find who holds the lease. A lease that is malformed, or older than an invalidation, does not count.
 -- One that is older than a mark counts only if its value will be stored, and would do.
-local lease = try('HMGET', lock, 'token', 'field', 'version', 'tags', 'chain', 'marked') or {}
+local lease = try('HMGET', lock, 'token', 'field', 'version', 'tags', 'chain', 'marked', 'name_marks') or {}
 local holder = lease[1]
 local remaining = call('PTTL', lock)
 local states = table.concat(tags, ',')
@@ -134,7 +144,7 @@ local survives_marks = lease[6] and takes_marked
 local mismatched_lease
 if not holder or #holder ~= 32 or not string.match(holder, '^%x+$') or remaining < 0 or lease[3] ~= version then
   holder = nil
-elseif lease[6] == '1' and not survives_marks then
+elseif (lease[6] == '1' or (tonumber(lease[7]) or 0) ~= name_marks) and not survives_marks then
   holder = nil
 elseif lease[2] == field and lease[4] ~= states and not (survives_marks and versions_in(lease[4]) == versions_in(states)) then
   mismatched_lease = holder
@@ -173,6 +183,7 @@ if not is_taken then
   error({ err = reason })
 end
 if has_stale_window then call('HSET', lock, 'marked', 0) end
+if name_marks > 0 then call('HSET', lock, 'name_marks', integer(name_marks)) end
 call('PEXPIRE', lock, lease_ms)
 if not version then
   clear_unless_hash(versions)

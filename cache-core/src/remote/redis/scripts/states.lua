@@ -11,8 +11,8 @@ local token, keep_ms, FIRST_KIND = ARGV[1], ARGV[2], 3
 local function read(key, kind)
   if kind == 't' then return tag_state(key) end
   if kind == 'k' then return parse_state(try('HGET', key, KEY_STATE)) end
-  local version = string.match(try('HGET', key, string.sub(kind, 2)) or '', '^%x+$')
-  return version and version .. ':0', 0
+  local version, marks, marked_at = name_state(key, string.sub(kind, 2))
+  return version and version .. ':' .. integer(marks), marked_at
 end
 
 local function create(key, kind)
@@ -27,7 +27,7 @@ for index, key in ipairs(KEYS) do
   local kind = ARGV[FIRST_KIND + index - 1]
   local state, marked_at = read(key, kind)
   -- Creating it fails if Redis is out of memory. No value matches an empty state, and no load commits.
-  if not state and token ~= '' and pcall(create, key, kind) then state, marked_at = token .. ':0', 0 end
+  if not state and token ~= '' and pcall(create, key, kind) then state, marked_at = read(key, kind) end
   if state and keep_ms ~= '0' then extend(key, keep_ms) end
   states[index] = { state or '', state and now - marked_at or 0 }
 end

@@ -1,6 +1,7 @@
 -- Comes before the scripts that touch a value's hash.
 --
 -- For each field, the hash has its bytes under 'd:', its metadata under 'm:' and its back-off under 'b:'.
+-- If its name had been marked before its load, 'n:' has the count of those marks.
 -- A field begins with the number of its format.
 
 local WINDOWS = { 'born', 'refresh', 'fresh', 'stale', 'if_error', 'kept' }
@@ -57,7 +58,7 @@ local function find_value(value, field)
 end
 
 local function delete_field(value, field)
-  call('HDEL', value, 'm:' .. field, 'd:' .. field, 'b:' .. field)
+  call('HDEL', value, 'm:' .. field, 'd:' .. field, 'b:' .. field, 'n:' .. field)
 end
 
 -- Takes the counts of marks out of a list of states.
