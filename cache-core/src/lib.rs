@@ -26,11 +26,15 @@ mod macro_support;
 
 pub mod feed;
 
+pub mod fleet;
+
 mod api;
 
 pub mod raw;
 
 mod engine;
+
+mod control;
 
 mod invalidation;
 
@@ -59,13 +63,13 @@ pub use crate::api::{
     Cache, CacheBuilder, Health, KeepWarm, LoadContext, Lock, LockGuard, Named, WarmError, WarmReport, block_on,
     depends_on, keep_warm, warm,
 };
-pub use crate::engine::OnOutage;
+pub use crate::engine::{Explanation, Incident, LeaseHolder, OnOutage, ValueState};
 pub use crate::error::Error;
 pub use crate::invalidation::Tag;
 #[cfg(feature = "normalize")]
 pub use crate::key::Normalized;
 pub use crate::key::{CacheKey, KeyWriter};
-pub use crate::local::{Removal, RemovalCause};
+pub use crate::local::{Mode, Removal, RemovalCause};
 pub use crate::macro_support::{Handle, PlainHandle};
 #[cfg(any(feature = "metrics", feature = "metrics-024"))]
 pub use crate::observe::publish_metrics;

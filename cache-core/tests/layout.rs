@@ -4,12 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may use only those after it.
-const MODULES: [&str; 14] = [
+const MODULES: [&str; 16] = [
     "macro_support",
     "feed",
+    "fleet",
     "api",
     "raw",
     "engine",
+    "control",
     "invalidation",
     "local",
     "remote",

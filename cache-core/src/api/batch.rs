@@ -80,6 +80,8 @@ where
             let member = loader.batch.add_member();
             self.answers.push(call.get_owned(Some(Arc::clone(&member)), || loader.load_key(member, key, encoded)));
             self.calls.push(call);
+        } else {
+            self.calls[index].note_repeat();
         }
         Ok(())
     }

@@ -3,7 +3,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::cache::Cache;
-use crate::engine::{Engine, OnOutage, Permits, Settings};
+use super::declared::Declaration;
+use crate::engine::{Engine, Introduction, OnOutage, Permits, Settings};
 use crate::error::Error;
 use crate::invalidation::Trust;
 use crate::local::{Limits, Removal, RemovalListener};
@@ -20,6 +21,7 @@ use crate::time::{Millis, duration, millis};
 
 const DEFAULT_MAX_ENTRIES: u64 = 100_000;
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
+const MAX_POD_NAME_BYTES: usize = 200;
 const HEARTBEAT: Millis = 1_000;
 const DEFAULT_REDIS_TIMEOUT: Duration = Duration::from_millis(250);
 
@@ -51,6 +53,9 @@ pub struct CacheBuilder {
     timeout: Option<(&'static str, Duration)>,
     on_outage: OnOutage,
     inherits: bool,
+    is_shadow: bool,
+    pod_name: Option<String>,
+    is_operator: bool,
     max_disconnected: Option<Millis>,
     max_entries: Option<u64>,
     max_bytes: Option<u64>,
@@ -70,6 +75,9 @@ impl Default for CacheBuilder {
             timeout: None,
             on_outage: OnOutage::default(),
             inherits: false,
+            is_shadow: false,
+            pod_name: None,
+            is_operator: false,
             max_disconnected: None,
             max_entries: None,
             max_bytes: None,
@@ -231,6 +239,22 @@ impl CacheBuilder {
         Self { inherits, ..self }
     }
 
+    /// Gives [`Policy::shadow`](crate::Policy::shadow) to every entry, those of layers too.
+    pub fn shadow(self, is_shadow: bool) -> Self {
+        Self { is_shadow, ..self }
+    }
+
+    /// What [operators](crate::fleet) see this pod as, in at most 200 bytes. By default it is the variable
+    /// `HOSTNAME` and the id of the process.
+    pub fn pod_name(self, name: impl Into<String>) -> Self {
+        Self { pod_name: Some(name.into()), ..self }
+    }
+
+    /// For a program that only steers or invalidates, and serves no calls. The fleet does not count it as a pod.
+    pub fn operator(self) -> Self {
+        Self { is_operator: true, ..self }
+    }
+
     /// How long a pod that cannot reach the store serves from memory, where it may have missed an
     /// invalidation. By default, to each entry's own deadline. At least 300 ms.
     pub fn max_disconnected(self, limit: Duration) -> Self {
@@ -308,8 +332,16 @@ impl CacheBuilder {
             max_background_loads: self.max_background_loads,
             on_outage: self.on_outage,
             inherits: self.inherits,
+            introduction: Introduction {
+                namespace: self.namespace,
+                pod_name: self.pod_name.unwrap_or_else(default_pod_name),
+                is_operator: self.is_operator,
+                declared_names: || Declaration::all().map(Declaration::name).collect(),
+            },
         };
-        Ok(Cache { engine: Engine::new(settings, |listener| connect.map(|connect| connect(listener))) })
+        let engine = Engine::new(settings, |listener| connect.map(|connect| connect(listener)));
+        engine.names.control(|controls| controls.is_shadow = self.is_shadow);
+        Ok(Cache { engine })
     }
 
     fn validate(&self) -> Result<(), Error> {
@@ -322,6 +354,9 @@ impl CacheBuilder {
         }
         if matches!(self.store, Sharing::Store(_)) && self.namespace.len() > MAX_NAMESPACE_BYTES {
             return Err(Error::config("namespace", format!("with this store it may have {MAX_NAMESPACE_BYTES} bytes")));
+        }
+        if self.pod_name.as_ref().is_some_and(|name| name.len() > MAX_POD_NAME_BYTES) {
+            return Err(Error::config("pod_name", format!("it may have {MAX_POD_NAME_BYTES} bytes")));
         }
         let zeros = [
             ("max_entries", self.max_entries == Some(0)),
@@ -367,6 +402,11 @@ impl CacheBuilder {
             }
         })
     }
+}
+
+fn default_pod_name() -> String {
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "pod".to_owned());
+    format!("{host:.40}/{}", std::process::id())
 }
 
 type Connect = Box<dyn FnOnce(Weak<dyn Listener>) -> Arc<dyn Remote>>;

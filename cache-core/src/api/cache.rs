@@ -14,10 +14,11 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::invalidation::{Tag, digest_of};
 use crate::key::CacheKey;
+use crate::local::Mode;
 use crate::observe::{CacheSource, Stats};
 use crate::raw::Entries;
 use crate::remote::{Connection, Effect, Notice};
-use crate::time::{Overrides, Policy};
+use crate::time::{Overrides, Policy, Share};
 use crate::value::{Codec, Value, ValueType};
 
 /// One pod's cache: its memory, its loads and its link to Redis. Clones share it.
@@ -133,16 +134,34 @@ impl Cache {
     /// Switches caching off or on, in this pod. While it is off every call runs its origin, and
     /// nothing is read or stored. Invalidations still apply, so switching back on serves nothing old.
     pub fn set_enabled(&self, is_enabled: bool) {
-        self.engine.names.control(|controls| controls.is_all_off = !is_enabled);
+        self.set_mode(None, is_enabled);
     }
 
     /// As [`set_enabled`](Self::set_enabled), for one function, layer or [`Named`]. A name is
     /// cached while both switches are on.
     pub fn set_name_enabled(&self, name: &str, is_enabled: bool) {
         self.warn_if_unknown(name);
-        self.engine.names.control(|controls| {
-            _ = if is_enabled { controls.off.remove(name) } else { controls.off.insert(name.to_owned()) };
-        });
+        self.set_mode(Some(name), is_enabled);
+    }
+
+    fn set_mode(&self, name: Option<&str>, is_enabled: bool) {
+        let mode = if is_enabled { Mode::On } else { Mode::Off };
+        self.engine.names.control(|controls| controls.own.change(name, |switch| switch.mode = mode));
+    }
+
+    /// Sets [`Policy::verify`] for one function, layer or [`Named`], in this pod. `None` goes back to its policy.
+    ///
+    /// An origin that borrows cannot run in the background, so a caller whose hit is checked waits for it. That
+    /// is any function without `verify`, `stale`, `refresh` or a timeout in its attribute.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`] if the share is not from 0 to 1.
+    pub fn set_verify(&self, name: &str, share: Option<f64>) -> Result<(), Error> {
+        let share = share.map(Share::exactly).transpose().map_err(|reason| Error::config("set_verify", reason))?;
+        self.warn_if_unknown(name);
+        self.engine.names.control(|controls| controls.own.change(Some(name), |switch| switch.verify = share));
+        Ok(())
     }
 
     /// Replaces this pod's overrides. They apply to loads from now on: stored values keep their

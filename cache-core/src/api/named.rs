@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::batch;
-use crate::engine::{Engine, Miss, hit};
+use crate::engine::{Engine, Explanation, Miss, hit, note_bypass};
 use crate::error::Error;
 use crate::invalidation::{Tag, Tags};
 use crate::key::CacheKey;
@@ -109,6 +109,13 @@ impl<K: CacheKey, V: Value> Named<K, V> {
         Self { hooks: self.hooks.weigh(bytes), ..self }
     }
 
+    /// Says whether two values are the same, for [`Policy::verify`] and shadow mode. The cached one comes first.
+    ///
+    /// Without this, values compare by what serde writes, in which the order of maps and sets does not count.
+    pub fn compare(self, is_same: impl Fn(&V, &V) -> bool + Send + Sync + 'static) -> Self {
+        Self { hooks: self.hooks.compare(is_same), ..self }
+    }
+
     /// Picks the errors of type `E` that are definite answers, such as "deleted". One of those
     /// invalidates the old value on every pod, and no stale window hides it.
     ///
@@ -207,6 +214,16 @@ impl<K: CacheKey, V: Value> Named<K, V> {
         Ok(self.entry(key).peek().await?.map(|served| served.value))
     }
 
+    /// Says where the key's entry is and what last happened to it. It loads nothing.
+    pub async fn explain<Q: CacheKey + ToOwned<Owned = K> + ?Sized>(&self, key: &Q) -> Explanation {
+        self.entry(key).explain().await
+    }
+
+    /// Counts a call that you answer without the cache, so that the hit ratio stays true. `reason` is a word for the log.
+    pub fn count_bypass(&self, reason: &'static str) {
+        note_bypass(&self.engine.names.declare(&self.identity), reason);
+    }
+
     /// Invalidates the key on every pod, then stores this value.
     ///
     /// # Errors
@@ -246,6 +263,9 @@ impl<K: CacheKey, V: Value> Named<K, V> {
 
     #[inline(always)]
     fn lookup(&self, key: &(impl CacheKey + ?Sized)) -> Result<V, Miss> {
+        if self.policy.shadow {
+            return Err(self.address(key));
+        }
         hit::lookup(&self.engine, &self.identity, |writer| writer.push(key))
     }
 

@@ -10,7 +10,9 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use super::account::Account;
 use super::age_limit::AgeLimit;
+use super::answer::{Answer, Source};
 use super::assurance::Assurance;
 use super::batch::Member;
 use super::deadline::{Deadline, Passed};
@@ -21,67 +23,25 @@ use super::request::Request;
 use super::scope::{LoadScope, WaitEdge};
 use super::store::Leader;
 use super::waiter::Waiter;
-use super::{context, cycles, inherit};
+use super::{context, cycles, inherit, miss_reason};
 use crate::error::Error;
-use crate::local::{Entry, Sequence};
+use crate::local::{Entry, Reason, Sequence};
 use crate::time::{Tick, Window};
-use crate::value::{AnyValue, Failure};
+use crate::value::Failure;
 
 /// A caller that is polled less often than its lease would never see a reply of the store in time.
 /// After this many tries it loads without the store.
 const MOST_UNATTENDED_FLIGHTS: u8 = 2;
-
-/// Where a value came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Source {
-    /// This pod's memory.
-    Memory,
-    /// The store that the pods share.
-    Store,
-    /// This call's load, whose value was kept.
-    Stored,
-    /// This call's load, whose value was not kept.
-    Unstored,
-    /// Another call's load.
-    Coalesced,
-    /// An old value, in place of an error.
-    StandIn,
-}
-
-/// How a call ends, without its types.
-pub(crate) enum Answer {
-    Entry(Arc<Entry>, Source),
-    /// From this call's origin, which ran uncached.
-    OwnValue(AnyValue),
-    /// From this call's origin.
-    OwnError(Box<dyn Any + Send>),
-    /// From another call's origin, or the cache's own.
-    Failure(Failure),
-}
-
-impl Answer {
-    /// Call it in the caller's context, for the sake of a load that the caller is part of.
-    pub fn pass_to_outer_load(&self, request: &Request) {
-        let outer = context::load();
-        match self {
-            Self::Entry(entry, source) => {
-                inherit::note_entry(outer.as_ref(), request, entry);
-                if *source == Source::StandIn || entry.is_marked() {
-                    inherit::note_old_value(outer.as_ref(), request, entry);
-                }
-            }
-            Self::OwnValue(value) => inherit::note_uncached_value(outer.as_ref(), request, &**value),
-            Self::OwnError(_) | Self::Failure(_) => {}
-        }
-    }
-}
 
 /// What a call has to do next.
 pub(super) enum Step {
     Answer(Answer),
     /// Serve this, and refresh it in the background.
     ServeAndRefresh(Arc<Entry>, Source),
+    /// Serve this, and compare it with the origin's answer.
+    ServeAndVerify(Arc<Entry>, Source),
+    /// Answer from the origin, and compare that with this would-be hit.
+    Shadow(Arc<Entry>),
     Load(Leader),
     RunUncached,
 }
@@ -101,6 +61,8 @@ pub(super) struct Call {
     has_waited_for_load: bool,
     deadline: Option<Deadline>,
     has_missed: bool,
+    /// `None` until it reads, since a write is not counted.
+    account: Option<Account>,
     unattended_flights: u8,
     /// Its part in the flight that it waits for, or whose load it runs.
     waiter: Option<Waiter>,
@@ -141,6 +103,7 @@ impl Call {
             has_discarded: false,
             has_waited_for_load: false,
             has_missed: false,
+            account: None,
             unattended_flights: 0,
             waiter: None,
             joined_at: Tick::LONG_AGO,
@@ -150,25 +113,65 @@ impl Call {
 
     /// Runs until the call has its answer, or needs its origin.
     pub async fn advance(&mut self) -> Step {
+        self.account = Some(self.request.open_account());
+        let step = self.find_step().await;
+        match &step {
+            Step::Answer(answer) => self.note_outcome(answer.outcome()),
+            Step::ServeAndRefresh(_, source) | Step::ServeAndVerify(_, source) => self.note_outcome(source.outcome()),
+            Step::Shadow(_) => self.note_outcome("shadowed"),
+            Step::Load(_) | Step::RunUncached => {}
+        }
+        step
+    }
+
+    async fn find_step(&mut self) -> Step {
         inherit::note_call(self.outer.as_ref(), &self.request);
-        if self.request.take_bypass() || self.is_inside_own_load() {
-            return Step::RunUncached;
+        if let Some(reason) = self.request.bypass_reason() {
+            return self.bypass(reason);
+        }
+        if self.is_inside_own_load() {
+            return self.bypass("recursive");
         }
         self.assurance = Assurance::after_catching_up(&self.request.engine, self.outer.as_ref()).await;
         self.since = self.request.engine.fences.current();
         loop {
+            if self.request.is_overtaken_by_switch() {
+                return self.bypass("disabled");
+            }
             let memory = self.look_in_memory();
             if let Some(step) = self.answer_from(&memory) {
                 return step;
             }
             let Some(waiter) = self.enter_flight(memory) else { continue };
             if !self.begin_wait(waiter) {
-                return Step::RunUncached;
+                return self.bypass("recursive");
             }
             if let Some(step) = self.wait().await {
                 return step;
             }
         }
+    }
+
+    fn bypass(&mut self, reason: Reason) -> Step {
+        self.account.get_or_insert_default().bypass(self.request.name(), reason);
+        Step::RunUncached
+    }
+
+    fn note_outcome(&mut self, outcome: &'static str) {
+        if let Some(account) = &mut self.account {
+            account.outcome = Some(outcome);
+        }
+    }
+
+    /// Call it with what the caller gets after its own load.
+    pub fn conclude(&mut self, answer: Answer) -> Answer {
+        self.note_outcome(answer.outcome());
+        answer
+    }
+
+    /// The same for a caller that keeps its load's error.
+    pub fn conclude_with_own_error(&mut self) {
+        self.note_outcome("failed");
     }
 
     fn is_inside_own_load(&self) -> bool {
@@ -207,26 +210,47 @@ impl Call {
             && self.age_limit.allows(window, entry.is_marked())
             && self.request.is_young_enough(entry, now)
         {
-            entry.count_as_served(window);
-            return Some(serve(Arc::clone(entry), window, Source::Memory));
+            // An integration counts a hit itself, once it knows that the value suits its request.
+            if self.request.options.account.is_none() || self.request.policy.shadow {
+                self.account.get_or_insert_default().hit(self.request.name(), window >= Window::Stale);
+            }
+            // In shadow mode the caller's own load takes the place of a refresh.
+            if !self.request.policy.shadow || window == Window::Fresh {
+                return Some(self.serve(Arc::clone(entry), window, Source::Memory));
+            }
         }
         let remembered = memory.remembered_failure.as_ref()?;
         let failure = remembered.value().downcast_ref()?;
         let old = memory.verified.clone().filter(|old| old.may_stand_in(now));
         let answer = self.after_failure(old, failure)?;
         inherit::note_entry(self.outer.as_ref(), &self.request, remembered);
-        self.count_miss();
+        self.account.get_or_insert_default().miss(self.request.name(), "error-ttl");
         Some(Step::Answer(answer))
+    }
+
+    fn serve(&self, entry: Arc<Entry>, window: Window, source: Source) -> Step {
+        // The hit path has drawn for a value in memory.
+        let is_drawn = || entry.check.take_request() || (source == Source::Store && self.request.verify_share().draw());
+        match window {
+            _ if self.request.policy.shadow => Step::Shadow(entry),
+            Window::Due | Window::Stale => Step::ServeAndRefresh(entry, source),
+            Window::Fresh if is_drawn() => Step::ServeAndVerify(entry, source),
+            _ => Step::Answer(Answer::Entry(entry, source)),
+        }
     }
 
     /// `None` if memory has changed since the call looked.
     fn enter_flight(&mut self, memory: InMemory) -> Option<Waiter> {
         let request = &self.request;
+        let mut age_limit = self.age_limit;
+        if request.policy.shadow {
+            age_limit = AgeLimit::new(Window::Fresh, self.outer.as_ref());
+        }
         let create = || {
             let is_unchanged = is_same(&memory.entry, &request.in_memory())
                 && is_same(&memory.remembered_failure, &self.remembered_failure());
             let plan = Plan {
-                purpose: Purpose::Read(self.age_limit),
+                purpose: Purpose::Read(age_limit),
                 is_shared: request.policy.sync,
                 assurance: self.assurance,
                 uses_store: self.unattended_flights < MOST_UNATTENDED_FLIGHTS,
@@ -312,9 +336,9 @@ impl Call {
             }
             Outcome::Found(entry) | Outcome::Unverified(entry) => {
                 let window = count_if_stale(entry);
-                return Some(serve(Arc::clone(entry), window, source));
+                return Some(self.serve(Arc::clone(entry), window, source));
             }
-            Outcome::Stored(entry) | Outcome::Unstored(entry) => {
+            Outcome::Stored(entry) | Outcome::Unstored(entry, _) => {
                 count_if_stale(entry);
                 Answer::Entry(Arc::clone(entry), Source::Coalesced)
             }
@@ -367,7 +391,8 @@ impl Call {
 
     fn count_miss(&mut self) {
         if !std::mem::replace(&mut self.has_missed, true) {
-            self.request.counters().misses.increment();
+            let reason = miss_reason::note(&self.request, self.joined_at);
+            self.account.get_or_insert_default().miss(self.request.name(), reason);
         }
     }
 
@@ -389,6 +414,14 @@ impl Call {
     pub fn poll_deadline(&mut self, context: &mut Context<'_>) -> Poll<Answer> {
         let Self { waiter, deadline, assurance, joined_at, request, .. } = self;
         poll_deadline(deadline, request, || stand_in(waiter.as_ref()?, *assurance, *joined_at), context)
+    }
+
+    /// Ready once the shorter of the caller's time limits has passed.
+    pub fn poll_patience(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        match self.deadline.as_mut().map(|deadline| deadline.poll(context)) {
+            None | Some(Passed::Nothing) => Poll::Pending,
+            Some(Passed::Soft | Passed::Hard) => Poll::Ready(()),
+        }
     }
 
     pub fn without_deadline(mut self) -> Self {
@@ -413,6 +446,15 @@ impl Drop for Call {
         if let Some(warming) = &self.request.warming {
             warming.note_result(&self.request);
         }
+        let Some(mut account) = self.account else { return };
+        if account.outcome.is_none() && account.reason.is_none() {
+            // It was dropped while it waited for notices, before it looked in memory.
+            account.miss(self.request.name(), "unconfirmed");
+        }
+        if let Some(Outcome::Unstored(_, reason)) = self.waiter.as_ref().and_then(|waiter| waiter.flight.outcome()) {
+            account.unstored = Some(reason);
+        }
+        self.request.close_account(&account);
     }
 }
 
@@ -447,6 +489,9 @@ fn poll_deadline(
 
 /// The flight's old value, if it may be served to this caller in place of an error.
 fn stand_in(waiter: &Waiter, assurance: Assurance, joined_at: Tick) -> Option<Arc<Entry>> {
+    if waiter.request.policy.shadow {
+        return None;
+    }
     let flight = &waiter.flight;
     let engine = &waiter.request.engine;
     let now = Tick::now();
@@ -456,13 +501,6 @@ fn stand_in(waiter: &Waiter, assurance: Assurance, joined_at: Tick) -> Option<Ar
         assurance == Assurance::Ordinary && flight.has_met_outage() && engine.trust.excuses(old.verified(), joined_at)
     };
     (waiter.is_creator || assurance.accepts(engine, old.verified(), joined_at) || is_excused()).then_some(old)
-}
-
-fn serve(entry: Arc<Entry>, window: Window, source: Source) -> Step {
-    match window {
-        Window::Due | Window::Stale => Step::ServeAndRefresh(entry, source),
-        _ => Step::Answer(Answer::Entry(entry, source)),
-    }
 }
 
 fn serve_stand_in(old: Arc<Entry>) -> Answer {

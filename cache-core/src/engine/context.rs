@@ -44,6 +44,10 @@ pub(super) fn warming() -> Option<Arc<Warming>> {
 
 /// Inside the load of this request's key: the entry that it is to replace.
 pub(crate) fn previous_value(request: &Request) -> Option<Arc<Entry>> {
+    // In shadow mode no part of an answer may come from the cache.
+    if request.policy.shadow {
+        return None;
+    }
     load()?.previous().filter(|previous| previous.fingerprint == request.id.digest.fingerprint())
 }
 

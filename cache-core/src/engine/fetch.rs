@@ -82,6 +82,10 @@ async fn ask_store(flight: &Flight) -> Fetch {
     let Some(shared) = &request.engine.shared else { return Fetch::LoadAlone };
     // Also for a value that stays in the pod, which is trusted only once the subscription is up.
     shared.remote.ready().await;
+    request.engine.agent.learn_switches(&request.engine, &*shared.remote).await;
+    if request.is_overtaken_by_switch() {
+        return Fetch::End(Outcome::Abandoned);
+    }
     let Some(field) = request.field().filter(|_| uses_store(flight)) else { return Fetch::LoadAlone };
     let mut wait = None;
     let result = read_until_settled(flight, shared, field, &mut wait).await;
@@ -298,6 +302,7 @@ fn after_outage(flight: &Flight, outage: Outage) -> Fetch {
             }
         }
     }
+    request.note_unstored("not-shared");
     if engine.on_outage == OnOutage::Reject && request.options.takes_cache_errors {
         return Fetch::End(rejected(flight, outage.into()));
     }

@@ -399,7 +399,7 @@ impl Flight {
             fences,
             verified,
             deadlines,
-            idle: self.request.policy.idle,
+            policy: &self.request.policy,
             value: UserValue::new(value),
             value_weight: weight,
         }))

@@ -136,6 +136,13 @@ impl Flights {
         shared_with(request, self.shard(&request.id.digest).get(&request.id.digest)).cloned().collect()
     }
 
+    /// `None` unless this pod is loading the key, and otherwise whether it has the store's lease.
+    pub fn own_lease(&self, key: &Digest) -> Option<bool> {
+        let shard = self.shard(key);
+        let loading = shard.get(key).into_iter().flatten().filter(|flight| !flight.is_before_load());
+        loading.map(|flight| flight.lease().is_some()).max()
+    }
+
     /// Another pod's lease on the key has ended.
     pub fn wake(&self, key: &Digest) {
         for flight in self.shard(key).get(key).into_iter().flatten() {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::age_limit::AgeLimit;
 use super::assurance::Assurance;
 use super::pod::Engine;
-use super::{context, inherit};
+use super::{account, context, inherit};
 use crate::key::KeyWriter;
-use crate::local::{Entry, Identity, Key, KeyRef};
+use crate::local::{Entry, Identity, Key, KeyRef, Mode};
+use crate::remote::KeyId;
 use crate::time::{Tick, Window};
 
 /// A key that the hit path has no value for. Boxed, so that a hit's result fits in registers.
@@ -52,8 +53,7 @@ pub(crate) fn lookup<V: Any + Clone>(
 ) -> Result<V, Miss> {
     lookup_as(engine, identity, TypeId::of::<V>(), write_key, |entry| {
         let value: &V = entry.value().downcast_ref()?;
-        serve(engine, entry)?;
-        Some(value.clone())
+        serve(engine, entry).then(|| value.clone())
     })
 }
 
@@ -76,25 +76,58 @@ pub(crate) fn lookup_as<R>(
     })
 }
 
-/// If the entry may be served as it is, counts the call and gives its time.
+/// If the entry may be served as it is, counts the call and returns true.
 #[inline(never)]
-pub(crate) fn serve(engine: &Engine, entry: &Entry) -> Option<Tick> {
+pub(crate) fn serve(engine: &Engine, entry: &Entry) -> bool {
     let now = Tick::now();
-    if entry.name().is_off() {
-        return None;
-    }
-    if entry.is_plainly_fresh(now) && engine.trust.plainly_covers(entry.verified(), now) && context::is_plain() {
+    if is_plain_hit(engine, entry, now) {
         entry.name().counters.hits.increment();
-        return Some(now);
+        return true;
     }
-    serve_rare_hit(engine, entry, now).then_some(now)
+    serve_rare_hit(engine, entry, now)
 }
 
-/// A hit that is nested, during an outage, noted for `idle`, or stale with its refresh already seen to.
+/// Counts nothing. If the entry may be served as it is, gives the time and whether it is stale.
+pub(crate) fn check(engine: &Engine, entry: &Entry) -> Option<(Tick, bool)> {
+    let now = Tick::now();
+    if is_plain_hit(engine, entry, now) {
+        return Some((now, false));
+    }
+    rare_hit(engine, entry, now).map(|window| (now, window >= Window::Stale))
+}
+
+#[inline(always)]
+fn is_plain_hit(engine: &Engine, entry: &Entry, now: Tick) -> bool {
+    entry.name().is_plain()
+        && entry.is_plainly_fresh(now)
+        && engine.trust.plainly_covers(entry.verified(), now)
+        && context::is_plain()
+}
+
 #[cold]
 fn serve_rare_hit(engine: &Engine, entry: &Entry, now: Tick) -> bool {
+    let name = entry.name();
+    match rare_hit(engine, entry, now) {
+        None => return false,
+        Some(Window::Fresh | Window::Due) => name.counters.hits.increment(),
+        Some(_) => account::note_stale_hit(name, || Some(KeyId::new(&name.text, entry.key.components()).digest)),
+    }
+    true
+}
+
+/// A hit that is nested, during an outage, under `verify`, noted for `idle`, or stale with its refresh already seen to.
+#[cold]
+fn rare_hit(engine: &Engine, entry: &Entry, now: Tick) -> Option<Window> {
+    let switch = entry.name().switch();
+    if switch.mode != Mode::On || entry.is_shadow() {
+        return None;
+    }
     entry.note_read(now);
     let window = entry.window(now);
+    // A check needs the origin, which only a call has.
+    if window == Window::Fresh && switch.verify.unwrap_or(entry.verify_share()).draw() && entry.check.ask() {
+        return None;
+    }
     let needs_no_load = window == Window::Fresh || (window <= Window::Stale && !entry.may_refresh(now));
     let outer = context::load();
     let outer = outer.as_ref();
@@ -105,8 +138,5 @@ fn serve_rare_hit(engine: &Engine, entry: &Entry, now: Tick) -> bool {
         && AgeLimit::new(Window::Stale, outer).allows(window, entry.is_marked())
         && engine.trust.lag_allows(entry, now, outer.is_some())
         && Assurance::needed(engine, outer).accepts(engine, entry.verified(), now);
-    if is_hit {
-        entry.count_as_served(window);
-    }
-    is_hit
+    is_hit.then_some(window)
 }

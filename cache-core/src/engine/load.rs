@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::call::{Answer, Source};
+use super::answer::{Answer, Source};
 use super::flight::Flight;
 use super::store::{Leader, Storing};
 use crate::error::Error;
@@ -110,7 +110,10 @@ impl Load {
 
     fn record_time(&mut self) {
         if let Some(began) = self.began.take() {
-            self.leader.request().name().timings.record_load(began);
+            let name = self.leader.request().name();
+            let time = began.elapsed();
+            name.counters.load_micros.add(time.as_micros() as u64);
+            name.timings.record_load(time);
         }
     }
 }

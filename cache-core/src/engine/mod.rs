@@ -8,7 +8,10 @@
 //! While a load runs it collects [`inputs`]: late tags, and with [`inherit`] those of the calls inside
 //! it. [`citations`] keeps them right in the store.
 
+mod account;
 mod age_limit;
+mod agent;
+mod answer;
 mod assurance;
 mod batch;
 mod call;
@@ -16,6 +19,8 @@ mod citations;
 mod context;
 mod cycles;
 mod deadline;
+mod explain;
+mod explanation;
 mod fetch;
 mod flight;
 mod flights;
@@ -26,6 +31,7 @@ mod inputs;
 mod lease_wait;
 mod load;
 mod locks;
+mod miss_reason;
 mod outcome;
 mod owned;
 mod peek;
@@ -38,18 +44,23 @@ mod replace;
 mod request;
 mod scope;
 mod store;
+mod verify;
 mod waiter;
 mod warming;
 mod watchdog;
 mod writes;
 
+pub(crate) use self::account::{Account, SharedAccount, note_bypass, note_stale_hit};
+pub(crate) use self::agent::Introduction;
+pub(crate) use self::answer::Answer;
+pub use self::answer::Source;
 pub(crate) use self::batch::{Batch, Member};
-pub(crate) use self::call::Answer;
-pub use self::call::Source;
 pub(crate) use self::context::{
     CarriedContext, add_late_tag, carry_cache_scope, in_cache_scope, keep_previous_dependencies, previous_value,
     scoped_cache,
 };
+pub(crate) use self::explain::explain;
+pub use self::explanation::{Explanation, Incident, LeaseHolder, ValueState};
 pub use self::hit::Miss;
 pub use self::inherit::is_inheriting;
 pub(crate) use self::inline::{Begun, InlineLoad, begin_read, begin_refresh};
@@ -58,7 +69,7 @@ pub(crate) use self::owned::{MakeOrigin, Origin, Placement, read_owned};
 pub(crate) use self::peek::{Peeked, peek};
 pub(crate) use self::permits::Permits;
 pub use self::pod::OnOutage;
-pub(crate) use self::pod::{Engine, Settings};
+pub(crate) use self::pod::{Engine, Seen, Settings};
 pub(crate) use self::replace::{begin_unshared, set};
 pub(crate) use self::request::{Options, Request};
 pub(crate) use self::store::Leader;

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::local::Entry;
+use crate::local::{Entry, Reason};
 use crate::time::Millis;
 use crate::value::Failure;
 
@@ -13,7 +13,7 @@ pub(super) enum Outcome {
     /// A load gave this value, and it was stored.
     Stored(Arc<Entry>),
     /// A load gave this value, which is only for the callers that waited.
-    Unstored(Arc<Entry>),
+    Unstored(Arc<Entry>, Reason),
     /// The load failed or could not start. An old value may stand in.
     Failed(Failure),
     /// The origin says that the thing is gone, so no old value may stand in.

@@ -9,12 +9,14 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
+use super::answer::Answer;
 use super::assurance::Assurance;
 use super::batch::Member;
-use super::call::{Answer, Call, Step};
+use super::call::{Call, Step};
 use super::context::{carry_cache_scope, scoped_cache};
 use super::fetch;
 use super::flight::{Flight, Plan, Purpose};
@@ -24,10 +26,11 @@ use super::permits::share;
 use super::pod::Engine;
 use super::request::Request;
 use super::store::Leader;
+use super::verify::Check;
 use super::waiter::Waiter;
 use crate::error::Error;
 use crate::local::Entry;
-use crate::time::{Millis, Policy, Tick};
+use crate::time::{Millis, Policy, Tick, duration};
 use crate::value::{AnyValue, Failure};
 
 /// After a call has seen to an entry's refresh, others leave it alone for this long.
@@ -35,8 +38,9 @@ const REFRESH_PAUSE: Millis = 100;
 
 pub(crate) type Origin = BoxFuture<'static, Result<AnyValue, Box<dyn Any + Send>>>;
 
-/// Copies the arguments that the origin needs. Most calls never do.
-pub(crate) type MakeOrigin<'a> = Box<dyn FnOnce() -> Origin + Send + 'a>;
+/// Copies the arguments that the origin needs. Most calls never do. It is given the entry that the result will be
+/// compared with, if any.
+pub(crate) type MakeOrigin<'a> = Box<dyn FnOnce(Option<&Entry>) -> Origin + Send + 'a>;
 
 /// Where a call's load runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,14 +97,44 @@ impl OwnedCall<'_> {
                 }
                 Answer::Entry(entry, source)
             }
-            Step::Load(leader) => self.load(leader).await,
+            Step::ServeAndVerify(entry, source) => {
+                self.verify_in_background(&entry);
+                Answer::Entry(entry, source)
+            }
+            Step::Shadow(entry) => {
+                let check = Check::in_shadow(&self.call.request, entry);
+                let origin = self.origin_for(Some(&check.entry));
+                run_check(check, origin).await.map_or_else(Answer::OwnError, Answer::OwnValue)
+            }
+            Step::Load(leader) => {
+                let answer = self.load(leader).await;
+                self.call.conclude(answer)
+            }
             Step::RunUncached => self.origin().await.map_or_else(Answer::OwnError, Answer::OwnValue),
         }
     }
 
     fn origin(&mut self) -> Origin {
+        self.origin_for(None)
+    }
+
+    fn origin_for(&mut self, checked: Option<&Entry>) -> Origin {
         let make_origin = self.make_origin.take().expect("a call runs its origin at most once");
-        carry_cache_scope(self.cache_scope.take(), make_origin())
+        carry_cache_scope(self.cache_scope.take(), make_origin(checked))
+    }
+
+    fn verify_in_background(&mut self, entry: &Arc<Entry>) {
+        let request = &self.call.request;
+        let batch = self.call.member.as_ref().map(|member| &*member.batch);
+        let Some(check) = Check::sampled(request, entry, batch) else { return };
+        let span =
+            tracing::info_span!(parent: None, "cache.verify", name = &*request.id.name, digest = %request.id.digest);
+        span.follows_from(Span::current());
+        let limit = duration(request.policy.load_limit);
+        let stop = request.engine.tasks.stop.clone();
+        let checked = run_check(check, self.origin_for(Some(entry)));
+        let within_limits = async move { _ = stop.run_until_cancelled(timeout(limit, checked)).await };
+        spawn_on_callers_runtime(within_limits.instrument(span));
     }
 
     async fn load(&mut self, leader: Leader) -> Answer {
@@ -167,6 +201,18 @@ async fn run_load(leader: Leader, mut origin: Origin) -> Ending {
             Ok(Answer::OwnError(error))
         }
     }
+}
+
+/// Boxed, since few calls need its state.
+fn run_check(check: Check, mut origin: Origin) -> Origin {
+    Box::pin(async move {
+        let answer = poll_fn(|context| check.enter(|| origin.as_mut().poll(context))).await;
+        match &answer {
+            Ok(value) => check.compare(Ok(&**value)),
+            Err(error) => check.compare(Err(&**error)),
+        }
+        answer
+    })
 }
 
 enum RunningLoad {
@@ -298,7 +344,7 @@ fn conclude_refresh(flight: &Flight) -> &'static str {
     match flight.outcome() {
         Some(Outcome::Found(_) | Outcome::Unverified(_)) => "value",
         Some(Outcome::Stored(_)) => "stored",
-        Some(Outcome::Unstored(_)) => "unstored",
+        Some(Outcome::Unstored(..)) => "unstored",
         Some(Outcome::Failed(Failure { error: Error::Unavailable { .. } | Error::Overloaded, .. })) => {
             if let Some(old) = &old {
                 old.back_off();

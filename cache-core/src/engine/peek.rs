@@ -26,7 +26,7 @@ pub(crate) async fn peek(request: &Arc<Request>) -> Result<Peeked, Error> {
     let outer = context::load();
     let outer = outer.as_ref();
     inherit::note_call(outer, request);
-    if !request.is_cacheable() {
+    if !request.is_cacheable() || request.policy.shadow {
         return Ok(Peeked::Absent);
     }
     let assurance = Assurance::after_catching_up(engine, outer).await;
@@ -44,6 +44,7 @@ pub(crate) async fn peek(request: &Arc<Request>) -> Result<Peeked, Error> {
     }
     let read = engine.tasks.run(read_store(Arc::clone(request), limit));
     let valid = read.await.unwrap_or_else(|| Err(Outage::runtime_ended()))?;
+    let valid = valid.filter(|_| !request.is_overtaken_by_switch());
     let Some(Valid { stored, late, .. }) = valid else { return Ok(Peeked::Absent) };
     inherit::note_result(outer, request, Some(&late));
     Ok(request.decode(&stored).map_or(Peeked::Absent, |value| Peeked::InStore(value, stored.remaining)))
@@ -51,18 +52,10 @@ pub(crate) async fn peek(request: &Arc<Request>) -> Result<Peeked, Error> {
 
 async fn read_store(request: Arc<Request>, limit: AgeLimit) -> Result<Option<Valid>, Outage> {
     let Some((shared, field)) = request.engine.shared.as_ref().zip(request.field()) else { return Ok(None) };
-    let read = Read {
-        key: &request.id,
-        field: &field,
-        tags: request.tags.digests(),
-        want: Want::Value(limit.oldest),
-        takes_marked: limit.takes_marked,
-        request: None,
-        waits: false,
-        ignored: None,
-        marked: None,
-    };
+    let look = Read::look(&request.id, &field, request.tags.digests(), Want::Value(limit.oldest));
+    let read = Read { takes_marked: limit.takes_marked, ..look };
     shared.remote.ready().await;
+    request.engine.agent.learn_switches(&request.engine, &*shared.remote).await;
     shared.outbox.send_covering(read.key, read.tags).await?;
     let reply = shared.remote.read(&read).await?;
     let Some(stored) = reply.stored.filter(|_| reply.next == Next::Serve) else { return Ok(None) };

@@ -1,11 +1,12 @@
 //! The state of one pod, and how invalidations reach it.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, broadcast};
 use tokio_util::task::TaskTracker;
 
+use super::agent::{Agent, Introduction};
 use super::flight::Flight;
 use super::flights::Flights;
 use super::locks::Locks;
@@ -21,6 +22,9 @@ use crate::runtime::{Driver, Singleton, Tasks};
 use crate::time::{Tick, duration};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A watcher that is further behind than this misses invalidations, and is told so.
+const MAX_UNWATCHED: usize = 16_384;
 
 /// How long `shutdown` waits for each of its steps.
 const SHUTDOWN_STEP: Duration = Duration::from_secs(5);
@@ -48,6 +52,14 @@ pub(crate) struct Settings {
     pub max_background_loads: usize,
     pub on_outage: OnOutage,
     pub inherits: bool,
+    pub introduction: Introduction,
+}
+
+/// What [`Engine::watch`] passes on.
+#[derive(Clone)]
+pub(crate) enum Seen {
+    Notice(Notice),
+    Gap,
 }
 
 /// The store that the pod shares with others.
@@ -57,7 +69,7 @@ pub(crate) struct Shared {
 }
 
 pub(crate) struct Engine {
-    pub(super) id: Token,
+    pub id: Token,
     pub memory: Memory,
     pub names: Names,
     pub shared: Option<Shared>,
@@ -74,6 +86,8 @@ pub(crate) struct Engine {
     pub(super) permits: Permits,
     pub(super) background_slots: Arc<Semaphore>,
     pub(super) watchdog: Watchdog,
+    pub agent: Arc<Agent>,
+    watchers: OnceLock<broadcast::Sender<Seen>>,
     sweeper: Singleton,
 }
 
@@ -101,11 +115,14 @@ impl Engine {
             permits: settings.permits,
             background_slots: Arc::new(Semaphore::new(settings.max_background_loads.min(Semaphore::MAX_PERMITS))),
             watchdog: Watchdog::new(settings.driver),
+            agent: Agent::new(settings.introduction),
+            watchers: OnceLock::new(),
             sweeper: Singleton::default(),
         });
         if let Some(remote) = engine.remote() {
             remote.start();
         }
+        engine.agent.start(&engine);
         observe::watch_cache(Arc::<Self>::downgrade(&engine));
         engine
     }
@@ -122,6 +139,7 @@ impl Engine {
     /// Call it from a caller's task, before that caller may add an entry.
     pub(super) fn prepare_to_store(self: &Arc<Self>) {
         self.tasks.driver.note_callers_runtime();
+        self.agent.start(self);
         self.sweeper.ensure(&self.tasks, || {
             let engine = Arc::downgrade(self);
             async move {
@@ -136,7 +154,7 @@ impl Engine {
 
     /// Invalidates in this pod at once, and then in the store, even if the caller leaves.
     pub async fn invalidate(self: &Arc<Self>, notice: Notice) -> Result<(), Error> {
-        count(&notice);
+        self.note_own(&notice);
         if self.shared.is_none() {
             self.apply(&notice, None);
             return Ok(());
@@ -147,7 +165,7 @@ impl Engine {
 
     /// The same for many, which travel together. The error is that of the first that is not confirmed.
     pub async fn invalidate_all(self: &Arc<Self>, notices: Vec<Notice>) -> Result<(), Error> {
-        notices.iter().for_each(count);
+        notices.iter().for_each(|notice| self.note_own(notice));
         let Some(remote) = self.remote().cloned() else {
             for notice in &notices {
                 self.apply(notice, None);
@@ -172,9 +190,32 @@ impl Engine {
 
     /// As [`invalidate`](Self::invalidate), for one who cannot wait.
     pub(super) fn invalidate_soon(&self, notice: &Notice) {
-        count(notice);
+        self.note_own(notice);
         self.owe(notice);
         self.apply(notice, None);
+    }
+
+    /// Counts an invalidation that this pod makes, and shows it to those who watch.
+    pub(super) fn note_own(&self, notice: &Notice) {
+        let counter = match notice {
+            Notice::Key(..) => &INVALIDATIONS.key,
+            Notice::Tag(..) => &INVALIDATIONS.tag,
+            Notice::Name(..) => &INVALIDATIONS.name,
+            Notice::Namespace(_) => &INVALIDATIONS.namespace,
+        };
+        counter.increment();
+        self.show(|| Seen::Notice(notice.clone()));
+    }
+
+    /// Gives the invalidations that this pod makes or hears from now on.
+    pub fn watch(&self) -> broadcast::Receiver<Seen> {
+        self.watchers.get_or_init(|| broadcast::Sender::new(MAX_UNWATCHED)).subscribe()
+    }
+
+    fn show(&self, seen: impl FnOnce() -> Seen) {
+        if let Some(watchers) = self.watchers.get().filter(|watchers| watchers.receiver_count() > 0) {
+            _ = watchers.send(seen());
+        }
     }
 
     /// Applies an invalidation to this pod's entries and flights.
@@ -221,7 +262,8 @@ impl Engine {
         let steps = self.tasks.driver.spawn(async move {
             _ = tokio::time::timeout(SHUTDOWN_STEP, engine.tasks.shutdown()).await;
             if let Some(shared) = &engine.shared {
-                _ = tokio::time::timeout(SHUTDOWN_STEP, shared.outbox.send_all()).await;
+                let farewell = async { tokio::join!(shared.outbox.send_all(), engine.agent.leave(&*shared.remote)) };
+                _ = tokio::time::timeout(SHUTDOWN_STEP, farewell).await;
                 _ = tokio::time::timeout(SHUTDOWN_STEP, shared.remote.shutdown()).await;
             }
         });
@@ -240,6 +282,7 @@ impl Drop for Engine {
 impl Listener for Engine {
     fn notice(&self, notice: &Notice) {
         self.apply(notice, None);
+        self.show(|| Seen::Notice(notice.clone()));
     }
 
     fn announced(&self, id: Token, notices: &[Notice]) {
@@ -263,6 +306,7 @@ impl Listener for Engine {
 
     fn gap(&self) {
         self.trust.note_gap();
+        self.show(|| Seen::Gap);
     }
 
     fn heard(&self, until: Tick) {
@@ -286,16 +330,6 @@ impl CacheSource for Engine {
     fn feed_problem(&self) -> Option<Arc<str>> {
         self.trust.lag().problem()
     }
-}
-
-pub(super) fn count(notice: &Notice) {
-    let counter = match notice {
-        Notice::Key(..) => &INVALIDATIONS.key,
-        Notice::Tag(..) => &INVALIDATIONS.tag,
-        Notice::Name(..) => &INVALIDATIONS.name,
-        Notice::Namespace(_) => &INVALIDATIONS.namespace,
-    };
-    counter.increment();
 }
 
 /// An invalidation on its way to the store.

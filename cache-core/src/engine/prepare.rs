@@ -4,6 +4,7 @@ use std::any::Any;
 
 use super::inputs::{Inputs, Late};
 use super::request::{Options, Request};
+use crate::local::Reason;
 use crate::remote::add_checksum;
 use crate::time::{Lifetime, millis};
 use crate::value::{CodecError, Encoded, Kind, MAX_VALUE_BYTES};
@@ -17,7 +18,7 @@ pub(super) struct Prepared {
 pub(super) enum Verdict {
     Storable(Storable),
     /// The origin has answered, but its value may not be kept.
-    Unstorable,
+    Unstorable(Reason),
     /// The value is an `Err` that the attribute could not see.
     Failed,
 }
@@ -43,7 +44,10 @@ fn judge(request: &Request, value: &dyn Any, late: &Late, is_leased: bool) -> Ve
     if kind == Kind::Err {
         return Verdict::Failed;
     }
-    let Some(lifetime) = lifetime(request, value, &kind) else { return Verdict::Unstorable };
+    if request.options.store_if.as_ref().is_some_and(|store_if| !store_if.call(value)) {
+        return Verdict::Unstorable("store-if");
+    }
+    let Some(lifetime) = lifetime(request, value, &kind) else { return Verdict::Unstorable("no-lifetime") };
     let measured = match late.dependencies {
         Ok(_) => measure(request, value, is_leased),
         Err(cause) => Err(cause),
@@ -52,16 +56,13 @@ fn judge(request: &Request, value: &dyn Any, late: &Late, is_leased: bool) -> Ve
         Ok((weight, encoded)) => Verdict::Storable(Storable { lifetime, weight, encoded }),
         Err(cause) => {
             request.name().note_uncacheable(cause);
-            Verdict::Unstorable
+            Verdict::Unstorable("past-limit")
         }
     }
 }
 
 fn lifetime(request: &Request, value: &dyn Any, kind: &Kind) -> Option<Lifetime> {
     let Request { options, policy, id, .. } = request;
-    if options.store_if.as_ref().is_some_and(|store_if| !store_if.call(value)) {
-        return None;
-    }
     let lifetime = if let Some(lifetime) = &options.lifetime {
         lifetime.call(value)
     } else if let Some(ttl) = policy.negative_ttl.filter(|_| *kind == Kind::None) {

@@ -13,8 +13,8 @@ use shuttle::future::block_on;
 use shuttle::thread;
 
 use super::{
-    Answer, Begun, Engine, InlineLoad, Miss, OnOutage, Options, Permits, Request, Settings, add_late_tag, begin_read,
-    hit,
+    Answer, Begun, Engine, InlineLoad, Introduction, Miss, OnOutage, Options, Permits, Request, Settings, add_late_tag,
+    begin_read, hit,
 };
 use crate::invalidation::{Tags, Trust, digest_of};
 use crate::local::{Identity, Limits};
@@ -56,6 +56,12 @@ impl Row {
             max_background_loads: 0,
             on_outage: OnOutage::Bypass,
             inherits: false,
+            introduction: Introduction {
+                namespace: String::new(),
+                pod_name: String::new(),
+                is_operator: false,
+                declared_names: Vec::new,
+            },
         };
         Arc::new(Self {
             engine: Engine::new(settings, |_| None),

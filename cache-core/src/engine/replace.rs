@@ -7,7 +7,7 @@ use super::call::Call;
 use super::fetch::{self, Fetch};
 use super::flight::{Flight, Grant, Plan, Purpose};
 use super::outcome::Outcome;
-use super::pod::{self, Invalidation};
+use super::pod::Invalidation;
 use super::request::Request;
 use super::store::Leader;
 use super::{context, inherit};
@@ -36,7 +36,7 @@ pub(super) async fn begin(request: &Arc<Request>, with: With) -> Result<Option<(
     if with == With::Load {
         inherit::note_call(context::load().as_ref(), request);
     }
-    if !request.take_bypass() {
+    if request.bypass_reason().is_none() {
         let mut call = Call::new(Arc::clone(request), None, false).without_deadline();
         let flight = create_flight(request, request.policy.sync);
         let waiter = call.waiter_for(Arc::clone(&flight), true);
@@ -59,10 +59,10 @@ pub(super) async fn begin(request: &Arc<Request>, with: With) -> Result<Option<(
 /// waits for it, and it takes neither a lease nor a permit.
 pub(crate) async fn begin_unshared(request: &Arc<Request>) -> Option<Leader> {
     let engine = &request.engine;
-    if request.take_bypass() {
+    inherit::note_call(context::load().as_ref(), request);
+    if request.bypass_reason().is_some() {
         return None;
     }
-    inherit::note_call(context::load().as_ref(), request);
     if let Some(remote) = engine.remote().filter(|remote| !remote.is_ready()).cloned() {
         engine.tasks.run(async move { remote.ready().await }).await;
     }
@@ -80,7 +80,7 @@ fn create_flight(request: &Arc<Request>, is_shared: bool) -> Arc<Flight> {
 fn start(flight: &Arc<Flight>, with: With) {
     let engine = &flight.request.engine;
     let notice = flight.request.notice(Effect::Remove);
-    pod::count(&notice);
+    engine.note_own(&notice);
     flight.begin_attempt();
     let has_permit = with == With::Value || fetch::try_permit(flight);
     if engine.shared.is_none() && has_permit {

@@ -4,6 +4,7 @@ use std::any::TypeId;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::account::{Account, SharedAccount};
 use super::context;
 use super::hit::{Miss, Missed};
 use super::inherit;
@@ -11,11 +12,11 @@ use super::inputs::TOO_MANY_TAGS;
 use super::pod::Engine;
 use super::warming::{self, Warming};
 use crate::invalidation::Tags;
-use crate::local::{Entry, Identity, Key, Name, Variant};
+use crate::local::{Entry, Identity, Key, Mode, Name, Reason, Variant};
 use crate::observe::Counters;
 use crate::remote::{Effect, Format, KeyId, Lease, Notice, Remote, Stored, strip_checksum};
-use crate::time::{Lifetime, Policy, Tick};
-use crate::value::{AnyValue, ErrorType, Failure, Hook, ValueType};
+use crate::time::{Lifetime, Policy, Share, Tick};
+use crate::value::{AnyValue, Comparison, ErrorType, Failure, Hook, ValueType};
 
 /// The options that depend on the types of value and error, without those types.
 #[derive(Clone)]
@@ -29,6 +30,9 @@ pub(crate) struct Options {
     pub weigh: Option<Hook<usize>>,
     pub tags_with: Option<Hook<Tags>>,
     pub evict_on: Option<Hook<bool>>,
+    pub compare: Option<Comparison>,
+    /// `None` counts and logs each call by itself.
+    pub account: Option<SharedAccount>,
     /// Picks the errors of one type that `error_ttl` remembers.
     pub error_ttl_if: Option<(TypeId, Hook<bool>)>,
     /// For the errors that waiters get a clone of, although their type is not `Clone`.
@@ -50,6 +54,8 @@ impl Options {
             weigh: None,
             tags_with: None,
             evict_on: None,
+            compare: None,
+            account: None,
             error_ttl_if: None,
             clone_error: None,
             takes_load_errors: true,
@@ -79,19 +85,25 @@ pub(crate) struct Request {
     pub(super) options: Options,
     pub(super) warming: Option<Arc<Warming>>,
     is_inside_load: bool,
+    /// Its name's, when it was made.
+    mode: Mode,
     bypass: Option<Bypass>,
 }
 
 impl Request {
-    pub fn new(miss: Miss, identity: &Identity, policy: Policy, tags: Tags, options: Options) -> Arc<Self> {
+    pub fn new(miss: Miss, identity: &Identity, policy: Policy, tags: Tags, mut options: Options) -> Arc<Self> {
         let Missed { engine, key, is_excluded } = *miss.0;
         let variant = engine.names.variant(identity, &options.value, policy.local);
         let policy = variant.name.overriding(policy);
         let warming = context::warming();
         let policy = if warming.is_some() { warming::policy(policy) } else { policy };
+        let mode = variant.name.switch().mode;
+        let is_shadow = policy.shadow || mode == Mode::Shadow;
+        let policy = if is_shadow { policy.in_shadow() } else { policy };
+        options.takes_cache_errors &= !is_shadow;
         let bypass = match &key {
             _ if is_excluded => Some(Bypass::Excluded),
-            _ if variant.name.is_off() => Some(Bypass::SwitchedOff),
+            _ if mode == Mode::Off => Some(Bypass::SwitchedOff),
             None => Some(Bypass::PastLimit("the key is longer than 4 MiB")),
             Some(_) if tags.is_past_limit() => Some(Bypass::PastLimit(TOO_MANY_TAGS)),
             Some(_) => None,
@@ -100,23 +112,85 @@ impl Request {
         let id = KeyId::new(&identity.name, key.components());
         let inherits = policy.inherit.unwrap_or(engine.inherits);
         let is_inside_load = context::load().is_some();
-        Arc::new(Self { engine, variant, key, id, tags, policy, inherits, options, warming, is_inside_load, bypass })
+        Arc::new(Self {
+            engine,
+            variant,
+            key,
+            id,
+            tags,
+            policy,
+            inherits,
+            options,
+            warming,
+            is_inside_load,
+            mode,
+            bypass,
+        })
     }
 
     pub fn is_cacheable(&self) -> bool {
         self.bypass.is_none()
     }
 
-    /// Says whether the call is to be answered uncached, and if so counts it.
+    /// Says whether the call is to be answered uncached, and if so counts and logs it.
     pub fn take_bypass(&self) -> bool {
-        match self.bypass {
-            Some(Bypass::Excluded) => {}
-            Some(Bypass::SwitchedOff) => _ = self.counters().bypassed.increment(),
-            Some(Bypass::PastLimit(cause)) => self.name().note_uncacheable(cause),
-            None => return false,
-        }
+        let Some(reason) = self.bypass_reason() else { return false };
         inherit::note_call(context::load().as_ref(), self);
+        let mut account = self.open_account();
+        account.bypass(self.name(), reason);
+        self.close_account(&account);
         true
+    }
+
+    /// Why the call is to be answered uncached, if it is. Call it once, since it counts a limit that is passed.
+    pub(super) fn bypass_reason(&self) -> Option<Reason> {
+        Some(match self.bypass? {
+            Bypass::Excluded => "when",
+            Bypass::SwitchedOff => "disabled",
+            Bypass::PastLimit(cause) => {
+                self.name().note_uncacheable(cause);
+                "past-limit"
+            }
+        })
+    }
+
+    /// Whether its name has been switched off, or to shadow mode, since it was made.
+    pub(super) fn is_overtaken_by_switch(&self) -> bool {
+        self.name().switch().mode > self.mode
+    }
+
+    pub(super) fn mode(&self) -> Mode {
+        if self.policy.shadow { self.mode.max(Mode::Shadow) } else { self.mode }
+    }
+
+    pub(super) fn verify_share(&self) -> Share {
+        self.name().switch().verify.unwrap_or(self.policy.verify)
+    }
+
+    pub(super) fn open_account(&self) -> Account {
+        let earlier = self.options.account.as_ref().map(|shared| *shared.lock()).unwrap_or_default();
+        Account { digest: Some(self.id.digest), ..earlier }
+    }
+
+    pub(super) fn close_account(&self, account: &Account) {
+        match &self.options.account {
+            Some(shared) => *shared.lock() = *account,
+            None => account.log(self.name()),
+        }
+    }
+
+    /// Counts a key that a batch was given twice. It shares the first one's call.
+    pub fn note_repeat(&self) {
+        if !self.take_bypass() {
+            let mut account = self.open_account();
+            account.miss(self.name(), "repeated");
+            account.outcome = Some("coalesced");
+            self.close_account(&account);
+        }
+    }
+
+    pub fn note_unstored(&self, reason: Reason) {
+        self.engine.memory.history.note_unstored(self.id.digest.fingerprint(), reason);
     }
 
     pub async fn invalidate(&self, effect: Effect) -> Result<(), crate::error::Error> {

@@ -12,6 +12,7 @@ use super::context;
 use super::flight::Flight;
 use super::inputs::Inputs;
 use super::permits::LoadPermit;
+use super::request::Request;
 use crate::key::{Digest, Token};
 use crate::local::Entry;
 use crate::remote::LeaseHandle;
@@ -56,6 +57,21 @@ impl LoadScope {
             inputs: Mutex::default(),
             state: Mutex::default(),
         })
+    }
+
+    /// For a run of the origin whose result is only compared. No other load is around it.
+    pub fn of_check(request: &Request, permit: Option<Weak<LoadPermit>>) -> Arc<Self> {
+        let scope = Self::new(request.engine.id, None);
+        scope.is_cached.store(true, Relaxed);
+        scope.inherits.store(request.inherits, Relaxed);
+        scope.state.lock().first_key = Some(request.id.digest);
+        scope.lend(permit);
+        scope
+    }
+
+    /// The calls inside may borrow this permit.
+    pub fn lend(&self, permit: Option<Weak<LoadPermit>>) {
+        self.state.lock().permit = permit;
     }
 
     /// Notes that the load is for this flight, or also for it.

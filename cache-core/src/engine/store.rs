@@ -4,7 +4,7 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::call::Source;
+use super::answer::Source;
 use super::citations::{self, Cited};
 use super::flight::{Flight, Grant, When};
 use super::outcome::Outcome;
@@ -12,7 +12,7 @@ use super::pod::Shared;
 use super::prepare::{Prepared, Storable, Verdict, prepare};
 use super::request::Request;
 use super::scope::LoadScope;
-use crate::local::{Entry, FenceSet, VerifiedAt};
+use crate::local::{Entry, FenceSet, Reason, VerifiedAt};
 use crate::remote::{Citation, Commit, Committed, Effect, Format, Header, Release};
 use crate::time::{Lifetime, Tick};
 use crate::value::{AnyValue, Encoded, Failure};
@@ -85,7 +85,7 @@ impl Leader {
         let flight = &self.flight;
         let (lifetime, weight) = match &verdict {
             Verdict::Storable(storable) => (storable.lifetime, storable.weight),
-            Verdict::Unstorable | Verdict::Failed => (Lifetime::exactly(0), 0),
+            Verdict::Unstorable(_) | Verdict::Failed => (Lifetime::exactly(0), 0),
         };
         let attempt = flight.attempt();
         let fences = flight.fences_of_result(late.dependencies.as_deref().ok(), attempt);
@@ -100,20 +100,20 @@ impl Leader {
                 flight.spawn(Box::pin(commit(Arc::clone(flight), grant, storable, Arc::clone(&entry))));
             }
             (Some(None), Verdict::Storable(_)) => keep_in_memory(flight, Arc::clone(&entry)),
-            (Some(grant), Verdict::Unstorable) => {
+            (Some(grant), Verdict::Unstorable(reason)) => {
                 release_without_value(grant);
                 // The origin has a newer answer than the old value, so that must not be served on.
                 if flight.old().is_some() {
                     self.request.engine.invalidate_soon(&self.request.notice(Effect::Remove));
                 }
-                flight.end(Outcome::Unstored(Arc::clone(&entry)), None);
+                end_unstored(flight, Arc::clone(&entry), reason);
             }
             (Some(grant), Verdict::Failed) => {
                 release_without_value(grant);
                 if let Some(old) = flight.old() {
                     old.back_off();
                 }
-                flight.end(Outcome::Unstored(Arc::clone(&entry)), None);
+                end_unstored(flight, Arc::clone(&entry), "failed");
             }
         }
         Storing { flight: Arc::clone(flight), entry }
@@ -122,10 +122,12 @@ impl Leader {
     /// The flight has ended before its load.
     fn count_late_value(&self) {
         let counters = self.request.counters();
-        match self.flight.outcome() {
-            Some(Outcome::PastLimit) => counters.refused_past_limit.increment(),
-            _ => counters.refused_lease_lost.increment(),
+        let (counter, reason) = match self.flight.outcome() {
+            Some(Outcome::PastLimit) => (&counters.refused_past_limit, "load-limit"),
+            _ => (&counters.refused_lease_lost, "lease-lost"),
         };
+        counter.increment();
+        self.request.note_unstored(reason);
     }
 
     /// With `may_remember`, an `error_ttl` applies.
@@ -135,6 +137,7 @@ impl Leader {
         if !matches!(flight.outcome(), Some(Outcome::PastLimit)) {
             note_failure(flight, "a load failed");
         }
+        self.request.note_unstored("failed");
         let (fences, verified) = self.fences_of_failure();
         let Some(grant) = flight.begin_storing() else { return };
         release_without_value(grant);
@@ -149,6 +152,7 @@ impl Leader {
     /// The error is a definite answer, such as "deleted", so the old value goes on every pod.
     pub(super) fn evict(&self, failure: Failure) {
         self.fences_of_failure();
+        self.request.note_unstored("failed");
         self.request.counters().loads_failed.increment();
         self.request.engine.invalidate_soon(&self.request.notice(Effect::Remove));
         self.flight.forget_old();
@@ -204,15 +208,16 @@ async fn commit(flight: Arc<Flight>, grant: Grant, value: Storable, entry: Arc<E
             let was_invalidated = is_touched() || (shared.remote.catch_up().await && is_touched());
             let counter = if was_invalidated { &counters.refused_invalidated } else { &counters.refused_lease_lost };
             counter.increment();
-            flight.end(Outcome::Unstored(entry), None);
+            end_unstored(&flight, entry, if was_invalidated { "overtaken" } else { "lease-lost" });
         }
         Ending::Invalidated => {
             release_without_value(Some(grant));
             counters.refused_invalidated.increment();
-            flight.end(Outcome::Unstored(entry), None);
+            end_unstored(&flight, entry, "overtaken");
         }
         Ending::NotWritten => {
             release_without_value(Some(grant));
+            request.note_unstored("not-shared");
             keep_in_memory(&flight, entry);
         }
     }
@@ -275,8 +280,13 @@ fn keep_in_memory(flight: &Flight, entry: Arc<Entry>) {
         flight.end(Outcome::Stored(Arc::clone(&entry)), Some(entry));
     } else {
         flight.request.counters().refused_invalidated.increment();
-        flight.end(Outcome::Unstored(entry), None);
+        end_unstored(flight, entry, "overtaken");
     }
+}
+
+fn end_unstored(flight: &Flight, entry: Arc<Entry>, reason: Reason) {
+    flight.request.note_unstored(reason);
+    flight.end(Outcome::Unstored(entry, reason), None);
 }
 
 /// Tells the waiting pods to load side by side, since the next holder might leave no value either.

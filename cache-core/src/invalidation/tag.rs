@@ -78,11 +78,16 @@ pub(crate) fn digest_of(tag: &(impl Tag + ?Sized)) -> Digest {
 }
 
 /// An entry's tags. Collect them from an iterator, or add them one by one.
-#[derive(Clone, Debug, Default)]
-pub struct Tags(
+#[derive(Clone, Default)]
+pub struct Tags {
     /// Sorted, and without repeats.
-    SmallVec<[Digest; 1]>,
-);
+    digests: SmallVec<[Digest; 1]>,
+    /// For `explain`. Each ends with [`END_OF_TEXT`].
+    texts: SmallVec<[u8; 40]>,
+}
+
+/// UTF-8 has no such byte.
+const END_OF_TEXT: u8 = 0xff;
 
 impl Tags {
     /// Adds a tag.
@@ -96,18 +101,32 @@ impl Tags {
         // One past the limit is kept, to show that the limit was passed.
         if !self.is_past_limit() {
             let digest = digest_of(text);
-            if let Err(index) = self.0.binary_search(&digest) {
-                self.0.insert(index, digest);
+            if let Err(index) = self.digests.binary_search(&digest) {
+                self.digests.insert(index, digest);
+                self.texts.extend_from_slice(text.as_bytes());
+                self.texts.push(END_OF_TEXT);
             }
         }
     }
 
     pub(crate) fn is_past_limit(&self) -> bool {
-        self.0.len() > MAX_TAGS
+        self.digests.len() > MAX_TAGS
     }
 
     pub(crate) fn digests(&self) -> &[Digest] {
-        &self.0
+        &self.digests
+    }
+
+    pub(crate) fn texts(&self) -> Vec<String> {
+        let texts = self.texts.split(|byte| *byte == END_OF_TEXT).take(self.digests.len());
+        texts.map(|text| String::from_utf8_lossy(text).into_owned()).collect()
+    }
+}
+
+/// Shows no text, since a tag may hold users' data.
+impl fmt::Debug for Tags {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Tags").field(&self.digests).finish()
     }
 }
 

@@ -101,6 +101,11 @@ impl Token {
         self.0.to_be_bytes()
     }
 
+    /// A process's tokens count up from one random number.
+    pub fn is_from_same_process(self, other: Self) -> bool {
+        self.0.abs_diff(other.0) <= u128::from(u64::MAX)
+    }
+
     /// A token that changes whenever either of the two is replaced by a new one.
     pub fn combined_with(self, other: Self) -> Self {
         // One pod's tokens differ in their low bits alone, so a plain XOR could give the same for two pairs.

@@ -3,13 +3,14 @@
 use std::any::{Any, TypeId};
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
+use super::check_state::CheckState;
 use super::fence_set::FenceSet;
 use super::idle::IdleTimer;
 use super::key::Key;
 use super::names::Name;
 use crate::key::Fingerprint;
 use crate::runtime::UserValue;
-use crate::time::{AtomicTick, Deadlines, Millis, Tick, Window, backoff};
+use crate::time::{AtomicTick, Deadlines, Policy, Share, Tick, Window, backoff};
 
 /// What an entry costs beyond its key, its tags and its value.
 const OVERHEAD_BYTES: usize = 400;
@@ -31,9 +32,10 @@ pub(crate) struct Entry {
     pub fingerprint: Fingerprint,
     pub fences: FenceSet,
     pub deadlines: Deadlines,
-    /// A hit from this moment on has more to do than to count: a refresh is due, or the read is to be noted.
+    /// A hit from this moment on has more to do than to count: a refresh is due, or it has [`Extras`].
     plain_until: AtomicTick,
-    idle: Option<Box<IdleTimer>>,
+    extras: Option<Box<Extras>>,
+    pub check: CheckState,
     /// These two are a [`VerifiedAt`].
     verified_epoch: AtomicU64,
     verified_at: AtomicTick,
@@ -48,31 +50,46 @@ pub(crate) struct Entry {
     uses: AtomicU8,
 }
 
+/// The options of its policy that few entries have.
+struct Extras {
+    idle: Option<IdleTimer>,
+    verify: Share,
+    is_shadow: bool,
+}
+
+impl Extras {
+    fn of(policy: &Policy) -> Option<Box<Self>> {
+        let idle = (policy.idle > 0).then(|| IdleTimer::start(policy.idle, Tick::now()));
+        let has_any = idle.is_some() || policy.verify != Share::NONE || policy.shadow;
+        has_any.then(|| Box::new(Self { idle, verify: policy.verify, is_shadow: policy.shadow }))
+    }
+}
+
 /// What an [`Entry`] is made from.
-pub(crate) struct NewEntry {
+pub(crate) struct NewEntry<'a> {
     pub key: Key,
     pub fingerprint: Fingerprint,
     pub fences: FenceSet,
     pub verified: VerifiedAt,
     pub deadlines: Deadlines,
-    /// Zero is no limit.
-    pub idle: Millis,
+    pub policy: &'a Policy,
     pub value: UserValue,
     pub value_weight: usize,
 }
 
 impl Entry {
-    pub fn new(new: NewEntry) -> Self {
-        let NewEntry { key, fingerprint, fences, verified, deadlines, idle, value, value_weight } = new;
-        let idle = (idle > 0).then(|| Box::new(IdleTimer::start(idle, Tick::now())));
+    pub fn new(new: NewEntry<'_>) -> Self {
+        let NewEntry { key, fingerprint, fences, verified, deadlines, policy, value, value_weight } = new;
+        let extras = Extras::of(policy);
         let weight = value_weight.saturating_add(OVERHEAD_BYTES + key.components().len() + fences.weight());
         Self {
             key,
             fingerprint,
             fences,
             deadlines,
-            plain_until: AtomicTick::new(plain_until(&deadlines, idle.as_deref())),
-            idle,
+            plain_until: AtomicTick::new(plain_until(&deadlines, extras.as_deref())),
+            extras,
+            check: CheckState::default(),
             verified_epoch: AtomicU64::new(verified.epoch),
             verified_at: AtomicTick::new(verified.at),
             value,
@@ -129,16 +146,30 @@ impl Entry {
     }
 
     pub(super) fn is_idle(&self, now: Tick) -> bool {
-        self.idle.as_ref().is_some_and(|idle| idle.has_run_out(now))
+        self.idle_timer().is_some_and(|idle| idle.has_run_out(now))
+    }
+
+    fn idle_timer(&self) -> Option<&IdleTimer> {
+        self.extras.as_ref()?.idle.as_ref()
+    }
+
+    /// The `verify` of the policy that it was stored under.
+    pub fn verify_share(&self) -> Share {
+        self.extras.as_ref().map_or(Share::NONE, |extras| extras.verify)
+    }
+
+    /// Whether it was stored in shadow mode. Only a call, which knows its own policy, may then serve it.
+    pub fn is_shadow(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.is_shadow)
     }
 
     /// Call it for each read that [`is_plainly_fresh`](Self::is_plainly_fresh) does not cover.
     pub fn note_read(&self, now: Tick) {
-        if let Some(idle) = &self.idle
+        if let Some(idle) = self.idle_timer()
             && now >= idle.noted_until()
         {
             idle.note_read(now);
-            self.plain_until.set(plain_until(&self.deadlines, Some(idle)));
+            self.plain_until.set(plain_until(&self.deadlines, self.extras.as_deref()));
         }
     }
 
@@ -172,11 +203,6 @@ impl Entry {
         if at < self.marked_at() {
             self.marked_at.lower_to(at);
         }
-    }
-
-    pub fn count_as_served(&self, window: Window) {
-        let counters = &self.name().counters;
-        if window < Window::Stale { counters.hits.increment() } else { counters.stale_served.increment() }
     }
 
     pub fn may_refresh(&self, now: Tick) -> bool {
@@ -214,6 +240,12 @@ impl Entry {
     }
 }
 
-fn plain_until(deadlines: &Deadlines, idle: Option<&IdleTimer>) -> Tick {
-    deadlines.refresh.min(idle.map_or(Tick::NEVER, IdleTimer::noted_until))
+fn plain_until(deadlines: &Deadlines, extras: Option<&Extras>) -> Tick {
+    match extras {
+        None => deadlines.refresh,
+        Some(Extras { idle: Some(idle), verify: Share::NONE, is_shadow: false }) => {
+            deadlines.refresh.min(idle.noted_until())
+        }
+        Some(_) => Tick::LONG_AGO,
+    }
 }

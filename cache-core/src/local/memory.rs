@@ -15,11 +15,13 @@ use smallvec::SmallVec;
 
 use super::entry::Entry;
 use super::eviction::{Eviction, Limits};
+use super::history::History;
 use super::key::{Key, KeyRef};
-use super::removal::{RemovalCause, RemovalListener};
+use super::removal::{RemovalCause, RemovalListener, cause_of_death};
 use crate::key::Fingerprint;
 use crate::runtime::{Mutex, preemption_point};
 use crate::time::{Tick, Window};
+use crate::value::Failure;
 
 /// The index frees removed entries in batches. One this large does not wait for its batch.
 const FREE_AT_ONCE_BYTES: u64 = 64 << 10;
@@ -34,6 +36,7 @@ pub(crate) struct Memory {
     max_bytes: u64,
     eviction: CachePadded<Mutex<Eviction>>,
     listener: Option<RemovalListener>,
+    pub history: History,
 }
 
 impl Memory {
@@ -44,6 +47,7 @@ impl Memory {
             max_bytes: limits.bytes,
             eviction: Mutex::new(Eviction::new(limits)).into(),
             listener,
+            history: History::default(),
         }
     }
 
@@ -88,6 +92,7 @@ impl Memory {
         let fits = entry.weight() <= self.max_bytes;
         if !fits {
             entry.name().note_uncacheable("the entry alone is larger than `max_bytes`");
+            self.history.note_unstored(entry.fingerprint, "past-limit");
         }
         let slot = self.slot_of(&entry);
         let guard = self.index.guard();
@@ -163,9 +168,14 @@ impl Memory {
         free_if_large(&removed, &guard);
     }
 
+    /// `cause` holds only for the entries that were still alive.
     fn report(&self, removed: &[Arc<Entry>], cause: RemovalCause) {
-        if let Some(listener) = &self.listener {
-            removed.iter().for_each(|entry| listener.notify(entry, cause));
+        for entry in removed.iter().filter(|entry| !entry.value().is::<Failure>()) {
+            let cause = cause_of_death(entry).unwrap_or(cause);
+            self.history.note_removal(entry.fingerprint, cause.reason());
+            if let Some(listener) = &self.listener {
+                listener.notify(entry, cause);
+            }
         }
     }
 

@@ -3,13 +3,14 @@
 use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use super::fence::Fence;
 use super::key::Owner;
+use super::switches::{AtomicSwitch, Mode, Switch, Switches};
 use crate::observe::{self, Counters, Counts, NameSource, Throttle, Timings};
 use crate::runtime::{Mutex, MutexGuard};
 use crate::time::{Durations, Overrides, Policy};
@@ -58,7 +59,10 @@ impl Identity {
 pub(crate) struct Name {
     pub text: Arc<str>,
     pub fence: Fence,
-    is_off: AtomicBool,
+    /// Whether no switch applies to it. That is all that a usual hit reads.
+    is_plain: AtomicBool,
+    switch: AtomicSwitch,
+    has_shadow_policy: AtomicBool,
     overridden: RwLock<Option<Arc<Durations>>>,
     pub counters: Counters,
     pub timings: Timings,
@@ -67,11 +71,18 @@ pub(crate) struct Name {
 
 impl Name {
     #[inline]
-    pub fn is_off(&self) -> bool {
-        self.is_off.load(SeqCst)
+    pub fn is_plain(&self) -> bool {
+        self.is_plain.load(SeqCst)
+    }
+
+    pub fn switch(&self) -> Switch {
+        self.switch.get()
     }
 
     pub fn overriding(&self, policy: Policy) -> Policy {
+        if self.has_shadow_policy.load(Relaxed) != policy.shadow {
+            self.has_shadow_policy.store(policy.shadow, Relaxed);
+        }
         self.overridden.read().iter().fold(policy, |policy, durations| durations.applied_to(policy))
     }
 
@@ -122,14 +133,23 @@ struct Tables {
 /// What an operator has set, which also holds for names that are yet to be used.
 #[derive(Default)]
 pub(crate) struct Controls {
-    pub is_all_off: bool,
-    pub off: HashSet<String>,
+    /// Set through this pod's `Cache`.
+    pub own: Switches,
+    pub fleet: Switches,
+    pub is_shadow: bool,
     pub overrides: Overrides,
 }
 
 impl Controls {
+    fn switch_of(&self, name: &str) -> Switch {
+        let from_builder = Switch { mode: if self.is_shadow { Mode::Shadow } else { Mode::On }, verify: None };
+        self.fleet.of(name).and(self.own.of(name)).and(from_builder)
+    }
+
     fn apply_to(&self, name: &Name) {
-        name.is_off.store(self.is_all_off || self.off.contains(&*name.text), SeqCst);
+        let switch = self.switch_of(&name.text);
+        name.switch.set(switch);
+        name.is_plain.store(switch == Switch::default(), SeqCst);
         *name.overridden.write() = self.overrides.0.get(&*name.text).cloned();
     }
 }
@@ -173,6 +193,17 @@ impl Names {
         }
     }
 
+    /// It is shadow mode also if the name's last miss had that in its policy.
+    pub fn mode_of(&self, name: &str) -> Mode {
+        let tables = self.tables.read();
+        let has_shadow_policy = tables.names.get(name).is_some_and(|name| name.has_shadow_policy.load(Relaxed));
+        tables.controls.switch_of(name).mode.max(if has_shadow_policy { Mode::Shadow } else { Mode::On })
+    }
+
+    pub fn fleet_switches(&self) -> Switches {
+        self.tables.read().controls.fleet.clone()
+    }
+
     /// Hold it to number a mark and raise a name's fence, since a fence needs its marks in order.
     pub fn lock_fences(&self) -> MutexGuard<'_, ()> {
         self.raising.lock()
@@ -197,7 +228,9 @@ impl Tables {
             let name = Arc::new(Name {
                 text: Arc::clone(text),
                 fence: Fence::default(),
-                is_off: AtomicBool::new(false),
+                is_plain: AtomicBool::new(true),
+                switch: AtomicSwitch::default(),
+                has_shadow_policy: AtomicBool::new(false),
                 overridden: RwLock::default(),
                 counters: Counters::default(),
                 timings: Timings::of(text),

@@ -6,9 +6,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::entry::Entry;
+use super::history::Reason;
 use crate::runtime::UserValue;
 use crate::time::{Tick, Window};
-use crate::value::{Failure, Hook};
+use crate::value::Hook;
 
 /// A value that has left memory, for [`CacheBuilder::on_removal`](crate::CacheBuilder::on_removal).
 pub struct Removal {
@@ -30,6 +31,18 @@ pub enum RemovalCause {
     Invalidated,
     /// A newer value took its place while it could still be served.
     Replaced,
+}
+
+impl RemovalCause {
+    pub(crate) fn reason(self) -> Reason {
+        match self {
+            Self::Evicted => "evicted",
+            Self::Expired => "expired",
+            Self::Idle => "idle",
+            Self::Invalidated => "invalidated",
+            Self::Replaced => "replaced",
+        }
+    }
 }
 
 impl Removal {
@@ -63,12 +76,8 @@ impl RemovalListener {
         Self(Hook::new(listener))
     }
 
-    /// `cause` holds only for an entry that was still alive.
     pub(super) fn notify(&self, entry: &Arc<Entry>, cause: RemovalCause) {
-        if entry.value().is::<Failure>() {
-            return;
-        }
-        let removal = Removal { entry: Arc::clone(entry), cause: cause_of_death(entry).unwrap_or(cause) };
+        let removal = Removal { entry: Arc::clone(entry), cause };
         let listener = self.0.clone();
         // The panic hook reports a panic, and the call that caused the removal must not fail.
         let call = scopeguard::guard((), move |()| _ = catch_unwind(AssertUnwindSafe(|| listener.call(&removal))));
@@ -77,7 +86,8 @@ impl RemovalListener {
     }
 }
 
-fn cause_of_death(entry: &Entry) -> Option<RemovalCause> {
+/// `None` if it is alive.
+pub(crate) fn cause_of_death(entry: &Entry) -> Option<RemovalCause> {
     let now = Tick::now();
     if entry.window(now) < Window::Expired {
         None

@@ -6,6 +6,7 @@ use std::ops::Deref;
 use futures_util::future::BoxFuture;
 
 use super::probe::Shape;
+use crate::engine::Explanation;
 use crate::error::Error;
 use crate::raw::Call;
 use crate::value::{Fault, Value};
@@ -97,6 +98,11 @@ impl<R> PlainHandle<R> {
         self.0.peek().await
     }
 
+    /// Says where the entry is and what last happened to it. It loads nothing.
+    pub async fn explain(&self) -> Explanation {
+        self.0.explain().await
+    }
+
     #[doc(hidden)]
     pub async fn __refresh(&self, body: impl Future<Output = R> + Send) -> Result<R, Error> {
         self.0.refresh(Box::pin(body)).await
@@ -167,12 +173,17 @@ trait Operations<R>: Send + Sync {
     fn mark_stale(&self) -> BoxFuture<'_, Result<(), Error>>;
     fn set(&self, value: R) -> BoxFuture<'_, Result<(), Error>>;
     fn peek(&self) -> BoxFuture<'_, Result<Option<R>, Error>>;
+    fn explain(&self) -> BoxFuture<'_, Explanation>;
     fn refresh<'a>(&'a self, body: BoxFuture<'a, R>) -> BoxFuture<'a, Result<R, Error>>;
 }
 
 impl<R: Send + 'static, V: Value, E: Send + 'static> Operations<R> for (Shape<R, V, E>, Call<V, E>) {
     fn invalidate(&self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(self.1.invalidate())
+    }
+
+    fn explain(&self) -> BoxFuture<'_, Explanation> {
+        Box::pin(self.1.explain())
     }
 
     fn mark_stale(&self) -> BoxFuture<'_, Result<(), Error>> {

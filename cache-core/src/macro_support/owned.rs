@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 #[diagnostic::on_unimplemented(
     message = "a load or write that outlives its caller needs its own copy of this `&{Self}`, and cannot make one",
     label = "`{Self}` is not `Clone + Send + Sync + 'static`",
-    note = "`stale`, `refresh`, `timeout` and `soft_timeout` let a load outlive its caller, and `#[invalidates]` a write",
+    note = "`stale`, `refresh`, `timeout`, `soft_timeout` and `verify` let a load outlive its caller, and `#[invalidates]` a write",
     note = "take it as `&Arc<{Self}>` (in a method, `self: &Arc<Self>`), or add `#[derive(Clone)]` if a copy is cheap"
 )]
 pub trait Ownable {

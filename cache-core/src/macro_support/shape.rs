@@ -55,6 +55,17 @@ impl<R, V, E> Shape<R, V, E> {
         site.lookup(cache, closure, key).map(|value| (self.join)(Ok(value)))
     }
 
+    /// For a function in shadow mode, which no hit answers.
+    pub fn skip_lookup(
+        self,
+        site: &Site,
+        cache: Option<&Cache>,
+        closure: &'static str,
+        key: impl FnOnce(&mut KeyWriter),
+    ) -> Result<R, Miss> {
+        Err(site.address(cache, closure, key))
+    }
+
     pub fn shared_type(self, found: impl Encodes<V>, describe: Option<Describe>) -> ValueType
     where
         V: Value,

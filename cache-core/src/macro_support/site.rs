@@ -4,7 +4,7 @@ use std::any::{Any, TypeId};
 use std::sync::OnceLock;
 
 use crate::api::{CLOSURE, Cache, Declaration};
-use crate::engine::{Miss, hit};
+use crate::engine::{Miss, hit, note_bypass};
 use crate::key::KeyWriter;
 use crate::local::Identity;
 use crate::value::{Value, typed, wrong_type};
@@ -56,6 +56,13 @@ impl Site {
         Miss::of(&cache.engine, &resolved.identity, |writer| resolved.write_key(closure, key, writer))
     }
 
+    /// Counts a call that its `when` keeps out of the cache.
+    pub fn note_excluded(&self, cache: Option<&Cache>, closure: &'static str) {
+        let mut scoped = None;
+        let cache = cache.unwrap_or_else(|| Cache::borrow_global(&mut scoped));
+        note_bypass(&cache.engine.names.declare(self.identity(closure)), "when");
+    }
+
     pub fn identity(&self, closure: &'static str) -> &Identity {
         &self.resolve(closure).identity
     }
@@ -90,8 +97,7 @@ impl Resolved {
     ) -> Result<(), Miss> {
         let write_key = |writer: &mut KeyWriter| self.write_key(closure, key, writer);
         hit::lookup_as(&cache.engine, &self.identity, value_type, write_key, |entry| {
-            (entry.value_type() == value_type && hit::serve(&cache.engine, entry).is_some())
-                .then(|| copy(entry.value()))
+            (entry.value_type() == value_type && hit::serve(&cache.engine, entry)).then(|| copy(entry.value()))
         })
     }
 

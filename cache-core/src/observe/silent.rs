@@ -1,6 +1,7 @@
 //! Takes the place of `metrics` when no feature asks for it.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -15,7 +16,7 @@ impl Timings {
 
     pub fn attach(&self, _: &Arc<str>) {}
 
-    pub fn record_load(&self, _: Instant) {}
+    pub fn record_load(&self, _: Duration) {}
 
     pub fn record_wait(&self, _: Instant) {}
 }

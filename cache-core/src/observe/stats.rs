@@ -40,6 +40,10 @@ impl Counter {
         self.0.fetch_add(1, Relaxed)
     }
 
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -59,7 +63,7 @@ macro_rules! counters {
         }
 
         /// What happened under one name in this pod, since the cache was built.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
         #[non_exhaustive]
         pub struct Counts {
             $($(#[$doc])* pub $name: u64,)*
@@ -67,12 +71,23 @@ macro_rules! counters {
 
         impl Counts {
             pub(crate) fn plus(self, other: &Self) -> Self {
-                Self { $($name: self.$name + other.$name,)* }
+                Self { $($name: self.$name.saturating_add(other.$name),)* }
+            }
+
+            pub(crate) fn to_list(self) -> Vec<u64> {
+                vec![$(self.$name),*]
+            }
+
+            /// A list from another release may be shorter or longer.
+            pub(crate) fn from_list(list: &[u64]) -> Self {
+                let mut counts = list.iter().copied();
+                Self { $($name: counts.next().unwrap_or(0),)* }
             }
         }
     };
 }
 
+// Pods report these as a list, so the order is part of the stored format. Add new ones at the end.
 counters! {
     /// Calls answered with a fresh value from memory.
     hits: HotCounter,
@@ -99,7 +114,8 @@ counters! {
     /// Calls answered uncached because the key, the value or the number of tags was past its
     /// limit, or because the value did not encode.
     uncacheable: Counter,
-    /// Calls answered uncached because the name or the cache was switched off.
+    /// Calls that went past the cache: it was switched off, `when` was false, the key was past its limit, or
+    /// a layer passed the request through.
     bypassed: Counter,
     /// Entries that left memory to make room.
     evictions: Counter,
@@ -112,9 +128,30 @@ counters! {
     refused_lease_lost: Counter,
     /// Loaded values that were not stored because their load had passed its `load_limit`.
     refused_past_limit: Counter,
+    /// Calls answered at once with a stale value from memory. They are among `stale_served` too.
+    stale_hits: HotCounter,
+    /// The time that all loads took together, in microseconds.
+    load_micros: Counter,
+    /// Hits that were compared with the origin's answer. Those runs of the origin are not in `loads_started`.
+    verified: Counter,
+    /// Entries that differed from the origin's answer, and that nothing invalidated within 3 s.
+    differences: Counter,
 }
 
 impl Counts {
+    /// Every read is one of `hits`, `stale_hits`, `misses` and `bypassed`. This is their sum.
+    pub fn calls(&self) -> u64 {
+        [self.stale_hits, self.misses, self.bypassed].into_iter().fold(self.hits, u64::saturating_add)
+    }
+
+    /// The share of [`calls`](Self::calls) that memory or the store answered. `None` before the first.
+    pub fn hit_ratio(&self) -> Option<f64> {
+        // A background refresh reads the store too, and is no call.
+        let from_store = self.redis_hits.min(self.misses);
+        let found = self.hits.saturating_add(self.stale_hits).saturating_add(from_store);
+        (self.calls() > 0).then(|| found as f64 / self.calls() as f64)
+    }
+
     /// Another name for [`redis_hits`](Self::redis_hits).
     pub fn store_hits(&self) -> u64 {
         self.redis_hits

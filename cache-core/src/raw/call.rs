@@ -16,11 +16,11 @@ use super::lifetime::Terms;
 use super::load::{Load, UnsharedLoad};
 use super::served::Served;
 use crate::engine::{
-    self, Answer, Begun, InlineLoad, MakeOrigin, Member, Miss, Origin, Peeked, Placement, Request, Source,
+    self, Answer, Begun, Explanation, InlineLoad, MakeOrigin, Member, Miss, Origin, Peeked, Placement, Request, Source,
 };
 use crate::error::Error;
 use crate::invalidation::Tags;
-use crate::local::Identity;
+use crate::local::{Entry, Identity};
 use crate::remote::Effect;
 use crate::time::{Policy, Tick};
 use crate::value::{AnyValue, Failure, Fault, Value, typed, wrong_type};
@@ -59,8 +59,11 @@ impl<V: Value, E: 'static> Call<V, E> {
         E: Send,
     {
         let request = Arc::clone(&self.request);
-        let origin = async move { origin(Load::current(&request)).await };
-        let answer = self.read_owned(None, Placement::Task, Box::new(|| erase(origin))).await;
+        let make_origin = move |checked: Option<&Entry>| {
+            let check = checked.map(|entry| Load::of_check(typed::<V>(entry.value()).clone()));
+            erase(async move { origin(check.unwrap_or_else(|| Load::current(&request))).await })
+        };
+        let answer = self.read_owned(None, Placement::Task, Box::new(make_origin)).await;
         self.restore(answer)
     }
 
@@ -82,10 +85,26 @@ impl<V: Value, E: 'static> Call<V, E> {
             }
             Peeked::InStore(value, remaining) => {
                 let value = unbox(value);
-                Some(Served { value, age: -remaining.born, fresh_for: remaining.fresh, source: Source::Store })
+                Some(Served {
+                    value,
+                    age: -remaining.born,
+                    fresh_for: remaining.fresh,
+                    source: Source::Store,
+                    is_stale: false,
+                })
             }
             Peeked::Absent => None,
         })
+    }
+
+    /// Says where the entry is and what last happened to it. It loads nothing.
+    pub async fn explain(&self) -> Explanation {
+        engine::explain(&self.request).await
+    }
+
+    /// Gives [`explain`](Self::explain) the reason why the origin's answer was not stored.
+    pub fn note_unstored(&self, reason: &'static str) {
+        self.request.note_unstored(reason);
     }
 
     /// Removes the key's value on every pod. No load that began earlier can store its result.
@@ -103,6 +122,10 @@ impl<V: Value, E: 'static> Call<V, E> {
     pub(crate) fn new(miss: Miss, identity: &Identity, policy: Policy, tags: Tags, hooks: Hooks<V, E>) -> Self {
         let request = Request::new(miss, identity, policy, tags, hooks.options);
         Self { request, copy_error: hooks.copy_error, value: PhantomData }
+    }
+
+    pub(crate) fn note_repeat(&self) {
+        self.request.note_repeat();
     }
 
     pub(crate) async fn mark_stale(&self) -> Result<(), Error> {
@@ -123,7 +146,7 @@ impl<V: Value, E: 'static> Call<V, E> {
         F: Future<Output = Result<V, E>> + Send + 'static,
         E: Send,
     {
-        self.read_owned(member, Placement::under(&self.request.policy), Box::new(|| erase(make_origin())))
+        self.read_owned(member, Placement::under(&self.request.policy), Box::new(|_| erase(make_origin())))
     }
 
     fn read_owned<'a>(
@@ -173,7 +196,7 @@ impl<V: Value, E: 'static> Call<V, E> {
             (Ok(instead), _) => return self.restore(instead),
             (Err(Some(Ok(value))), Some(load)) => load.succeed(Box::new(value)),
             (Err(Some(Ok(value))), None) => return self.restore(Answer::OwnValue(Box::new(value))),
-            (Err(Some(Err(error))), load) => match load.and_then(|load| load.fail(&error)) {
+            (Err(Some(Err(error))), load) => match load.and_then(|mut load| load.fail(&error)) {
                 Some(old) => return self.restore(old),
                 None => return Err(Fault::Origin(error)),
             },

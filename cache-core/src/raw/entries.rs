@@ -1,15 +1,16 @@
 use std::any::{Any, TypeId};
 use std::fmt::{self, Display};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::call::Call;
 use super::hooks::Hooks;
 use super::key::Key;
 use super::lifetime::Lifetime;
 use super::served::Served;
-use crate::engine::{Engine, Miss, Source, hit, is_inheriting};
+use super::tally::Tally;
+use crate::engine::{Engine, Miss, Source, hit, is_inheriting, note_bypass, note_stale_hit};
 use crate::invalidation::Tags;
-use crate::local::{Entry, Identity};
+use crate::local::{Entry, Identity, Name};
 use crate::time::{Policy, Tick, Window};
 use crate::value::{Hook, Sharing, Value, ValueType};
 
@@ -19,13 +20,15 @@ pub struct Entries<V> {
     engine: Arc<Engine>,
     identity: Identity,
     hooks: Hooks<V, ()>,
+    /// Found on first use, so that a name which is replaced gets no counters.
+    counted: OnceLock<Arc<Name>>,
 }
 
 /// What memory has for a key.
 #[derive(Debug)]
 #[must_use]
 pub enum Lookup<V> {
-    /// A value that may be served as it is. It has been counted as a hit.
+    /// A value that may be served as it is.
     Hit(Served<V>),
     /// A value that the caller did not want. It may have missed an invalidation, so use it to decide
     /// what to do next, and never as an answer.
@@ -43,7 +46,8 @@ pub enum Lookup<V> {
 impl<V: Value> Entries<V> {
     pub(crate) fn new(engine: &Arc<Engine>, name: &str, value: ValueType) -> Self {
         let identity = Identity::new(name, "", false);
-        Self { engine: Arc::clone(engine), identity, hooks: Hooks::new(value, Sharing::opaque()) }
+        let hooks = Hooks::new(value, Sharing::opaque());
+        Self { engine: Arc::clone(engine), identity, hooks, counted: OnceLock::new() }
     }
 
     /// The name in keys, stats and [`Cache::invalidate_name`](crate::Cache::invalidate_name).
@@ -53,7 +57,7 @@ impl<V: Value> Entries<V> {
 
     /// The same settings under another name.
     pub fn renamed(self, name: &str) -> Self {
-        Self { identity: self.identity.renamed(name), ..self }
+        Self { identity: self.identity.renamed(name), counted: OnceLock::new(), ..self }
     }
 
     /// As [`Named::version`](crate::Named::version).
@@ -72,6 +76,11 @@ impl<V: Value> Entries<V> {
         Self { hooks: self.hooks.weigh(bytes), ..self }
     }
 
+    /// As [`Named::compare`](crate::Named::compare).
+    pub fn compare(self, is_same: impl Fn(&V, &V) -> bool + Send + Sync + 'static) -> Self {
+        Self { hooks: self.hooks.compare(is_same), ..self }
+    }
+
     /// Of the errors of type `E`, the policy's `error_ttl` remembers only those that this accepts.
     pub fn error_ttl_if<E: Any>(mut self, accepts: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
         self.hooks.options.error_ttl_if = Some((TypeId::of::<E>(), Hook::new(accepts)));
@@ -80,16 +89,48 @@ impl<V: Value> Entries<V> {
 
     /// Makes the name known to the cache, so that it has counters before its first call.
     pub fn declare(&self) {
-        self.engine.names.declare(&self.identity);
+        self.counted();
     }
 
-    /// Reads memory, without a lock or an allocation. `is_wanted` says whether the value would do.
+    #[inline]
+    fn counted(&self) -> &Arc<Name> {
+        self.counted.get_or_init(|| self.engine.names.declare(&self.identity))
+    }
+
+    /// For a request that [`find`](Self::find) alone does not answer.
+    pub fn tally(&self) -> Tally {
+        Tally::new(Arc::clone(self.counted()))
+    }
+
+    /// Counts a request that is answered with a value from [`find`](Self::find).
+    #[inline]
+    pub fn count_hit<T>(&self, served: &Served<T>) {
+        let name = self.counted();
+        if served.is_stale { note_stale_hit(name, || None) } else { name.counters.hits.increment() }
+    }
+
+    /// Counts a request that goes past the cache. `reason` is a word for the log.
+    pub fn count_bypass(&self, reason: &'static str) {
+        note_bypass(self.counted(), reason);
+    }
+
+    /// Reads memory, without a lock or an allocation, and counts a hit. `is_wanted` says whether the value would do.
     #[inline]
     pub fn lookup(&self, key: &Key, is_wanted: impl FnOnce(&V) -> bool) -> Lookup<V> {
+        let found = self.find(key, is_wanted);
+        if let Lookup::Hit(served) = &found {
+            self.count_hit(served);
+        }
+        found
+    }
+
+    /// As [`lookup`](Self::lookup), but counts nothing. It is for when a hit may still turn out not to answer.
+    #[inline]
+    pub fn find(&self, key: &Key, is_wanted: impl FnOnce(&V) -> bool) -> Lookup<V> {
         let read = |entry: &Entry, value: &V| {
             if is_wanted(value) {
-                let now = hit::serve(&self.engine, entry)?;
-                return Some(Lookup::Hit(Served::of(value.clone(), entry, now, Source::Memory)));
+                let (now, is_stale) = hit::check(&self.engine, entry)?;
+                return Some(Lookup::Hit(Served::with_staleness(value.clone(), entry, now, Source::Memory, is_stale)));
             }
             // A load that inherits learns the key and its tags only from a call.
             if is_inheriting() {
@@ -120,6 +161,13 @@ impl<V: Value> Entries<V> {
         self.call_with(key, policy, tags, self.hooks.with_error(Sharing::cloned()).evict_on(is_definite))
     }
 
+    /// The same entries, whose calls add to `tally`, and are not counted by themselves.
+    pub fn counted_in(&self, tally: &Tally) -> Self {
+        let mut entries = self.clone();
+        entries.hooks.options.account = Some(Arc::clone(&tally.account));
+        entries
+    }
+
     fn call_with<E: 'static>(&self, key: &Key, policy: Policy, tags: Tags, hooks: Hooks<V, E>) -> Call<V, E> {
         let miss = Miss::new(&self.engine, Some(key.under(&self.identity).to_owned()));
         Call::new(miss, &self.identity, policy, tags, hooks)
@@ -128,7 +176,12 @@ impl<V: Value> Entries<V> {
 
 impl<V> Clone for Entries<V> {
     fn clone(&self) -> Self {
-        Self { engine: Arc::clone(&self.engine), identity: self.identity.clone(), hooks: self.hooks.clone() }
+        Self {
+            engine: Arc::clone(&self.engine),
+            identity: self.identity.clone(),
+            hooks: self.hooks.clone(),
+            counted: self.counted.clone(),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::engine::Options;
 use crate::invalidation::Tags;
-use crate::value::{Failure, Hook, Sharing, ValueType};
+use crate::value::{Comparison, Failure, Hook, Sharing, ValueType};
 
 /// Each closure goes straight to a parameter of its type, so the user need not annotate it.
 #[must_use]
@@ -66,6 +66,12 @@ impl<V: 'static, E: 'static> Hooks<V, E> {
     /// As [`Named::tags_with`](crate::Named::tags_with).
     pub fn tags_with(mut self, tags: impl Fn(&V) -> Tags + Send + Sync + 'static) -> Self {
         self.options.tags_with = Some(Hook::new(tags));
+        self
+    }
+
+    /// As [`Named::compare`](crate::Named::compare).
+    pub fn compare(mut self, is_same: impl Fn(&V, &V) -> bool + Send + Sync + 'static) -> Self {
+        self.options.compare = Some(Comparison::new(is_same));
         self
     }
 

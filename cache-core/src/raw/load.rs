@@ -17,6 +17,7 @@ use crate::value::Value;
 pub struct Load<V> {
     previous: Option<Served<V>>,
     is_previous_usable: bool,
+    checked: Option<V>,
 }
 
 impl<V: Value> Load<V> {
@@ -28,7 +29,21 @@ impl<V: Value> Load<V> {
             Some(Served::of(entry.value().downcast_ref::<V>()?.clone(), entry, now, Source::StandIn))
         };
         let previous = entry.as_ref().and_then(served);
-        Self { is_previous_usable: previous.is_some() && entry.is_some_and(|entry| entry.may_stand_in(now)), previous }
+        Self {
+            is_previous_usable: previous.is_some() && entry.is_some_and(|entry| entry.may_stand_in(now)),
+            previous,
+            checked: None,
+        }
+    }
+
+    pub(super) fn of_check(checked: V) -> Self {
+        Self { previous: None, is_previous_usable: false, checked: Some(checked) }
+    }
+
+    /// If this run is only for [`verify`](crate::Policy::verify) or shadow mode: the cached value that its result
+    /// will be compared with. An error then counts as a difference only if it [evicts](super::Entries::call_evicting_on).
+    pub fn checked(&self) -> Option<&V> {
+        self.checked.as_ref()
     }
 
     /// The value that this load is to replace, unless it was invalidated. The origin may be able to

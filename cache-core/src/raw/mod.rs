@@ -38,6 +38,7 @@ mod key;
 mod lifetime;
 mod load;
 mod served;
+mod tally;
 
 pub use self::call::Call;
 pub use self::entries::{Entries, Lookup};
@@ -45,6 +46,7 @@ pub use self::key::Key;
 pub use self::lifetime::{Lifetime, Terms};
 pub use self::load::{Load, UnsharedLoad};
 pub use self::served::Served;
+pub use self::tally::Tally;
 pub use crate::engine::Source;
 pub use crate::invalidation::Tags;
 pub use crate::time::Millis;

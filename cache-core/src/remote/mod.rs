@@ -7,6 +7,7 @@ mod checksum;
 mod connection;
 #[cfg(all(test, feature = "redis"))]
 mod contract;
+mod control;
 mod dependency;
 mod header;
 mod lease;
@@ -25,6 +26,7 @@ pub mod store;
 
 pub(crate) use self::checksum::{add_checksum, strip_checksum};
 pub use self::connection::Connection;
+pub(crate) use self::control::{ControlStore, EvictionPolicy};
 pub(crate) use self::dependency::{Change, Citation, Dependency, Version};
 pub(crate) use self::header::Header;
 pub(crate) use self::lease::{Lease, LeaseHandle};

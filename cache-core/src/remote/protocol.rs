@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::connection::Connection;
+use super::control::ControlStore;
 use super::notice::{KeyId, Notice};
 use super::{Change, Citation, Dependency, Version};
 use crate::error::Error;
@@ -78,6 +79,8 @@ pub(crate) trait Remote: Send + Sync + 'static {
 
     /// Changes whenever the pod connects anew, after which the store may be an older copy. `None` while it is not connected.
     fn session(&self) -> Option<Token>;
+
+    fn control(&self) -> &dyn ControlStore;
 
     fn connection(&self) -> Connection;
 
@@ -148,6 +151,13 @@ pub(crate) struct Read<'a> {
     pub ignored: Option<Token>,
     /// A stored value to be treated as marked, because something that it cites was.
     pub marked: Option<Marked>,
+}
+
+impl<'a> Read<'a> {
+    /// One that asks for no lease, and does not wait.
+    pub fn look(key: &'a KeyId, field: &'a str, tags: &'a [Digest], want: Want) -> Self {
+        Self { key, field, tags, want, takes_marked: true, request: None, waits: false, ignored: None, marked: None }
+    }
 }
 
 #[derive(Clone, Copy)]

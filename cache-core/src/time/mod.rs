@@ -4,6 +4,7 @@ mod clock;
 mod marks;
 mod overrides;
 mod policy;
+mod share;
 mod window;
 
 pub use self::clock::Millis;
@@ -13,6 +14,7 @@ pub(crate) use self::overrides::Durations;
 pub use self::overrides::Overrides;
 pub use self::policy::Policy;
 pub(crate) use self::policy::SHORTEST_LEASE;
+pub(crate) use self::share::Share;
 pub(crate) use self::window::{Deadlines, Lifetime, Window, Windows, backoff};
 #[cfg(feature = "redis")]
 pub(crate) use self::window::{FIRST_BACKOFF, LONGEST_BACKOFF};

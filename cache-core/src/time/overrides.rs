@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
 
 use super::policy::Policy;
+use super::share::Share;
 use crate::error::Error;
 
 /// New durations for annotated functions, layers and [`Named`](crate::Named) parts, by name.
@@ -89,8 +90,8 @@ static SETTINGS: [Setting; 13] = settings! {
     idle: Never
 };
 
-/// A map of [`Policy`]'s options, of which `ttl` is required. `sync` and `local` are booleans, and
-/// durations are strings such as `"800ms"` or `"1h 30m"`.
+/// A map of [`Policy`]'s options, of which `ttl` is required. `sync`, `local` and `shadow` are booleans,
+/// `verify` is a number, and durations are strings such as `"800ms"` or `"1h 30m"`.
 impl<'de> Deserialize<'de> for Policy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut policy = Self::new(Duration::ZERO);
@@ -128,7 +129,7 @@ impl<'de> Visitor<'de> for ByName {
 
 struct Options<'a> {
     owner: Option<&'a str>,
-    /// Takes `sync` and `local`, where they are allowed.
+    /// Takes the options that are no durations, where they are allowed.
     flags: Option<&'a mut Policy>,
 }
 
@@ -158,7 +159,15 @@ impl<'de> Visitor<'de> for Options<'_> {
                 let flag = match (&*letters(&key), &mut self.flags) {
                     ("sync", Some(policy)) => &mut policy.sync,
                     ("local", Some(policy)) => &mut policy.local,
-                    ("sync" | "local", None) => return Err(invalid(&"only durations can be overridden")),
+                    ("shadow", Some(policy)) => &mut policy.shadow,
+                    ("verify", Some(policy)) => {
+                        let share = map.next_value().map_err(|error| invalid(&error))?;
+                        policy.verify = Share::exactly(share).map_err(|cause| invalid(&cause))?;
+                        continue;
+                    }
+                    ("sync" | "local" | "shadow" | "verify", None) => {
+                        return Err(invalid(&"only durations can be overridden"));
+                    }
                     _ => {
                         let names = SETTINGS.each_ref().map(|option| option.name).join(", ");
                         return Err(invalid(&format_args!("no such option; the durations are {names}")));

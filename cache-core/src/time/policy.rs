@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::clock::{Millis, millis};
+use super::share::Share;
 use super::window::Lifetime;
 use crate::key::Digest;
 
@@ -41,6 +42,8 @@ pub struct Policy {
     pub(crate) idle: Millis,
     pub(crate) sync: bool,
     pub(crate) local: bool,
+    pub(crate) shadow: bool,
+    pub(crate) verify: Share,
     /// `None` leaves it to the cache.
     pub(crate) inherit: Option<bool>,
     pub(crate) timeout: Option<Millis>,
@@ -67,6 +70,8 @@ impl Policy {
             idle: 0,
             sync: false,
             local: false,
+            shadow: false,
+            verify: Share::NONE,
             inherit: None,
             timeout: None,
             soft_timeout: None,
@@ -89,6 +94,26 @@ impl Policy {
     /// Values never leave the pod. Invalidations still reach them.
     pub fn local(self) -> Self {
         Self { local: true, ..self }
+    }
+
+    /// Checks this share of fresh hits against the origin, in the background: 0.01 is one in a hundred.
+    ///
+    /// A difference counts if nothing has invalidated the entry 3 s later. It is then counted in
+    /// [`Counts::differences`](crate::Counts::differences) and logged, and the entry is invalidated on every pod.
+    /// A share above 1 counts as 1.
+    pub fn verify(self, share: f64) -> Self {
+        Self { verify: Share::nearest(share), ..self }
+    }
+
+    /// Answers every call from the origin. Values are still stored and invalidated, and each would-be hit is
+    /// compared as by [`verify`](Self::verify). So the counters show what caching would do.
+    pub fn shadow(self) -> Self {
+        Self { shadow: true, ..self }
+    }
+
+    /// Without the options that would give a caller anything but its own origin's answer.
+    pub(crate) fn in_shadow(self) -> Self {
+        Self { shadow: true, sync: false, error_ttl: 0, timeout: None, soft_timeout: None, ..self }
     }
 
     /// Whatever invalidates or marks a cached call inside the load, by tag, key or name, does so to

@@ -106,8 +106,7 @@ pub(crate) struct Encoded {
 }
 
 /// The default encoding. It differs from [`MessagePack`]'s only where that would lose something.
-pub(super) fn encode_exactly(value: &impl Serialize) -> Result<Encoded, CodecError> {
-    let mut writer = Writer::default();
+pub(super) fn encode_exactly(value: &impl Serialize, mut writer: Writer) -> Result<Encoded, CodecError> {
     value.serialize(&mut writer)?;
     Ok(writer.finish())
 }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::codec::{Codec, CodecError, Encoded, MessagePack, encode_exactly};
 use super::difference::first_difference;
+use super::pack::Writer;
 use super::{type_info, weight};
 use crate::runtime::UserValue;
 
@@ -51,6 +52,24 @@ impl<R> Clone for Hook<R> {
     }
 }
 
+/// A user's test of whether two values are the same.
+#[derive(Clone)]
+pub(crate) struct Comparison {
+    closure: Arc<UserValue>,
+    call: fn(&dyn Any, &dyn Any, &dyn Any) -> bool,
+}
+
+impl Comparison {
+    pub fn new<T: Any, F: Fn(&T, &T) -> bool + Send + Sync + 'static>(closure: F) -> Self {
+        let closure = Arc::new(UserValue::new(Box::new(closure)));
+        Self { closure, call: |closure, first, second| typed::<F>(closure)(typed(first), typed(second)) }
+    }
+
+    pub fn is_same(&self, first: &dyn Any, second: &dyn Any) -> bool {
+        (self.call)(self.closure.get(), first, second)
+    }
+}
+
 pub(crate) fn typed<T: Any>(value: &dyn Any) -> &T {
     match value.downcast_ref() {
         Some(value) => value,
@@ -69,6 +88,8 @@ pub type Describe = fn(&dyn Any) -> String;
 /// Comparing larger values would slow a debug build down too much.
 const MAX_COMPARED_BYTES: usize = 1 << 20;
 
+type Encode = fn(&dyn Any, Writer) -> Result<Encoded, CodecError>;
+
 type Weigh = fn(&dyn Any) -> Result<usize, CodecError>;
 
 /// What the engine can do with the values of one type.
@@ -78,6 +99,8 @@ pub struct ValueType {
     pub(crate) name: &'static str,
     /// `None` keeps values in the pod.
     codec: Option<ErasedCodec>,
+    /// The default encoding, for a type with serde. Values are compared by it.
+    content: Option<Encode>,
     weigh: Weigh,
     /// Whether `weigh` measures the encoding, so that bytes which are at hand can stand in for it.
     weighs_encoding: bool,
@@ -92,7 +115,7 @@ struct ErasedCodec {
     name: &'static str,
     /// Whether it is the cache's own encoding, and not the user's.
     is_default: bool,
-    encode: fn(&dyn Any) -> Result<Encoded, CodecError>,
+    encode: Encode,
     decode: fn(&[u8]) -> Result<AnyValue, CodecError>,
 }
 
@@ -113,14 +136,15 @@ impl ValueType {
 
     /// For a type with serde, whose values stay in the pod.
     pub(crate) fn local<V: Any + Serialize>() -> Self {
-        Self::new::<V>(None, |value| Ok(weight::of_local(typed::<V>(value))))
+        let value_type = Self::new::<V>(None, |value| Ok(weight::of_local(typed::<V>(value))));
+        Self { content: Some(|value, writer| encode_exactly(typed::<V>(value), writer)), ..value_type }
     }
 
     pub(crate) fn serde<V: Any + Send + Sync + Serialize + DeserializeOwned>() -> Self {
         let codec = ErasedCodec {
             name: type_name::<MessagePack>(),
             is_default: true,
-            encode: |value| encode_exactly(typed::<V>(value)),
+            encode: |value, writer| encode_exactly(typed::<V>(value), writer),
             decode: |bytes| boxed::<V>(MessagePack::decode(bytes)),
         };
         Self::new::<V>(Some(codec), |value| weight::of(typed::<V>(value)))
@@ -135,7 +159,7 @@ impl ValueType {
         let codec = ErasedCodec {
             name: "Wrapped",
             is_default: true,
-            encode: |value| encode_exactly(&**typed::<V>(value)),
+            encode: |value, writer| encode_exactly(&**typed::<V>(value), writer),
             decode: |bytes| boxed(<MessagePack as Codec<T>>::decode(bytes).map(V::from)),
         };
         Self::new::<V>(Some(codec), |value| weight::of::<T>(typed::<V>(value)))
@@ -143,7 +167,8 @@ impl ValueType {
 
     /// For a pointer such as `Arc<T>` to something with serde, whose values stay in the pod.
     pub(crate) fn local_pointer<V: Any + Deref<Target: Serialize>>() -> Self {
-        Self::new::<V>(None, |value| Ok(weight::of_local(&&**typed::<V>(value))))
+        let value_type = Self::new::<V>(None, |value| Ok(weight::of_local(&&**typed::<V>(value))));
+        Self { content: Some(|value, writer| encode_exactly(&&**typed::<V>(value), writer)), ..value_type }
     }
 
     pub(crate) fn with_codec<V: Any + Send + Sync, C: Codec<V>>() -> Self {
@@ -157,6 +182,7 @@ impl ValueType {
             id: TypeId::of::<V>(),
             name: type_name::<V>(),
             codec,
+            content: codec.filter(|codec| codec.is_default).map(|codec| codec.encode),
             weigh,
             weighs_encoding: false,
             variant,
@@ -189,7 +215,25 @@ impl ValueType {
 
     pub(crate) fn encode(&self, value: &dyn Any) -> Result<Encoded, CodecError> {
         let codec = self.codec.ok_or("the type has no codec")?;
-        (codec.encode)(value)
+        (codec.encode)(value, Writer::default())
+    }
+
+    pub(crate) fn can_compare(&self) -> bool {
+        self.content.is_some() || self.codec.is_some()
+    }
+
+    /// Whether two values have the same content. `None` if that cannot be told.
+    pub(crate) fn is_same(&self, first: &dyn Any, second: &dyn Any) -> Option<bool> {
+        let encode = self.content.or(self.codec.map(|codec| codec.encode))?;
+        let mut first = encode(first, Writer::sorting()).ok()?.bytes;
+        let mut second = encode(second, Writer::sorting()).ok()?.bytes;
+        if first == second || self.content.is_some() {
+            return Some(first == second);
+        }
+        // A codec of the user's may write a map in any order. The same bytes in another order prove nothing.
+        first.sort_unstable();
+        second.sort_unstable();
+        (first != second).then_some(false)
     }
 
     pub(crate) fn decode(&self, bytes: &[u8]) -> Result<AnyValue, CodecError> {
@@ -212,7 +256,7 @@ impl ErasedCodec {
         Self {
             name: type_name::<C>(),
             is_default: false,
-            encode: |value| Ok(Encoded { bytes: C::encode(typed(value))?, is_extended: false }),
+            encode: |value, _| Ok(Encoded { bytes: C::encode(typed(value))?, is_extended: false }),
             decode: |bytes| boxed(C::decode(bytes)),
         }
     }

@@ -14,7 +14,7 @@ mod well_known;
 
 pub use self::codec::{Codec, CodecError, MessagePack};
 pub(crate) use self::codec::{Encoded, MAX_VALUE_BYTES};
-pub(crate) use self::erased::{AnyValue, Hook, Kind, typed, wrong_type};
+pub(crate) use self::erased::{AnyValue, Comparison, Hook, Kind, typed, wrong_type};
 pub use self::erased::{Describe, Value, ValueType};
 pub(crate) use self::failure::{ErrorType, Failure};
 pub use self::failure::{Fault, Sharing};

@@ -67,6 +67,7 @@ fn body(plan: &Plan) -> TokenStream {
         } else if #private::is_inheriting() {
             #some(site.address(#cache, closure, #key).excluded())
         } else {
+            site.note_excluded(#cache, closure);
             #none
         };
         let conversion = #conversion;
@@ -123,7 +124,11 @@ pub fn preamble(plan: &Plan) -> TokenStream {
 fn lookup(plan: &Plan) -> TokenStream {
     let cache = cache(plan);
     let key = key(plan);
-    let lookup = hygienic!(@plan.function.output.span() => shape.lookup(site, #cache, closure, #key));
+    let at_output = plan.function.output.span();
+    let lookup = match plan.options.shadow {
+        None => hygienic!(@at_output => shape.lookup(site, #cache, closure, #key)),
+        Some(_) => hygienic!(@at_output => shape.skip_lookup(site, #cache, closure, #key)),
+    };
     hygienic! {
         match #lookup {
             ::core::result::Result::Ok(value) => return value,
@@ -259,7 +264,8 @@ fn policy(plan: &Plan) -> TokenStream {
     let flags = options.policy_flags().into_iter().map(|Given { name, .. }| quote!(.#name()));
     let inherit =
         options.inherit.as_ref().map(|inherit| if inherit.value { quote!(.inherit()) } else { quote!(.no_inherit()) });
-    quote!(#krate::Policy::new(#ttl) #(#durations)* #(#flags)* #inherit)
+    let verify = options.verify.as_ref().map(|Given { name, value, .. }| quote!(.#name(#value)));
+    quote!(#krate::Policy::new(#ttl) #(#durations)* #(#flags)* #inherit #verify)
 }
 
 /// A `ValueType`, which tells the engine how to encode and weigh the value.

@@ -25,6 +25,7 @@ pub type Flag = Given<()>;
 pub struct Options {
     pub sync: Option<Flag>,
     pub local: Option<Flag>,
+    pub shadow: Option<Flag>,
     pub blocking: Option<Flag>,
     pub own_errors: Option<Flag>,
     /// `inherit = false` differs from leaving it out, which leaves it to the cache.
@@ -48,8 +49,10 @@ pub struct Options {
     pub store_if: Option<Given<Expr>>,
     pub weigh: Option<Given<Expr>>,
     pub evict_on: Option<Given<Expr>>,
+    pub compare: Option<Given<Expr>>,
     pub tags_with: Option<Given<Expr>>,
 
+    pub verify: Option<Given<Expr>>,
     pub fallback: Option<Given<Expr>>,
     pub map_err: Option<Given<Expr>>,
     pub cache: Option<Given<Expr>>,
@@ -70,7 +73,7 @@ pub struct Options {
 impl Options {
     /// The flags that are methods of `Policy`, under the same names.
     pub fn policy_flags(&self) -> Vec<&Flag> {
-        in_written_order([&self.sync, &self.local])
+        in_written_order([&self.sync, &self.local, &self.shadow])
     }
 
     /// Every duration but `ttl`. Each is a method of `Policy`, under the same name.
@@ -98,13 +101,13 @@ impl Options {
 
     /// The closures that are methods of `Hooks`, under the same names.
     pub fn hooks(&self) -> Vec<&Given<Expr>> {
-        in_written_order([&self.ttl_with, &self.store_if, &self.weigh, &self.evict_on])
+        in_written_order([&self.ttl_with, &self.store_if, &self.weigh, &self.evict_on, &self.compare])
     }
 
     /// The first option that lets a load outlive its caller. Such a load must own its arguments.
     pub fn background_option(&self) -> Option<&Ident> {
         let given = in_written_order([&self.stale, &self.refresh, &self.timeout, &self.soft_timeout]);
-        given.first().map(|option| &option.name)
+        given.first().map(|option| &option.name).or(self.verify.as_ref().map(|verify| &verify.name))
     }
 
     /// An option that gives one load's error to several callers, unless another says how.

@@ -2,7 +2,7 @@
 
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
-use syn::{Error, Ident, LitBool, LitStr, Result, Token};
+use syn::{Error, Expr, ExprLit, ExprUnary, Ident, Lit, LitBool, LitStr, Result, Token, UnOp};
 
 use super::error_pattern::ErrorPattern;
 use super::options::{Flag, Given, Options};
@@ -32,6 +32,9 @@ const OPTIONS: &[(&str, ReadOption)] = &[
     ("negative_ttl", |reader, options| reader.value(&mut options.negative_ttl)),
     ("error_ttl", |reader, options| reader.value(&mut options.error_ttl)),
     ("idle", |reader, options| reader.value(&mut options.idle)),
+    ("verify", |reader, options| reader.value_with(&mut options.verify, share)),
+    ("compare", |reader, options| reader.value(&mut options.compare)),
+    ("shadow", |reader, options| reader.flag(&mut options.shadow)),
     ("ttl_with", |reader, options| reader.value(&mut options.ttl_with)),
     ("store_if", |reader, options| reader.value(&mut options.store_if)),
     ("weigh", |reader, options| reader.value(&mut options.weigh)),
@@ -141,6 +144,21 @@ impl Reader<'_> {
 
     fn given<T>(&self, value: T) -> Given<T> {
         Given { name: self.name.clone(), position: self.earlier.len(), value }
+    }
+}
+
+/// A number from 0 to 1, or an expression of type `f64`.
+fn share(input: ParseStream) -> Result<Expr> {
+    let expression: Expr = input.parse()?;
+    let number = match &expression {
+        Expr::Lit(ExprLit { lit: Lit::Float(number), .. }) => number.base10_parse::<f64>().ok(),
+        Expr::Lit(ExprLit { lit: Lit::Int(number), .. }) => number.base10_parse::<f64>().ok(),
+        Expr::Lit(_) | Expr::Unary(ExprUnary { op: UnOp::Neg(_), .. }) => None,
+        _ => return Ok(expression),
+    };
+    match number.filter(|number| (0.0..=1.0).contains(number)) {
+        Some(number) => Ok(syn::parse_quote!(#number)),
+        None => Err(Error::new_spanned(expression, "`verify` is a share from 0 to 1: one hit in a hundred is `0.01`")),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The histograms of one name. Unlike counters, they are written as things happen.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::RwLock;
 use tokio::time::Instant;
@@ -34,17 +35,16 @@ impl Timings {
         *self.0.write() = histograms;
     }
 
-    pub fn record_load(&self, began: Instant) {
-        record(&self.0.read().load, began);
+    pub fn record_load(&self, time: Duration) {
+        record(&self.0.read().load, time);
     }
 
     pub fn record_wait(&self, began: Instant) {
-        record(&self.0.read().wait, began);
+        record(&self.0.read().wait, began.elapsed());
     }
 }
 
-fn record(histograms: &[Histogram], began: Instant) {
-    let time = began.elapsed();
+fn record(histograms: &[Histogram], time: Duration) {
     for histogram in histograms {
         histogram(time);
     }

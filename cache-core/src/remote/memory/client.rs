@@ -10,10 +10,11 @@ use super::faults::FaultSwitches;
 use super::server::Server;
 use super::subscriber::Subscriber;
 use crate::key::{Digest, Token};
-use crate::remote::records::Operations;
+use crate::remote::records::{Layout, Operations, Records};
+use crate::remote::store::{Snapshot, Swap};
 use crate::remote::{
-    Change, Citation, Commit, Committed, Connection, Cursor, Dependency, Effect, KeyId, Listener, Notice, Outage,
-    OutageKind, Read, Release, Remote, Reply, Version, Want,
+    Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, KeyId, Listener, Notice,
+    Outage, OutageKind, Read, Release, Remote, Reply, Version, Want,
 };
 use crate::runtime::{Driver, Singleton, Tasks};
 use crate::time::Millis;
@@ -165,6 +166,10 @@ impl Remote for Client {
         Some(self.pod)
     }
 
+    fn control(&self) -> &dyn ControlStore {
+        self
+    }
+
     fn connection(&self) -> Connection {
         if self.subscriber.is_disconnected() {
             Connection::Unreachable { reason: DOWN.into() }
@@ -184,5 +189,30 @@ impl Remote for Client {
 
     async fn shutdown(&self) {
         self.tasks.shutdown().await;
+    }
+}
+
+/// Of the link's faults only `set_down` applies, so that a test which holds replies holds only its own calls.
+#[async_trait]
+impl Records for Client {
+    async fn read(&self, keys: &[String]) -> Result<Snapshot, Outage> {
+        self.outage().map_or(Ok(()), Err)?;
+        Ok(self.server.table.read_now(&Layout::new(&self.namespace).control_keys(keys)))
+    }
+
+    async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, Outage> {
+        self.outage().map_or(Ok(()), Err)?;
+        Ok(self.server.table.swap_now(&Layout::new(&self.namespace).control_swaps(swaps)))
+    }
+}
+
+#[async_trait]
+impl ControlStore for Client {
+    fn pod(&self) -> Token {
+        self.pod
+    }
+
+    async fn namespaces(&self) -> Option<Vec<String>> {
+        Some(self.server.namespaces())
     }
 }

@@ -49,6 +49,10 @@ impl Server {
         reply.unwrap_or_else(|| Err(OutageKind::NoReply.because("the records keep changing")))
     }
 
+    pub fn namespaces(&self) -> Vec<String> {
+        self.subscribers.lock().keys().cloned().collect()
+    }
+
     pub fn flush(&self) {
         let subscribers = self.subscribers.lock();
         self.table.clear();

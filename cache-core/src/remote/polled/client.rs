@@ -8,15 +8,16 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::breaker::{AnyStore, Breaker, Lane, Priority};
 use super::log::Message;
+use super::namespaces;
 use super::publisher::Publisher;
 use super::subscriber::Subscriber;
 use crate::key::{Digest, Token};
 use crate::observe::Throttle;
-use crate::remote::records::{Layout, Operations, Wake};
-use crate::remote::store::StoreError;
+use crate::remote::records::{Layout, Operations, Records, Wake};
+use crate::remote::store::{Snapshot, StoreError, Swap};
 use crate::remote::{
-    Change, Citation, Commit, Committed, Connection, Cursor, Dependency, Effect, KeyId, LONGEST_STEPS, Listener,
-    MAX_STEP_ATTEMPTS, Next, Notice, Outage, Read, Release, Remote, Reply, Version, Want,
+    Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, KeyId, LONGEST_STEPS,
+    Listener, MAX_STEP_ATTEMPTS, Next, Notice, Outage, Read, Release, Remote, Reply, Version, Want,
 };
 use crate::runtime::{Driver, Tasks};
 use crate::time::Millis;
@@ -29,6 +30,7 @@ const SWEEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Client {
     pod: Token,
+    namespace: String,
     layout: Arc<Layout>,
     breaker: Arc<Breaker>,
     publisher: Arc<Publisher>,
@@ -54,7 +56,17 @@ impl Client {
         let for_wakes = Arc::clone(&publisher);
         let send_wake = Box::new(move |wake| drop(for_wakes.publish(Message::Wake(wake))));
         let started = std::sync::Once::new();
-        Self { pod, layout, breaker, publisher, subscriber, send_wake, started, tasks: Tasks::new(driver) }
+        Self {
+            pod,
+            namespace: namespace.to_owned(),
+            layout,
+            breaker,
+            publisher,
+            subscriber,
+            send_wake,
+            started,
+            tasks: Tasks::new(driver),
+        }
     }
 
     fn operations<'a>(&'a self, lane: &'a Lane<'a>) -> Operations<'a> {
@@ -228,6 +240,10 @@ impl Remote for Client {
         self.breaker.session()
     }
 
+    fn control(&self) -> &dyn ControlStore {
+        self
+    }
+
     fn connection(&self) -> Connection {
         self.breaker.connection()
     }
@@ -244,5 +260,31 @@ impl Remote for Client {
         self.publisher.shutdown().await;
         self.tasks.shutdown().await;
         self.breaker.shut_down();
+    }
+}
+
+#[async_trait]
+impl Records for Client {
+    async fn read(&self, keys: &[String]) -> Result<Snapshot, Outage> {
+        self.upkeep().read(&self.layout.control_keys(keys)).await
+    }
+
+    async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, Outage> {
+        self.upkeep().swap(&self.layout.control_swaps(swaps)).await
+    }
+}
+
+#[async_trait]
+impl ControlStore for Client {
+    fn pod(&self) -> Token {
+        self.pod
+    }
+
+    async fn namespaces(&self) -> Option<Vec<String>> {
+        namespaces::list(&self.upkeep()).await.ok()
+    }
+
+    async fn announce_namespace(&self) -> Result<(), Outage> {
+        namespaces::announce(&self.upkeep(), &self.namespace).await
     }
 }

@@ -8,6 +8,7 @@
 mod breaker;
 mod client;
 mod log;
+mod namespaces;
 mod publisher;
 mod subscriber;
 

@@ -1,6 +1,7 @@
 //! The key of each record.
 
 use crate::key::{Digest, Token};
+use crate::remote::store::Swap;
 
 /// With the rest of a key, this stays within the 250 bytes that a store must take.
 pub(crate) const MAX_NAMESPACE_BYTES: usize = 160;
@@ -25,6 +26,22 @@ impl Layout {
 
     pub fn cursor(&self, feed: &Digest) -> String {
         format!("{}:cursor:{feed}", self.prefix)
+    }
+
+    pub fn control_keys(&self, keys: &[String]) -> Vec<String> {
+        keys.iter().map(|key| self.control(key)).collect()
+    }
+
+    pub fn control_swaps(&self, swaps: &[Swap]) -> Vec<Swap> {
+        let mut swaps = swaps.to_vec();
+        for Swap::Insert { key, .. } | Swap::Replace { key, .. } | Swap::Delete { key } in &mut swaps {
+            *key = self.control(key);
+        }
+        swaps
+    }
+
+    fn control(&self, key: &str) -> String {
+        format!("{}:control:{key}", self.prefix)
     }
 
     pub fn log_head(&self) -> String {

@@ -19,4 +19,4 @@ mod versions;
 
 pub(crate) use self::layout::{Layout, MAX_NAMESPACE_BYTES};
 pub(crate) use self::operations::{Operations, Wake};
-pub(crate) use self::slot::{Attempts, Records, Slot};
+pub(crate) use self::slot::{Attempts, Records, Slot, time_of};

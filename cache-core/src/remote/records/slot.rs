@@ -23,7 +23,7 @@ pub(crate) trait Records: Send + Sync {
 }
 
 /// Milliseconds on the store's clock.
-pub(super) fn time_of(snapshot: &Snapshot) -> Millis {
+pub(crate) fn time_of(snapshot: &Snapshot) -> Millis {
     /// Keeps sums from overflowing, whatever a store says.
     const LATEST: u128 = 1 << 50;
     snapshot.now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis().min(LATEST) as Millis

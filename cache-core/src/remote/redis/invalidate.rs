@@ -153,7 +153,8 @@ async fn mark_names(router: &Router, name: Option<&str>, text: &str) -> Result<(
     let layout = router.layout();
     let scope = scope_of(name);
     for slots in slots_after_first(layout).chunks(SLOTS_AT_ONCE) {
-        let calls = Vec::from_iter(slots.iter().map(|slot| ScriptCall { slot: *slot, keys: vec![layout.versions(*slot)] }));
+        let calls =
+            Vec::from_iter(slots.iter().map(|slot| ScriptCall { slot: *slot, keys: vec![layout.versions(*slot)] }));
         let replies = router.run_all::<()>(Traffic::Invalidation, &MARK_NAMES, &calls, |_, command, _| {
             command.arg(&scope);
         });

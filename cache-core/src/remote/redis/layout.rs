@@ -111,6 +111,11 @@ impl Layout {
         self.in_slot(slot, &format!("cursor:{feed}"))
     }
 
+    /// A record of the control channel. They all share a slot, so that one script can read many.
+    pub fn control(&self, key: &str) -> String {
+        self.in_slot(0, &format!("control:{key}"))
+    }
+
     /// Behind a proxy, each pod puts a new token here when it has subscribed.
     pub fn latest_subscriber(&self) -> String {
         self.in_slot(0, "subscriber")
@@ -133,6 +138,11 @@ impl Layout {
     /// The channel on which this pod is told that a lease it waits for has ended.
     pub fn wakes(&self, node: &str) -> String {
         format!("{}:{}:{node}:pod:{}", self.namespace, self.database, self.pod)
+    }
+
+    /// What comes between the namespace and the pod in every pod's [`wakes`](Self::wakes).
+    pub fn middle_of_wakes(&self, node: &str) -> String {
+        format!(":{}:{node}:pod:", self.database)
     }
 
     pub fn probe_channel(&self) -> String {

@@ -7,7 +7,7 @@
 //!
 //! - [`read`], [`states`], [`lease`] and [`invalidate`] turn each operation into calls of a Lua [`script`].
 //!   Behind a proxy, an invalidation takes several [`steps`].
-//! - [`cursors`] keeps a followed feed's position on each primary.
+//! - [`cursors`] keeps a followed feed's position on each primary, and [`control`] the records of the control channel.
 //! - The [`router`] sends a call to the right primary.
 //! - The [`supervisor`] is the background task. It finds the primaries by [`discovery`], and for each keeps
 //!   connections, a [`subscriber`] and watches on its [`generation`] and its [`address`] running.
@@ -18,6 +18,7 @@
 
 mod address;
 mod connect;
+mod control;
 mod credentials;
 mod cursors;
 mod discovery;
@@ -59,8 +60,8 @@ use self::subscriber::{Subscriber, Timing};
 use self::supervisor::Supervisor;
 use self::topology::Topology;
 use super::{
-    Change, Citation, Commit, Committed, Connection, Cursor, Dependency, KeyId, Listener, Notice, Outage, Read,
-    Release, Remote, Reply, Version,
+    Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, KeyId, Listener, Notice, Outage,
+    Read, Release, Remote, Reply, Version,
 };
 use crate::error::Error;
 use crate::key::{Digest, Token};
@@ -216,6 +217,10 @@ impl Remote for Redis {
     fn session(&self) -> Option<Token> {
         // A pod's tokens only grow, so any new connection changes the greatest.
         self.topology.shards()?.nodes().filter_map(|node| node.connection_token()).max()
+    }
+
+    fn control(&self) -> &dyn ControlStore {
+        self
     }
 
     fn connection(&self) -> Connection {

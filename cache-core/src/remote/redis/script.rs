@@ -44,6 +44,8 @@ scripts! {
     SUBSCRIBED = "subscribed.lua";
     READ_CURSOR = "read_cursor.lua";
     ADVANCE_CURSOR = "advance_cursor.lua";
+    READ_RECORDS = "read_records.lua";
+    SWAP_RECORD = "swap_record.lua";
     PROBE = "probe.lua";
 }
 

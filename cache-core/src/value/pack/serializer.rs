@@ -1,5 +1,7 @@
 //! Hands serde's items to a [`Writer`].
 
+use std::any::type_name;
+
 use serde::ser::{self, Serialize, Serializer};
 
 use super::writer::{Collection, Error, Writer};
@@ -88,6 +90,18 @@ impl<'a> Serializer for &'a mut Writer {
         Ok(Members { collection: self.begin(false, length), writer: self })
     }
 
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Written {
+        let items = items.into_iter();
+        let (least, most) = items.size_hint();
+        let mut collection = self.begin_items_of(type_name::<I>(), most.filter(|most| *most == least));
+        for item in items {
+            self.begin_member(&mut collection);
+            item.serialize(&mut *self)?;
+        }
+        self.end(&collection);
+        Ok(())
+    }
+
     fn serialize_tuple(self, length: usize) -> Written<Members<'a>> {
         self.serialize_seq(Some(length))
     }
@@ -129,7 +143,7 @@ macro_rules! members {
             type Error = Error;
 
             fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? member: &T) -> Written {
-                self.collection.members += 1;
+                self.writer.begin_member(&mut self.collection);
                 $(self.writer.text($name);)?
                 member.serialize(&mut *self.writer)
             }

@@ -7,12 +7,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::value::codec::{Encoded, encode_exactly};
+use crate::value::pack::writer::Writer;
 use crate::value::samples::{Tree, tree};
 use crate::value::{Codec, MessagePack};
 
 #[track_caller]
 fn assert_exact<T: Debug + Serialize + DeserializeOwned>(value: &T) -> Encoded {
-    let encoded = encode_exactly(value).unwrap();
+    let encoded = encode_exactly(value, Writer::default()).unwrap();
     let copy: T = MessagePack::decode(&encoded.bytes).unwrap();
     assert!(
         format!("{copy:?}") == format!("{value:?}"),

@@ -21,6 +21,10 @@ pub(crate) struct Writer {
     open_options: usize,
     /// Whether nothing but `u8` has been written since a list began.
     has_only_bytes: bool,
+    /// Whether the members of maps and sets are sorted, so that equal content gives equal bytes.
+    sorts: bool,
+    /// Where the members of the open collections begin, for those that are to be sorted.
+    member_starts: Vec<usize>,
 }
 
 /// An array or a map that has begun.
@@ -29,7 +33,8 @@ pub(super) struct Collection {
     /// Where its length is, or belongs.
     start: usize,
     first_member: usize,
-    pub members: usize,
+    members: usize,
+    is_sorted: bool,
 }
 
 /// Declares methods that write one item. Writing to memory cannot fail.
@@ -42,6 +47,10 @@ macro_rules! items {
 }
 
 impl Writer {
+    pub fn sorting() -> Self {
+        Self { sorts: true, ..Self::default() }
+    }
+
     pub fn finish(self) -> Encoded {
         Encoded { bytes: self.out.into_vec(), is_extended: self.has_escape }
     }
@@ -89,11 +98,31 @@ impl Writer {
             write_length(&mut self.out, is_map, length);
         }
         self.has_only_bytes = !is_map;
-        Collection { is_map, start, first_member: self.position(), members: 0 }
+        Collection { is_map, start, first_member: self.position(), members: 0, is_sorted: self.sorts && is_map }
+    }
+
+    /// serde has no notion of a set, so only the name of the type tells that its order means nothing.
+    pub(super) fn begin_items_of(&mut self, type_name: &str, length: Option<usize>) -> Collection {
+        let is_unordered = || {
+            let path = type_name.split('<').next().unwrap_or_default();
+            ["HashSet", "DashSet", "BinaryHeap"].iter().any(|name| path.ends_with(name))
+        };
+        Collection { is_sorted: self.sorts && is_unordered(), ..self.begin(false, length) }
+    }
+
+    /// A map's member is a key with its value.
+    pub(super) fn begin_member(&mut self, collection: &mut Collection) {
+        collection.members += 1;
+        if collection.is_sorted {
+            self.member_starts.push(self.position());
+        }
     }
 
     pub(super) fn end(&mut self, collection: &Collection) {
-        let &Collection { is_map, start, first_member, members } = collection;
+        let &Collection { is_map, start, first_member, members, is_sorted } = collection;
+        if is_sorted {
+            self.sort_members(collection);
+        }
         let has_only_bytes = std::mem::take(&mut self.has_only_bytes);
         let would_shrink = self.position() - first_member > members;
         if has_only_bytes && members >= LEAST_PACKED_BYTES && would_shrink {
@@ -116,6 +145,17 @@ impl Writer {
         _ = encode::write_ext_meta(&mut self.out, bytes.len() as u32, number);
         self.out.as_mut_vec().extend_from_slice(bytes);
         Ok(())
+    }
+
+    fn sort_members(&mut self, collection: &Collection) {
+        let mut bounds = self.member_starts.split_off(self.member_starts.len() - collection.members);
+        bounds.push(self.position());
+        let out = self.out.as_mut_vec();
+        let mut members = Vec::from_iter(bounds.windows(2).map(|bounds| &out[bounds[0]..bounds[1]]));
+        members.sort_unstable();
+        let sorted = members.concat();
+        out.truncate(bounds[0]);
+        out.extend(sorted);
     }
 
     fn pack_bytes(&mut self, list: &Collection) {

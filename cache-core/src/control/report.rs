@@ -1,0 +1,60 @@
+//! A pod's answer to a revision of the orders.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::key::Token;
+use crate::local::Mode;
+use crate::remote::Outage;
+use crate::remote::records::{Records, Slot};
+use crate::time::Millis;
+
+const LIFETIME: Millis = 30_000;
+
+/// Bounds a report's size. A pod with more names reports the busiest.
+pub(crate) const MAX_NAMES: usize = 1_000;
+
+/// Bounds the size of one reply.
+const READ_AT_ONCE: usize = 32;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Report {
+    /// The revision whose switches it has applied.
+    pub revision: Millis,
+    /// Whether it has handled every notice from before that revision.
+    pub has_caught_up: bool,
+    /// Why it is not fully connected.
+    pub problem: Option<String>,
+    pub is_denied: bool,
+    pub lag: Option<Millis>,
+    pub follow_problem: Option<String>,
+    pub round_trip_micros: u64,
+    /// How far its wall clock is ahead of the store's.
+    pub clock_offset: Millis,
+    pub entries: u64,
+    /// Each with its counts, in the order in which they are declared.
+    pub names: BTreeMap<String, (Mode, Vec<u64>)>,
+    pub omitted_names: u64,
+}
+
+pub(crate) async fn write(records: &dyn Records, pod: Token, report: &Report) -> Result<bool, Outage> {
+    let (slot, _) = Slot::<Report>::read(records, key(pod)).await?;
+    slot.write(records, report, LIFETIME).await
+}
+
+/// Returns one for each pod, in their order.
+pub(crate) async fn read(records: &dyn Records, pods: &[Token]) -> Result<Vec<Option<Report>>, Outage> {
+    let mut reports = Vec::new();
+    for pods in pods.chunks(READ_AT_ONCE) {
+        let keys = Vec::from_iter(pods.iter().copied().map(key));
+        let snapshot = records.read(&keys).await?;
+        reports.extend(keys.into_iter().zip(snapshot.records).map(|(key, record)| Slot::new(key, record).content));
+    }
+    Ok(reports)
+}
+
+fn key(pod: Token) -> String {
+    format!("report:{pod}")
+}

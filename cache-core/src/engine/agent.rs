@@ -1,0 +1,212 @@
+//! The pod's side of the [control channel](crate::control).
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::{Mutex, Notify};
+use tokio::time::{Instant, timeout};
+
+use super::pod::Engine;
+use crate::control::members::{self, Member, RENEWAL_INTERVAL};
+use crate::control::orders::{self, Orders};
+use crate::control::report::{self, MAX_NAMES, Report};
+use crate::key::Token;
+use crate::observe::CacheSource;
+use crate::remote::{Connection, Outage, Remote};
+use crate::runtime::Singleton;
+use crate::time::{Millis, Tick, millis};
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Until the orders have been read once, calls try to. After a failure they leave it for this long.
+const FIRST_READ_RETRY: Millis = 100;
+
+/// How a cache presents itself to the fleet.
+pub(crate) struct Introduction {
+    pub namespace: String,
+    pub pod_name: String,
+    pub is_operator: bool,
+    /// The names of the annotated functions, which a pod knows before they are called.
+    pub declared_names: fn() -> Vec<String>,
+}
+
+pub(crate) struct Agent {
+    pub introduction: Introduction,
+    task: Singleton,
+    has_read_orders: AtomicBool,
+    /// Held while the orders are read, so that they are applied in order.
+    reading: Mutex<Reading>,
+    /// Held while the pod's place in the list changes. It has when that is next due.
+    renew_at: Mutex<Tick>,
+    poll_now: Notify,
+}
+
+/// The last read of the orders.
+#[derive(Clone, Default)]
+struct Reading {
+    orders: Orders,
+    round_trip: Duration,
+    clock_offset: Millis,
+    failed_at: Option<Tick>,
+}
+
+impl Agent {
+    pub fn new(introduction: Introduction) -> Arc<Self> {
+        Arc::new(Self {
+            introduction,
+            task: Singleton::default(),
+            has_read_orders: AtomicBool::new(false),
+            reading: Mutex::default(),
+            renew_at: Mutex::new(Tick::LONG_AGO),
+            poll_now: Notify::new(),
+        })
+    }
+
+    pub fn start(self: &Arc<Self>, engine: &Arc<Engine>) {
+        if let Some(remote) = engine.remote() {
+            self.task.ensure(&engine.tasks, || Arc::clone(self).run(Arc::downgrade(engine), Arc::clone(remote)));
+        }
+    }
+
+    /// Call it before a value is taken from the store, since a new pod must not serve what is switched off.
+    pub async fn learn_switches(&self, engine: &Arc<Engine>, remote: &dyn Remote) {
+        if self.has_read_orders.load(SeqCst) || remote.outage().is_some() {
+            return;
+        }
+        let mut reading = self.reading.lock().await;
+        let has_just_failed = reading.failed_at.is_some_and(|at| Tick::now() < at + FIRST_READ_RETRY);
+        if !self.has_read_orders.load(SeqCst) && !has_just_failed {
+            _ = self.read_orders(&Arc::downgrade(engine), remote, &mut reading).await;
+        }
+    }
+
+    /// For when this pod has revised the orders itself.
+    pub fn poll_now(&self) {
+        self.poll_now.notify_one();
+    }
+
+    /// Keeps the pod in the list of members. It writes only when that is due.
+    pub async fn stay_listed(&self, remote: &dyn Remote) -> Result<(), Outage> {
+        let mut renew_at = self.renew_at.lock().await;
+        if Tick::now() < *renew_at {
+            return Ok(());
+        }
+        let store = remote.control();
+        members::renew(store, &self.member(store.pod())).await?;
+        *renew_at = Tick::now() + RENEWAL_INTERVAL;
+        if self.introduction.is_operator { Ok(()) } else { store.announce_namespace().await }
+    }
+
+    pub async fn leave(&self, remote: &dyn Remote) {
+        let mut renew_at = self.renew_at.lock().await;
+        *renew_at = Tick::NEVER;
+        if remote.is_ready() && remote.outage().is_none() {
+            _ = members::leave(remote.control(), remote.control().pod()).await;
+        }
+    }
+
+    pub fn member(&self, id: Token) -> Member {
+        let Introduction { pod_name, is_operator, .. } = &self.introduction;
+        let release = env!("CARGO_PKG_VERSION").to_owned();
+        Member { id, name: pod_name.clone(), release, is_operator: *is_operator, listed_until: 0 }
+    }
+
+    /// The part of a report that needs no store.
+    pub fn describe(&self, engine: &Engine) -> Report {
+        let mut counts: BTreeMap<_, _> = engine.names.counts();
+        for name in (self.introduction.declared_names)() {
+            counts.entry(name).or_default();
+        }
+        let mut names = Vec::from_iter(counts);
+        names.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.calls()));
+        let omitted_names = names.len().saturating_sub(MAX_NAMES) as u64;
+        names.truncate(MAX_NAMES);
+        let with_mode = |(name, counts): (String, crate::observe::Counts)| {
+            let mode = engine.names.mode_of(&name);
+            (name, (mode, counts.to_list()))
+        };
+        let connection = engine.remote().map(|remote| remote.connection());
+        Report {
+            has_caught_up: true,
+            is_denied: matches!(connection, Some(Connection::Denied { .. })),
+            problem: match connection {
+                Some(Connection::Denied { reason } | Connection::Unreachable { reason }) => Some(reason.to_string()),
+                _ => None,
+            },
+            lag: engine.lag().map(millis),
+            follow_problem: engine.feed_problem().map(|problem| problem.to_string()),
+            entries: engine.memory.len() as u64,
+            names: names.into_iter().map(with_mode).collect(),
+            omitted_names,
+            ..Report::default()
+        }
+    }
+
+    /// It holds the engine only between awaits, so that a cache which is dropped ends at once.
+    async fn run(self: Arc<Self>, engine: Weak<Engine>, remote: Arc<dyn Remote>) {
+        let mut answered = 0;
+        loop {
+            remote.ready().await;
+            // The link logs an outage, and the next round tries again.
+            if remote.outage().is_none() {
+                _ = self.stay_listed(&*remote).await;
+                _ = self.answer_orders(&engine, &*remote, &mut answered).await;
+            }
+            _ = timeout(POLL_INTERVAL, self.poll_now.notified()).await;
+        }
+    }
+
+    async fn answer_orders(
+        &self,
+        engine: &Weak<Engine>,
+        remote: &dyn Remote,
+        answered: &mut Millis,
+    ) -> Result<(), Outage> {
+        let mut guard = self.reading.lock().await;
+        self.read_orders(engine, remote, &mut guard).await?;
+        let reading = guard.clone();
+        drop(guard);
+        let revision = reading.orders.revision;
+        if revision == *answered || self.introduction.is_operator {
+            return Ok(());
+        }
+        let has_caught_up = remote.catch_up().await;
+        let Some(description) = engine.upgrade().map(|engine| self.describe(&engine)) else { return Ok(()) };
+        let report = Report {
+            revision,
+            has_caught_up,
+            round_trip_micros: reading.round_trip.as_micros() as u64,
+            clock_offset: reading.clock_offset,
+            ..description
+        };
+        if report::write(remote.control(), remote.control().pod(), &report).await? && has_caught_up {
+            *answered = revision;
+        }
+        Ok(())
+    }
+
+    async fn read_orders(
+        &self,
+        engine: &Weak<Engine>,
+        remote: &dyn Remote,
+        reading: &mut Reading,
+    ) -> Result<(), Outage> {
+        let began = Instant::now();
+        let read = orders::read(remote.control(), reading.orders.clone()).await;
+        let (orders, store_time) = read.inspect_err(|_| reading.failed_at = Some(Tick::now()))?;
+        let round_trip = began.elapsed();
+        if orders.switches != reading.orders.switches
+            && let Some(engine) = engine.upgrade()
+        {
+            tracing::info!(switches = ?orders.switches, "the fleet's switches have changed");
+            engine.names.control(|controls| controls.fleet = orders.switches.clone());
+        }
+        let wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(round_trip / 2);
+        let clock_offset = wall_clock.as_millis() as Millis - store_time;
+        *reading = Reading { orders, round_trip, clock_offset, failed_at: None };
+        self.has_read_orders.store(true, SeqCst);
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! Compares a cached value with the origin's answer, for `verify` and shadow mode.
+//!
+//! A write commits a moment before its invalidation arrives, so a difference alone proves nothing. It counts
+//! only if the entry is still being served some time later.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::batch::Batch;
+use super::context;
+use super::permits::{Claim, share};
+use super::request::Request;
+use super::scope::LoadScope;
+use crate::local::Entry;
+use crate::remote::{Dependency, Effect};
+use crate::time::{Tick, Window};
+use crate::value::Kind;
+
+/// Pods follow an invalidation within this time.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// One run of the origin, whose result is to be compared with an entry.
+pub(super) struct Check {
+    request: Arc<Request>,
+    pub entry: Arc<Entry>,
+    /// The cached calls inside must take what they would take in a load. `None` leaves the origin part of the
+    /// load around it, where the search for cycles can see what it waits for.
+    scope: Option<Arc<LoadScope>>,
+    /// A sampled check has its entry's turn, a place under the background cap, and a permit.
+    turn: Option<(Arc<OwnedSemaphorePermit>, Claim)>,
+}
+
+impl Check {
+    /// For a caller in shadow mode, who runs the origin anyway.
+    pub fn in_shadow(request: &Arc<Request>, entry: Arc<Entry>) -> Self {
+        let scope = context::load().is_none().then(|| LoadScope::of_check(request, None));
+        Self { request: Arc::clone(request), entry, scope, turn: None }
+    }
+
+    /// `None` if the entry is being checked, or a cap has no room. A check never queues.
+    pub fn sampled(request: &Arc<Request>, entry: &Arc<Entry>, batch: Option<&Batch>) -> Option<Self> {
+        let engine = &request.engine;
+        if !can_compare(request) || engine.tasks.stop.is_cancelled() {
+            return None;
+        }
+        let take_slot = || Arc::clone(&engine.background_slots).try_acquire_owned().ok();
+        let slot = share(batch.map(|batch| &batch.background_slot), take_slot)?;
+        let claim = Claim::default();
+        if !claim.try_acquire(&engine.permits, batch.map(|batch| &batch.claim)) || !entry.check.try_begin() {
+            return None;
+        }
+        if let Some(batch) = batch {
+            batch.scope.lend(claim.permit());
+        }
+        let scope = Some(LoadScope::of_check(request, claim.permit()));
+        Some(Self { request: Arc::clone(request), entry: Arc::clone(entry), scope, turn: Some((slot, claim)) })
+    }
+
+    /// Runs a piece of the origin.
+    pub fn enter<R>(&self, run: impl FnOnce() -> R) -> R {
+        match &self.scope {
+            Some(scope) => scope.enter(run),
+            None => run(),
+        }
+    }
+
+    /// Runs the user's code, whose panic must not reach a caller that has its answer.
+    pub fn compare(&self, answer: Result<&dyn Any, &dyn Any>) {
+        let request = &self.request;
+        let Ok(Some(is_same)) = catch_unwind(AssertUnwindSafe(|| self.is_same(answer))) else { return };
+        request.counters().verified.increment();
+        if !is_same && self.entry.check.suspect() {
+            request.engine.tasks.spawn_until_stopped(judge(Arc::clone(request), Arc::clone(&self.entry)));
+        }
+    }
+
+    /// `None` if the answer does not tell.
+    fn is_same(&self, answer: Result<&dyn Any, &dyn Any>) -> Option<bool> {
+        let options = &self.request.options;
+        let value = match answer {
+            Ok(value) if options.value.kind_of(value) == Kind::Err => return None,
+            Ok(value) => value,
+            // Only a definite error, such as "deleted", says that the cached value is wrong.
+            Err(error) => return options.evict_on.as_ref()?.call(error).then_some(false),
+        };
+        if let Some(comparison) = &options.compare {
+            return Some(comparison.is_same(self.entry.value(), value));
+        }
+        let is_same = options.value.is_same(self.entry.value(), value);
+        if is_same.is_none() {
+            warn_of_no_comparison(&self.request);
+        }
+        is_same
+    }
+}
+
+impl Drop for Check {
+    fn drop(&mut self) {
+        if self.turn.is_some() {
+            self.entry.check.end();
+        }
+    }
+}
+
+fn can_compare(request: &Request) -> bool {
+    let can_compare = request.options.compare.is_some() || request.options.value.can_compare();
+    if !can_compare {
+        warn_of_no_comparison(request);
+    }
+    can_compare
+}
+
+fn warn_of_no_comparison(request: &Request) {
+    if request.name().warnings.is_due() {
+        tracing::warn!(
+            name = &*request.id.name,
+            "a hit is not verified, since serde cannot compare its values; give `compare`, such as `|a, b| a == b`",
+        );
+    }
+}
+
+async fn judge(request: Arc<Request>, entry: Arc<Entry>) {
+    tokio::time::sleep(GRACE).await;
+    let engine = &request.engine;
+    let now = Tick::now();
+    let still_stands = engine.memory.holds(&entry)
+        && entry.window(now) <= Window::Due
+        && !entry.is_marked()
+        && engine.trust.covers(entry.verified(), now)
+        && request.lag_allows(&entry, now);
+    if !still_stands {
+        return entry.check.clear_suspicion();
+    }
+    let late_tags = entry.fences.late().into_iter().flatten().filter(|late| matches!(late, Dependency::Tag(_)));
+    tracing::warn!(
+        name = &*request.id.name,
+        digest = %request.id.digest,
+        age_ms = now - entry.deadlines.born,
+        tags = request.tags.digests().len() + late_tags.count(),
+        "a cached value differs from the origin's, and nothing has invalidated it, so it is dropped",
+    );
+    engine.invalidate_soon(&request.notice(Effect::Remove));
+    engine.memory.history.note_removal(entry.fingerprint, "differed");
+    request.counters().differences.increment();
+}

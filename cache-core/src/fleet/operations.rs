@@ -1,0 +1,182 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::doctor::{self, Finding};
+use super::error::FleetError;
+use super::poll;
+use super::survey::{Pod, Survey};
+use super::target::{Selection, Target};
+use super::watch::Watch;
+use crate::api::Cache;
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::local::{Mode, Switch, Switches};
+use crate::remote::{Effect, Notice, Outage, Remote};
+use crate::time::Share;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// All pods that share a cache's store and namespace, from [`Cache::fleet`]. Without a store it is that one pod.
+///
+/// Each operation returns the pods' answers. An `Ok` means that the store has taken it, and
+/// [`Survey::is_confirmed`] says whether every pod has too.
+///
+/// # Errors
+///
+/// Each operation fails if the store does not answer, or if no pod knows the namespace or the name.
+#[derive(Clone)]
+#[must_use]
+pub struct Fleet {
+    engine: Arc<Engine>,
+    timeout: Duration,
+    is_forced: bool,
+}
+
+impl Cache {
+    /// For an admin route or a tool: see and steer every pod.
+    pub fn fleet(&self) -> Fleet {
+        Fleet { engine: Arc::clone(&self.engine), timeout: DEFAULT_TIMEOUT, is_forced: false }
+    }
+}
+
+impl Fleet {
+    /// How long to wait for the pods' answers: 5 s by default. A pod needs up to a second.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Takes the namespace and names as they are given, even if no pod knows them. It is for before a deploy.
+    pub fn force(self, is_forced: bool) -> Self {
+        Self { is_forced, ..self }
+    }
+
+    /// Asks every pod for its health and counters.
+    pub async fn survey(&self) -> Result<Survey, FleetError> {
+        self.connect().await?;
+        self.ask(|_| {}).await
+    }
+
+    /// Invalidates the entries on every pod.
+    pub async fn purge(&self, target: Target) -> Result<Survey, FleetError> {
+        self.invalidate(target, Effect::Remove).await
+    }
+
+    /// Ends the entries' lifetime on every pod. Each is then served for its stale window while it refreshes.
+    pub async fn mark_stale(&self, target: Target) -> Result<Survey, FleetError> {
+        self.invalidate(target, Effect::MarkStale).await
+    }
+
+    /// Switches one name, or with `None` the whole cache. It holds for pods that start later too.
+    ///
+    /// A name is cached only while its own switch, the whole cache's and the pod's are all on.
+    pub async fn set_mode(&self, name: Option<&str>, mode: Mode) -> Result<Survey, FleetError> {
+        self.set(name, move |switch| switch.mode = mode).await
+    }
+
+    /// As [`Cache::set_verify`], for every pod and those that start later. No `name` is every name.
+    pub async fn set_verify(&self, name: Option<&str>, share: Option<f64>) -> Result<Survey, FleetError> {
+        let share = share.map(Share::exactly).transpose().map_err(|reason| Error::config("verify", reason))?;
+        self.set(name, move |switch| switch.verify = share).await
+    }
+
+    /// Gives the fleet's invalidations from now on.
+    pub async fn watch(&self) -> Result<Watch, FleetError> {
+        self.connect().await?;
+        Ok(Watch::new(&self.engine))
+    }
+
+    /// Checks the store and the pods. A store that cannot be used is a finding, and no error.
+    pub async fn doctor(&self) -> Result<Vec<Finding>, FleetError> {
+        let survey = match self.survey().await {
+            Err(FleetError::Cache(error)) => return Ok(vec![doctor::without_store(&self.engine, &error)]),
+            survey => survey?,
+        };
+        let ask_store = |_, remote: Arc<dyn Remote>| async move {
+            let store = remote.control();
+            Ok(doctor::StoreFacts {
+                policies: store.eviction_policies().await,
+                lists_pods: store.listeners().await.is_some(),
+            })
+        };
+        Ok(doctor::examine(&survey, self.with_store(ask_store).await?.as_ref()))
+    }
+
+    async fn invalidate(&self, target: Target, effect: Effect) -> Result<Survey, FleetError> {
+        self.connect().await?;
+        let mut whole_name = None;
+        let notices = match target.0 {
+            Selection::Tags(tags) => tags.into_iter().map(|tag| Notice::Tag(tag, effect)).collect(),
+            Selection::Name(name) => {
+                let name = whole_name.insert(self.find_name(&name).await?);
+                vec![Notice::Name(name.as_str().into(), effect)]
+            }
+            Selection::All => vec![Notice::Namespace(effect)],
+        };
+        self.engine.invalidate_all(notices).await?;
+        Ok(Survey { name: whole_name, ..self.ask(|_| {}).await? })
+    }
+
+    async fn set(
+        &self,
+        name: Option<&str>,
+        change: impl Fn(&mut Switch) + Send + Sync + 'static,
+    ) -> Result<Survey, FleetError> {
+        self.connect().await?;
+        let name = match name {
+            Some(name) => Some(self.find_name(name).await?),
+            None => None,
+        };
+        let changed = name.clone();
+        let survey = self.ask(move |switches| switches.change(changed.as_deref(), &change)).await?;
+        Ok(Survey { name, ..survey })
+    }
+
+    async fn find_name(&self, name: &str) -> Result<String, FleetError> {
+        if self.is_forced { Ok(name.to_owned()) } else { self.ask(|_| {}).await?.find_name(name) }
+    }
+
+    /// Waits for the connection, and checks the namespace.
+    async fn connect(&self) -> Result<(), FleetError> {
+        self.engine.agent.start(&self.engine);
+        let is_forced = self.is_forced;
+        let connect = move |engine: Arc<Engine>, remote: Arc<dyn Remote>| async move {
+            remote.ready().await;
+            engine.agent.stay_listed(&*remote).await?;
+            if is_forced { Ok(()) } else { poll::require_pods(&engine, &*remote).await }
+        };
+        self.with_store(connect).await.map(drop)
+    }
+
+    async fn ask(&self, change: impl Fn(&mut Switches) + Send + Sync + 'static) -> Result<Survey, FleetError> {
+        let engine = &self.engine;
+        if engine.remote().is_none() {
+            engine.names.control(|controls| change(&mut controls.fleet));
+            let pod = Pod::of_member(engine.agent.member(engine.id), Some(engine.agent.describe(engine)));
+            return Ok(Survey::new(vec![pod], &engine.names.fleet_switches()));
+        }
+        let timeout = self.timeout;
+        let ask = move |engine: Arc<Engine>, remote: Arc<dyn Remote>| async move {
+            Ok(poll::ask(&engine, &*remote, timeout, change).await?)
+        };
+        self.with_store(ask).await?.ok_or_else(|| Outage::runtime_ended().into())
+    }
+
+    /// Runs `work` on the driver, until the cache shuts down. `None` if the cache has no store.
+    async fn with_store<T: Send + 'static, F: Future<Output = Result<T, FleetError>> + Send + 'static>(
+        &self,
+        work: impl FnOnce(Arc<Engine>, Arc<dyn Remote>) -> F,
+    ) -> Result<Option<T>, FleetError> {
+        let Some(remote) = self.engine.remote() else { return Ok(None) };
+        let work = work(Arc::clone(&self.engine), Arc::clone(remote));
+        let stop = self.engine.tasks.stop.clone();
+        let result = self.engine.tasks.run(stop.run_until_cancelled_owned(work)).await.flatten();
+        result.unwrap_or_else(|| Err(Error::unavailable("the cache is shut down").into())).map(Some)
+    }
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fleet").field("namespace", &self.engine.agent.introduction.namespace).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,176 @@
+//! What the pods answer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::error::FleetError;
+use super::names;
+use crate::control::members::Member;
+use crate::control::report::Report;
+use crate::key::Token;
+use crate::local::{Mode, Switch, Switches};
+use crate::observe::Counts;
+use crate::time::duration;
+
+/// The pods' answers to one operation of a [`Fleet`](super::Fleet).
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Survey {
+    /// Every pod that the store knows of, by name.
+    pub pods: Vec<Pod>,
+    /// What is set for the whole fleet.
+    pub settings: Vec<Setting>,
+    /// The whole name that the operation was for, if it was for one.
+    pub name: Option<String>,
+}
+
+/// One pod.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Pod {
+    /// It changes when the pod restarts.
+    pub id: String,
+    /// Its [name](crate::CacheBuilder::pod_name). `None` for a pod that listens for invalidations and is not in the
+    /// list of members: it runs release 0.1.0, or has been stalled for 15 s.
+    pub name: Option<String>,
+    /// The version of `cache-core` in it. `None` as for `name`.
+    pub release: Option<String>,
+    /// `None` if it did not answer in time.
+    pub status: Option<PodStatus>,
+}
+
+/// What a pod says of itself.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PodStatus {
+    /// Whether it has applied every invalidation from before the question.
+    pub has_caught_up: bool,
+    /// What is wrong with its link to the store.
+    pub problem: Option<String>,
+    /// Whether that is a wrong password or a missing right.
+    pub is_denied: bool,
+    /// As [`Health::lag`](crate::Health::lag).
+    pub lag: Option<Duration>,
+    /// As [`Health::follow_problem`](crate::Health::follow_problem).
+    pub follow_problem: Option<String>,
+    /// How long its last read of the store took.
+    pub round_trip: Duration,
+    /// How far its wall clock is ahead of the store's, in milliseconds.
+    pub clock_offset_ms: i64,
+    /// The entries in its memory.
+    pub entries: u64,
+    /// Its functions, layers and `Named` parts. It reports the busiest 1,000.
+    pub names: BTreeMap<String, NameStatus>,
+    /// How many more it has.
+    pub omitted_names: u64,
+}
+
+/// One name in one pod.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct NameStatus {
+    /// After the fleet's settings and the pod's own.
+    pub mode: Mode,
+    /// Since the pod started.
+    pub counts: Counts,
+}
+
+/// What an operator has set for the fleet.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Setting {
+    /// `None` is the whole cache.
+    pub name: Option<String>,
+    /// From [`Fleet::set_mode`](super::Fleet::set_mode).
+    pub mode: Mode,
+    /// From [`Fleet::set_verify`](super::Fleet::set_verify).
+    pub verify: Option<f64>,
+}
+
+impl Survey {
+    pub(super) fn new(mut pods: Vec<Pod>, switches: &Switches) -> Self {
+        pods.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
+        let of_names = switches.names.iter().map(|(name, switch)| (Some(name.clone()), *switch));
+        let set = [(None, switches.all)].into_iter().chain(of_names).filter(|(_, switch)| *switch != Switch::default());
+        let setting = |(name, switch): (_, Switch)| Setting {
+            name,
+            mode: switch.mode,
+            verify: switch.verify.map(|share| share.as_f64()),
+        };
+        Self { pods, settings: set.map(setting).collect(), name: None }
+    }
+
+    /// Whether every pod has [confirmed](Pod::has_confirmed).
+    pub fn is_confirmed(&self) -> bool {
+        self.pods.iter().all(Pod::has_confirmed)
+    }
+
+    /// Each name's counts, summed over the pods that answered.
+    pub fn counts(&self) -> BTreeMap<String, Counts> {
+        let mut sums = BTreeMap::<String, Counts>::new();
+        for (name, status) in self.statuses().flat_map(|status| &status.names) {
+            let sum = sums.entry(name.clone()).or_default();
+            *sum = sum.plus(&status.counts);
+        }
+        sums
+    }
+
+    /// The known name that is meant: this one, or the only one that differs just in letter case or by a longer path.
+    ///
+    /// # Errors
+    ///
+    /// [`FleetError::UnknownName`] or [`FleetError::AmbiguousName`], which list the names.
+    pub fn find_name(&self, name: &str) -> Result<String, FleetError> {
+        let of_pods = self.statuses().flat_map(|status| status.names.keys());
+        let known: BTreeSet<_> =
+            of_pods.chain(self.settings.iter().flat_map(|setting| &setting.name)).map(String::as_str).collect();
+        names::resolve(name, &known)
+    }
+
+    fn statuses(&self) -> impl Iterator<Item = &PodStatus> {
+        self.pods.iter().flat_map(|pod| &pod.status)
+    }
+}
+
+impl Pod {
+    pub(super) fn of_member(member: Member, report: Option<Report>) -> Self {
+        let status = report.map(PodStatus::of);
+        Self { id: member.id.to_string(), name: Some(member.name), release: Some(member.release), status }
+    }
+
+    pub(super) fn unlisted(id: Token) -> Self {
+        Self { id: id.to_string(), name: None, release: None, status: None }
+    }
+
+    /// Whether it has applied the operation, and every invalidation before it.
+    pub fn has_confirmed(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.has_caught_up)
+    }
+
+    /// Its name, or else its id.
+    pub fn label(&self) -> &str {
+        self.name.as_ref().unwrap_or(&self.id)
+    }
+}
+
+impl PodStatus {
+    fn of(report: Report) -> Self {
+        let name_status = |(name, (mode, counts)): (_, (_, Vec<u64>))| {
+            (name, NameStatus { mode, counts: Counts::from_list(&counts) })
+        };
+        Self {
+            has_caught_up: report.has_caught_up,
+            problem: report.problem,
+            is_denied: report.is_denied,
+            lag: report.lag.map(duration),
+            follow_problem: report.follow_problem,
+            round_trip: Duration::from_micros(report.round_trip_micros),
+            clock_offset_ms: report.clock_offset,
+            entries: report.entries,
+            names: report.names.into_iter().map(name_status).collect(),
+            omitted_names: report.omitted_names,
+        }
+    }
+}
