@@ -13,6 +13,7 @@
 //
 //   client                       the HTTP layer around reqwest
 //   http, grpc, generic, scope   the layers
+//   explain                      what the layers say about one entry
 //   settings                     the options of both the HTTP and the gRPC layer, and their calls to the engine
 //   handoff                      lends a request to a load, and gets it back
 //   target                       a request's host and URI, as part of a key and as tags
@@ -23,6 +24,7 @@
 
 #[cfg(feature = "reqwest")]
 mod client;
+mod explain;
 mod future;
 mod generic;
 #[cfg(feature = "tonic")]
@@ -40,11 +42,13 @@ mod test_support;
 
 #[cfg(feature = "reqwest")]
 pub use crate::client::CachedClient;
+pub use crate::explain::NotCached;
 pub use crate::future::ResponseFuture;
 pub use crate::generic::{GenericCacheLayer, GenericCacheService};
 #[cfg(feature = "tonic")]
 pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService};
-pub use crate::http::{CacheLayer, CacheService};
+pub use crate::http::{CacheLayer, CacheService, Explain};
 pub use crate::response::body::ResponseBody;
 pub use crate::rules::sharing::{Keyed, Public};
 pub use crate::scope::{ScopeLayer, ScopeService};
+pub use crate::target::url_tag;

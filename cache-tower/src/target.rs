@@ -73,6 +73,16 @@ fn write_forwarding(headers: &HeaderMap, key: &mut KeyWriter) {
     }
 }
 
+/// The tag that a [`CacheLayer`](crate::CacheLayer) gives every response to this URL. A URL with no host stands for
+/// every host.
+///
+/// It is for a tool that has no layer to [`purge`](crate::CacheLayer::purge) with. Leave out the query parameters
+/// that the layer ignores.
+pub fn url_tag(url: &Uri) -> String {
+    let host = url.authority().map_or("", |authority| authority.as_str());
+    uri_tag(host.as_bytes(), url)
+}
+
 /// With no host, the tag covers the path on every host.
 pub(crate) fn uri_tag(host: &[u8], uri: &Uri) -> String {
     let host = String::from_utf8_lossy(host).to_ascii_lowercase();

@@ -49,6 +49,9 @@ impl Tally {
     /// The request is answered by its own run of the origin. `unstored` says why that answer was not stored.
     pub fn loaded(&self, unstored: Option<&'static str>) {
         self.change(|account| {
+            if !account.is_counted {
+                account.miss(&self.name, "unconfirmed");
+            }
             account.outcome.get_or_insert("loaded");
             account.unstored = unstored.or(account.unstored);
         });

@@ -1,11 +1,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cache_core::{CacheKey, Named, Value};
+use cache_core::{CacheKey, Explanation, Named, Value};
 use tower::Layer;
 
 use super::service::GenericCacheService;
 use super::settings::Settings;
+use crate::explain::NotCached;
+use crate::rules::detail::Detail;
 
 /// Caches the responses of any service in a [`Named`], with all of its options. It is always `sync`.
 ///
@@ -36,6 +38,19 @@ impl<Request, K: CacheKey, V: Value> GenericCacheLayer<Request, K, V> {
     pub fn new(named: Named<K, V>, key: impl Fn(&Request) -> Option<K> + Send + Sync + 'static) -> Self {
         let settings = Settings { named: Arc::new(named.sync()), key_of: Arc::new(key) };
         Self { settings }
+    }
+
+    /// Says where the response to this request is and what last happened to it. It sends nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the request has no key.
+    pub async fn explain(&self, request: &Request) -> Result<Explanation, NotCached>
+    where
+        K: Clone,
+    {
+        let key = (self.settings.key_of)(request).ok_or(NotCached { reason: Detail::NoKey.as_str() })?;
+        Ok(self.settings.named.explain(&key).await)
     }
 }
 

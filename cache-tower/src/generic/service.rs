@@ -8,6 +8,7 @@ use tower::{BoxError, Service, ServiceExt};
 
 use super::settings::Settings;
 use crate::future::ResponseFuture;
+use crate::rules::detail::Detail;
 
 /// The service of a [`GenericCacheLayer`](super::GenericCacheLayer). It is always ready, and
 /// readies a clone of the inner service on a miss.
@@ -55,7 +56,10 @@ where
         let load = ResponseFuture::boxed(self.inner.clone().oneshot(request).map_err(Into::into));
         match key {
             Some(key) => ResponseFuture::boxed(async move { named.get_or_load(&key, || load).await }),
-            None => load,
+            None => {
+                named.count_bypass(Detail::NoKey.as_str());
+                load
+            }
         }
     }
 }

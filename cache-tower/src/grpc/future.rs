@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cache_core::raw::{Lookup, Source};
+use cache_core::raw::{Lookup, Served, Source, Tally};
 use cache_core::{Error, Policy};
 use http::request::Parts;
 use http::{Request, Response};
@@ -13,15 +13,16 @@ use tower::Service;
 use super::load::Load;
 use super::settings::Settings;
 use super::wire::MAX_REQUEST_BYTES;
-use crate::handoff::{EngineAnswer, EngineCall, InnerCall, LentRequest, LoadFailure, Reclaimed, ResponseResult};
+use crate::handoff::{EngineAnswer, InnerCall, LentRequest, LoadFailure, PendingResponse, Reclaimed, ResponseResult};
 use crate::response::body::ResponseBody;
+use crate::response::entry::Entry;
 use crate::response::limits::Limits;
 use crate::response::recorder::{Recorder, UNKNOWN_LENGTH_TIMEOUT};
-use crate::response::stored::Stored;
+use crate::rules::detail::Detail;
 use crate::settings::{CommonSettings, Place};
 
 /// gRPC responses have no variants, so each key uses only its first slot.
-const PLACE: Place = Place::Slot(0);
+pub(super) const PLACE: Place = Place::Slot(0);
 
 pub(super) async fn respond<S, B>(
     settings: Arc<Settings>,
@@ -35,54 +36,74 @@ where
     B: Body<Error: Send> + Send + 'static,
 {
     let common = &settings.common;
+    let tally = common.entries.tally();
     let mut body = ResponseBody::streaming(body);
     let limits = Limits { max_body_bytes: MAX_REQUEST_BYTES, ..common.limits.clone() };
     let recording = Recorder::attach_to_request(&mut body, &limits).run(UNKNOWN_LENGTH_TIMEOUT).await;
     let mut call = InnerCall::new(inner, head, tonic::body::Body::new(body));
 
-    let Ok(recording) = recording else { return call.send().await };
-    let Some(key) = settings.key(&call.head, &recording.data) else { return call.send().await };
+    let Ok(recording) = recording else { return forward(call, &tally, Detail::RequestBody).await };
+    let Some(key) = settings.key(&call.head, &recording.data) else {
+        return forward(call, &tally, Detail::NoKey).await;
+    };
     common.sharing.remove_ignored_cookies(&mut call.head.headers);
 
-    let needs_engine = match common.lookup(&key, PLACE, Option::is_some) {
-        Lookup::Hit(served) => match replay(common, served.value.as_deref()) {
+    let obstacle = match common.lookup(&key, PLACE, Option::is_some) {
+        Lookup::Hit(served) => match replay(common, &served, &tally) {
             Some(response) => return Ok(response),
-            None => false,
+            None => Some(Detail::BuffersFull),
         },
         // This is a pass marker. When it is due, one call checks whether the response can be shared now.
-        Lookup::Unwanted { is_due, .. } => is_due,
-        Lookup::Miss => true,
+        Lookup::Unwanted { is_due, .. } => (!is_due).then_some(Detail::Uncacheable),
+        Lookup::Miss => None,
     };
-    if !needs_engine {
-        return call.send().await;
+    if let Some(detail) = obstacle {
+        return forward(call, &tally, detail).await;
     }
-    let Some(tags) = settings.tags_of(&call.head, &recording.data) else { return call.send().await };
-    let engine = common.engine_call(&key, PLACE, &call.head, &policy, tags);
+    let Some(tags) = settings.tags_of(&call.head, &recording.data) else {
+        return forward(call, &tally, Detail::RequestBody).await;
+    };
+    let engine = common.engine_call((&key, PLACE), &call.head, &policy, tags, Some(&tally));
     if engine.take_bypass() {
         return call.send().await;
     }
-    let load = Load { entry: common.hash_of(&key, PLACE), lifetime: engine.terms().lifetime, settings };
-    ask_engine(load, &engine, call).await
+    let load = Load { entry: common.hash_of(&key, PLACE), engine, settings };
+    ask_engine(load, call, &tally).await
+}
+
+fn forward<B: Body + 'static, E: 'static>(
+    call: InnerCall<B, E>,
+    tally: &Tally,
+    detail: Detail,
+) -> PendingResponse<B, E> {
+    tally.bypassed(detail.as_str());
+    call.send()
 }
 
 /// `None` for a pass marker, and for a body that there is no room to hand out.
-fn replay<B: Body>(common: &CommonSettings, stored: Option<&Stored>) -> Option<Response<ResponseBody<B>>> {
-    let stored = stored.filter(|stored| stored.content.admit(&common.limits.budget))?;
+fn replay<B: Body>(
+    common: &CommonSettings,
+    served: &Served<Entry>,
+    tally: &Tally,
+) -> Option<Response<ResponseBody<B>>> {
+    let stored = served.value.as_ref().filter(|stored| stored.content.admit(&common.limits.budget))?;
+    tally.served(served);
     Some(stored.to_response(&common.per_request))
 }
 
-async fn ask_engine<B, E>(load: Load, engine: &EngineCall, call: InnerCall<B, E>) -> ResponseResult<B, E>
+async fn ask_engine<B, E>(load: Load, call: InnerCall<B, E>, tally: &Tally) -> ResponseResult<B, E>
 where
     B: Body<Error: Send> + Send + 'static,
     E: Send + 'static,
 {
     let settings = Arc::clone(&load.settings);
-    let (answer, lent) = LentRequest::get_or_load(engine, call, |borrowed, info| load.run(borrowed, info)).await;
+    let engine = load.engine.clone();
+    let (answer, lent) = LentRequest::get_or_load(&engine, call, |borrowed, info| load.run(borrowed, info)).await;
     let has_service_failed = match answer {
         EngineAnswer::Entry(served) => {
             // If this call's own load made the entry, the caller gets the inner service's response itself.
             let is_own = matches!(served.source, Source::Stored | Source::Unstored);
-            if !is_own && let Some(response) = replay(&settings.common, served.value.as_deref()) {
+            if !is_own && let Some(response) = replay(&settings.common, &served, tally) {
                 return Ok(response);
             }
             false
@@ -92,9 +113,12 @@ where
         EngineAnswer::Streaming => false,
     };
     match lent.reclaim().await {
-        Reclaimed::Answered(result) => result,
+        Reclaimed::Answered(result) => {
+            tally.loaded(None);
+            result
+        }
         Reclaimed::Unsent(_) if has_service_failed => Ok(error_response(&Error::origin_failed())),
-        Reclaimed::Unsent(call) => call.send().await,
+        Reclaimed::Unsent(call) => forward(call, tally, Detail::Uncacheable).await,
         Reclaimed::Lost => Ok(error_response(&Error::Panicked)),
     }
 }

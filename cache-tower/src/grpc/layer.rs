@@ -2,12 +2,17 @@ use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use cache_core::{Error, Policy, Tag};
+use bytes::Bytes;
+use cache_core::{Error, Explanation, Policy, Tag};
+use http::Request;
 use http::request::Parts;
 use tower::Layer;
 
+use super::future::PLACE;
 use super::service::GrpcCacheService;
 use super::settings::Settings;
+use crate::explain::{NotCached, explain_entry};
+use crate::rules::detail::Detail;
 use crate::rules::sharing::Public;
 use crate::settings::{CommonSettings, common_options};
 use crate::target::path_tag;
@@ -35,7 +40,7 @@ pub struct GrpcCacheLayer<A = Public> {
     sharing: PhantomData<A>,
 }
 
-common_options!(GrpcCacheLayer, "grpc");
+common_options!(GrpcCacheLayer, "grpc", super::check::is_same);
 
 impl<A> GrpcCacheLayer<A> {
     fn new(common: CommonSettings) -> Self {
@@ -68,6 +73,26 @@ impl<A> GrpcCacheLayer<A> {
     /// As [`Cache::invalidate_tag`](cache_core::Cache::invalidate_tag).
     pub fn purge(&self, method: &str) -> impl Future<Output = Result<(), Error>> + Send + use<'_, A> {
         self.settings.common.cache.invalidate_tag(path_tag(&path_of(method)))
+    }
+
+    /// Says where the answer to this call is and what last happened to it. It sends nothing.
+    ///
+    /// The request must be as the layer would get it: a `POST` with its authority and `content-type`. Its body
+    /// is the encoded message, without gRPC's framing.
+    ///
+    /// # Errors
+    ///
+    /// If the layer passes such a call through.
+    pub async fn explain(&self, request: Request<Bytes>) -> Result<Explanation, NotCached> {
+        let settings = &self.settings;
+        let (head, message) = request.into_parts();
+        let policy = settings.policy_for(&head)?;
+        let no_key = NotCached { reason: Detail::NoKey.as_str() };
+        let length = u32::try_from(message.len()).map_err(|_| no_key)?;
+        let body = [&[0][..], &length.to_be_bytes(), &message].concat();
+        let key = settings.key(&head, &body).ok_or(no_key)?;
+        let tags = settings.tags_of(&head, &body).ok_or(no_key)?;
+        Ok(explain_entry(&settings.common.engine_call((&key, PLACE), &head, policy, tags, None)).await)
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use cache_core::raw::{self, Lifetime};
+use cache_core::raw;
 use http::{HeaderMap, HeaderName, header};
 use http_body::Body;
 use tonic::Code;
 
 use super::settings::Settings;
 use super::wire;
-use crate::handoff::{BorrowedRequest, InnerCall, LoadFailure};
+use crate::handoff::{BorrowedRequest, EngineCall, InnerCall, LoadFailure};
 use crate::response::entry::Entry;
 use crate::response::recorder::UNKNOWN_LENGTH_TIMEOUT;
 use crate::response::stored::{Reuse, Stored};
@@ -23,18 +23,37 @@ pub(super) struct Load {
     pub settings: Arc<Settings>,
     /// The entry's hash.
     pub entry: u64,
-    pub lifetime: Lifetime,
+    pub engine: EngineCall,
 }
 
 impl Load {
     /// A response that may not be stored gives `Ok(None)`, which is a pass marker.
     pub async fn run<B: Body + 'static, E: 'static>(
         self,
-        mut borrowed: BorrowedRequest<B, E>,
+        borrowed: BorrowedRequest<B, E>,
         info: raw::Load<Entry>,
     ) -> Result<Entry, LoadFailure> {
+        // A pass marker is never served, so there is nothing to check.
+        if matches!(info.checked(), Some(None)) {
+            return Err(LoadFailure::ForOneCaller);
+        }
+        let result = self.send(borrowed, Previous::of(&info)).await;
+        if matches!(result, Ok(None)) {
+            self.engine.note_unstored(Detail::Uncacheable.as_str());
+        }
+        match result {
+            // The engine would count a pass marker as verified.
+            Ok(None) if info.checked().is_some() => Err(LoadFailure::ForOneCaller),
+            result => result,
+        }
+    }
+
+    async fn send<B: Body + 'static, E: 'static>(
+        &self,
+        mut borrowed: BorrowedRequest<B, E>,
+        previous: Previous,
+    ) -> Result<Entry, LoadFailure> {
         let common = &self.settings.common;
-        let previous = Previous::of(&info);
         if previous == Previous::Usable && common.pauses.has(self.entry) {
             return Err(LoadFailure::ServiceFailed);
         }
@@ -74,7 +93,7 @@ impl Load {
         }
         let Some(copy) = fields::copy(trailers, is_replayed) else { return Ok(None) };
         *trailers = copy;
-        Ok(Some(Arc::new(Stored::new(status, headers, content, Reuse::default(), self.lifetime))))
+        Ok(Some(Arc::new(Stored::new(status, headers, content, Reuse::default(), self.engine.terms().lifetime))))
     }
 
     /// The result of a load whose response is not stored.
@@ -116,6 +135,10 @@ enum Previous {
 
 impl Previous {
     fn of(info: &raw::Load<Entry>) -> Self {
+        // Nothing but a definite error may say that a checked response is wrong.
+        if info.checked().is_some() {
+            return Self::Expired;
+        }
         match info.previous() {
             None | Some(None) => Self::None,
             Some(Some(_)) if info.is_previous_usable() => Self::Usable,

@@ -9,8 +9,9 @@
 //! 3. If the engine needs a [`load`], that sends the request. It stores a response that is one
 //!    message with status 0, and nothing else.
 //!
-//! [`wire`] reads gRPC's framing, status and deadline.
+//! [`wire`] reads gRPC's framing, status and deadline. [`check`] compares two answers.
 
+mod check;
 mod future;
 mod layer;
 mod load;

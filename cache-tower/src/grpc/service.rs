@@ -2,21 +2,18 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use cache_core::{Error, Policy};
+use cache_core::Error;
 use futures_util::TryFutureExt;
-use http::request::Parts;
-use http::{Method, Request, Response};
+use http::{Request, Response};
 use http_body::Body;
-use tonic::GrpcMethod;
 use tonic::server::NamedService;
 use tower::{BoxError, Service, ServiceExt};
 
 use super::future::{error_response, respond};
 use super::settings::Settings;
 use super::wire;
+use crate::explain::NotCached;
 use crate::future::ResponseFuture;
-use crate::rules::sharing::Credentials;
-use crate::target::hosts;
 
 /// The service of a [`GrpcCacheLayer`](super::GrpcCacheLayer). It is always ready, and readies a
 /// clone of the inner service only for a call that needs it.
@@ -29,25 +26,6 @@ pub struct GrpcCacheService<S> {
 impl<S> GrpcCacheService<S> {
     pub(super) fn new(inner: S, settings: Settings) -> Self {
         Self { inner, settings: Arc::new(settings) }
-    }
-
-    /// Returns `None` if the call must pass through.
-    fn policy_for(&self, request: &Parts) -> Option<&Policy> {
-        let common = &self.settings.common;
-        let policy = self.settings.methods.get(request.uri.path())?;
-        // gRPC-Web has its status in the body, so the layer would mistake a success for a failure.
-        if request.method != Method::POST || wire::is_grpc_web(&request.headers) {
-            return None;
-        }
-        let is_outgoing = request.extensions.get::<GrpcMethod<'_>>().is_some() || hosts(request).next().is_none();
-        if is_outgoing && !common.is_named {
-            common.unnamed_warning.call_once(|| {
-                tracing::warn!("a GrpcCacheLayer on a client passes every call through until `.name(…)` tells its backend from others");
-            });
-            return None;
-        }
-        let is_anonymous = common.sharing.credentials(&request.headers) == Credentials::None;
-        (is_anonymous && common.is_enabled_for(request) && common.sees_whole_path(request)).then_some(policy)
     }
 }
 
@@ -75,9 +53,13 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.map(tonic::body::Body::new).into_parts();
         let inner = self.inner.clone();
-        let Some(policy) = self.policy_for(&head).cloned() else {
-            let response = inner.oneshot(Request::from_parts(head, body));
-            return ResponseFuture::boxed(response.map_ok(|response| response.map(tonic::body::Body::new)));
+        let policy = match self.settings.policy_for(&head) {
+            Ok(policy) => policy.clone(),
+            Err(NotCached { reason }) => {
+                self.settings.common.entries.count_bypass(reason);
+                let response = inner.oneshot(Request::from_parts(head, body));
+                return ResponseFuture::boxed(response.map_ok(|response| response.map(tonic::body::Body::new)));
+            }
         };
         let deadline = wire::deadline(&head.headers);
         let response = respond(Arc::clone(&self.settings), policy, inner, head, body);

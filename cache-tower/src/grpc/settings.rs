@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use cache_core::Policy;
 use cache_core::raw::{Key, Tags};
+use http::Method;
 use http::request::Parts;
 use tonic::GrpcMethod;
 
 use super::wire;
+use crate::explain::NotCached;
+use crate::rules::detail::Detail;
 use crate::rules::fields::lines;
+use crate::rules::sharing::Credentials;
 use crate::settings::CommonSettings;
+use crate::target::hosts;
 
 /// The fields that decide how a message is written, in each direction.
 const ENCODING_FIELDS: [&str; 3] = ["content-type", "grpc-encoding", "grpc-accept-encoding"];
@@ -26,6 +31,34 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    /// Fails if the call must pass through.
+    pub fn policy_for(&self, request: &Parts) -> Result<&Policy, NotCached> {
+        let common = &self.common;
+        let pass = |reason| Err(NotCached { reason });
+        let Some(policy) = self.methods.get(request.uri.path()) else { return pass("method") };
+        // gRPC-Web has its status in the body, so the layer would mistake a success for a failure.
+        if request.method != Method::POST || wire::is_grpc_web(&request.headers) {
+            return pass("method");
+        }
+        let is_outgoing = request.extensions.get::<GrpcMethod<'_>>().is_some() || hosts(request).next().is_none();
+        if is_outgoing && !common.is_named {
+            common.unnamed_warning.call_once(|| {
+                tracing::warn!("a GrpcCacheLayer on a client passes every call through until `.name(…)` tells its backend from others");
+            });
+            return pass("unnamed");
+        }
+        if common.sharing.credentials(&request.headers) != Credentials::None {
+            return pass(Detail::Credentials.as_str());
+        }
+        if !common.is_enabled_for(request) {
+            return pass(Detail::When.as_str());
+        }
+        if !common.sees_whole_path(request) {
+            return pass(Detail::NestedRouter.as_str());
+        }
+        Ok(policy)
+    }
+
     /// Returns `None` if the call has no key, or if its body is not exactly one message.
     pub fn key(&self, request: &Parts, body: &[u8]) -> Option<Key> {
         wire::single_message(body)?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cache_core::Error;
-use cache_core::raw::{Served, Source, Tags};
+use cache_core::raw::{Served, Source, Tally};
 use http::request::Parts;
 use http::{HeaderMap, Response, StatusCode, header};
 use http_body::Body;
@@ -33,6 +33,7 @@ pub(super) struct PendingRead {
     /// What `Cache-Status` will say if the request reaches the inner service.
     reason: ForwardReason,
     began: Instant,
+    tally: Tally,
     /// Whether a load that this request waited for has left it nothing. The request starts over the
     /// first time, and goes straight to the inner service the second time.
     has_started_over: bool,
@@ -54,6 +55,7 @@ enum Step<B: Body, E> {
 impl PendingRead {
     pub fn new(settings: Arc<Settings>, read: CacheRead, search: SlotSearch, request: &HeaderMap) -> Self {
         Self {
+            tally: settings.common.entries.tally(),
             settings,
             read,
             search,
@@ -140,6 +142,7 @@ impl PendingRead {
         if served.value.may_replace_failed_validation(served.age) && pauses.has(entry) {
             return Ok(self.replay(&self.as_stand_in(served)));
         }
+        self.tally.missed("unconfirmed");
         let result = revalidate::send(Arc::clone(&self.settings), call, Some(Arc::clone(&served.value))).await;
         if let Ok(response) = &result
             && blames_service(response.status())
@@ -183,6 +186,7 @@ impl PendingRead {
             asked: Asked::new(Arc::clone(&self.request), &self.read, &call.head),
         };
         if self.read.has_authorization {
+            self.tally.bypassed(Detail::Credentials.as_str());
             let result = load.run_unshared(call).await;
             let report =
                 |response| respond::forwarded(&self.settings, response, ForwardReason::Bypass, Storage::Unstated);
@@ -266,6 +270,8 @@ impl PendingRead {
             }
         }
         // The request was sent without the client's conditions, so they are applied here.
+        let detail = result.as_ref().ok().and_then(|response| response.extensions().get::<Detail>());
+        self.tally.loaded(detail.map(|detail| detail.as_str()));
         let mut response = result?;
         respond::adapt_to_request(&mut response, &self.read, &self.request);
         Ok(respond::forwarded(&self.settings, response, self.reason, storage))
@@ -276,6 +282,7 @@ impl PendingRead {
         call: InnerCall<B, E>,
         detail: Detail,
     ) -> ResponseResult<B, E> {
+        self.tally.bypassed(detail.as_str());
         if self.read.only_if_cached {
             return Ok(respond::empty(StatusCode::GATEWAY_TIMEOUT));
         }
@@ -289,6 +296,7 @@ impl PendingRead {
     }
 
     fn replay<B: Body>(&self, served: &Served<Arc<Stored>>) -> Response<ResponseBody<B>> {
+        self.tally.served(served);
         respond::from_cache(&self.settings, served, &self.read, &self.request)
     }
 
@@ -298,12 +306,10 @@ impl PendingRead {
 
     /// `None` if the entry would lack one of its route's tags.
     fn engine_call(&self, head: &mut Parts) -> Option<EngineCall> {
-        let tags = match &self.settings.tags {
-            Some(tags_of) => tags_of(head),
-            None => Tags::default(),
-        };
-        let tags = self.settings.route_tags.add_to(tags, head)?;
-        Some(self.settings.common.engine_call(&self.read.key, self.search.place(), head, &self.settings.policy, tags))
+        let settings = &self.settings;
+        let tags = settings.route_tags.add_to(settings.own_tags(head), head)?;
+        let entry = (&self.read.key, self.search.place());
+        Some(settings.common.engine_call(entry, head, &settings.policy, tags, Some(&self.tally)))
     }
 }
 

@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cache_core::{Error, Policy, Tag};
-use http::{Response, Uri, request, response};
+use cache_core::{Error, Explanation, Policy, Tag};
+use http::{Request, Response, Uri, request, response};
 use tower::Layer;
 
 use super::cache_status::CacheStatus;
+use super::explain::explain;
 use super::service::CacheService;
 use super::settings::Settings;
 use super::tags::TAG_FIELDS;
+use crate::explain::NotCached;
 use crate::rules::duration::millis;
 use crate::rules::sharing::Public;
 use crate::settings::{CommonSettings, common_options};
-use crate::target::uri_tag;
+use crate::target::url_tag;
 
 /// A shared HTTP cache by RFC 9111, which merges identical requests into one per fleet.
 ///
@@ -51,7 +53,7 @@ pub struct CacheLayer<A = Public> {
     sharing: PhantomData<A>,
 }
 
-common_options!(CacheLayer, "http");
+common_options!(CacheLayer, "http", super::check::is_same);
 
 macro_rules! policy_options {
     ($($name:ident)*) => {$(
@@ -223,9 +225,35 @@ impl<A> CacheLayer<A> {
     ///
     /// As [`Cache::invalidate_tag`](cache_core::Cache::invalidate_tag).
     pub fn purge(&self, uri: &Uri) -> impl Future<Output = Result<(), Error>> + Send + use<'_, A> {
-        let host = uri.authority().map_or("", |authority| authority.as_str());
         let uri = self.settings.ignored_parameters.remove_from(uri);
-        self.settings.common.cache.invalidate_tag(uri_tag(host.as_bytes(), &uri))
+        self.settings.common.cache.invalidate_tag(url_tag(&uri))
+    }
+
+    /// Says where the response to this request is and what last happened to it. It sends nothing.
+    ///
+    /// The request must be as the layer would get it, with its `Host` and whatever makes its key. Inside a nested
+    /// router, send a request with [`Explain`](crate::Explain) through the app instead.
+    ///
+    /// # Errors
+    ///
+    /// If the layer passes such a request through.
+    pub fn explain<B>(
+        &self,
+        request: Request<B>,
+    ) -> impl Future<Output = Result<Explanation, NotCached>> + Send + use<A, B> {
+        let settings = self.settings_in_use();
+        let (head, _) = request.into_parts();
+        async move { explain(&settings, head).await }
+    }
+
+    /// With what follows from the options, whatever their order.
+    fn settings_in_use(&self) -> Settings {
+        let mut settings = self.settings.clone();
+        settings.cache_status = CacheStatus::new(settings.common.entries.name());
+        if settings.is_local {
+            settings.policy = settings.policy.local();
+        }
+        settings
     }
 }
 
@@ -234,14 +262,10 @@ impl<A, S> Layer<S> for CacheLayer<A> {
 
     fn layer(&self, inner: S) -> Self::Service {
         self.settings.common.entries.declare();
-        let mut settings = self.settings.clone();
-        settings.cache_status = CacheStatus::new(settings.common.entries.name());
+        let mut settings = self.settings_in_use();
         // The router is recognized by its type's name, because this must also work with a version of
         // axum that this crate is not built with.
         settings.is_in_axum_router = type_name::<S>().contains("axum::routing::route::Route");
-        if settings.is_local {
-            settings.policy = settings.policy.local();
-        }
         CacheService::new(inner, settings)
     }
 }

@@ -7,10 +7,10 @@ use http::{Response, StatusCode};
 use http_body::Body;
 use tokio::time::{Instant, timeout};
 
-use super::revalidate;
 use super::settings::Settings;
 use super::storable::{Asked, StorableHead};
 use super::tags::depend_on_response_tags;
+use super::{check, revalidate};
 use crate::handoff::{BorrowedRequest, EngineCall, InnerCall, LoadFailure, ResponseResult};
 use crate::response::body::ResponseBody;
 use crate::response::entry::Entry;
@@ -43,6 +43,9 @@ impl Load {
         B: Body<Error: Send> + Send + 'static,
         E: 'static,
     {
+        if let Some(cached) = info.checked() {
+            return check::run(&self, borrowed, cached).await;
+        }
         let previous = info.previous().cloned().flatten();
         // It may be another variant, which is as much worth keeping.
         let usable_status = previous.as_ref().map(|previous| previous.status);
@@ -84,6 +87,7 @@ impl Load {
             Err(detail) => Err(detail),
         };
         stored.map(Some).or_else(|detail| {
+            self.engine.note_unstored(detail.as_str());
             if let Some(response) = borrowed.response() {
                 response.extensions_mut().insert(detail);
             }

@@ -10,8 +10,12 @@
 //! 4. The [`load`] sends the request, and asks [`storable`] whether and for how long the response
 //!    may be shared. If an old response is stored, the request tries to [`revalidate`] it.
 //! 5. [`respond`] builds what the caller gets, with its `Age` and its [`cache_status`], or a [`partial`] response.
+//!
+//! For `verify` and shadow mode, a [`check`] takes the place of the load.
 
 mod cache_status;
+mod check;
+mod explain;
 mod framing;
 mod future;
 mod layer;
@@ -29,6 +33,7 @@ mod storable;
 mod tags;
 mod write;
 
+pub use self::explain::Explain;
 pub use self::layer::CacheLayer;
 pub use self::service::CacheService;
 #[cfg(feature = "reqwest")]

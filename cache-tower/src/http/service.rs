@@ -1,11 +1,13 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use futures_util::FutureExt;
 use http::{Request, Response};
 use http_body::Body;
 use tower::{Service, ServiceExt};
 
 use super::cache_status::{ForwardReason, Storage};
+use super::explain::{self, Explain};
 use super::framing::has_body;
 use super::future::PendingRead;
 use super::lookup::{Found, SlotSearch};
@@ -50,6 +52,10 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let settings = &self.settings;
         let (mut head, mut body) = request.into_parts();
+        if head.extensions.get::<Explain>().is_some() {
+            return ResponseFuture::boxed(explain::respond(Arc::clone(settings), head).map(Ok));
+        }
+        let entries = &settings.common.entries;
         let has_body = head.method.is_safe() && has_body(&head, &mut body);
         let (reason, storage) = match plan(settings, &mut head, has_body) {
             Plan::Read(read) => {
@@ -59,6 +65,7 @@ where
                     && read.accepts(hit)
                     && read.obstacle(settings, &hit.value).is_none()
                 {
+                    entries.count_hit(hit);
                     return ResponseFuture::ready(Ok(respond::from_cache(settings, hit, &read, &head.headers)));
                 }
                 let mut call = InnerCall::new(self.inner.clone(), head, body);
@@ -69,11 +76,18 @@ where
                 return ResponseFuture::boxed(pending.run(found, call));
             }
             Plan::Write(tags) => {
+                entries.count_bypass("method");
                 let request = Request::from_parts(head, body);
                 return ResponseFuture::boxed(write(Arc::clone(settings), self.inner.clone(), request, tags));
             }
-            Plan::OtherMethod => (ForwardReason::Method, Storage::Unstated),
-            Plan::Bypass(detail) => (ForwardReason::Bypass, Storage::NotStored(detail)),
+            Plan::OtherMethod => {
+                entries.count_bypass("method");
+                (ForwardReason::Method, Storage::Unstated)
+            }
+            Plan::Bypass(detail) => {
+                entries.count_bypass(detail.as_str());
+                (ForwardReason::Bypass, Storage::NotStored(detail))
+            }
         };
         let settings = Arc::clone(settings);
         let response = InnerCall::new(self.inner.clone(), head, body).send();

@@ -83,6 +83,11 @@ impl Settings {
         }
     }
 
+    /// The tags that the user's closure gives a request.
+    pub fn own_tags(&self, request: &request::Parts) -> Tags {
+        self.tags.as_ref().map_or_else(Tags::default, |tags_of| tags_of(request))
+    }
+
     /// The directives of a response that are meant for this cache.
     pub fn control_of(&self, response: &HeaderMap) -> CacheControl {
         let targeted = if self.is_cdn { cdn_cache_control(response) } else { None };

@@ -37,18 +37,29 @@ impl RouteTags {
     }
 
     /// `None` if a template cannot be filled in. The response must then not be stored, since it would lack that tag.
-    pub fn add_to(&self, mut tags: Tags, request: &mut Parts) -> Option<Tags> {
+    pub fn add_to(&self, tags: Tags, request: &mut Parts) -> Option<Tags> {
+        let report = |(template, fault): &(&str, String)| self.report(template, fault);
+        self.try_add_to(tags, request).inspect_err(report).ok()
+    }
+
+    /// For a request that may not have come through the router.
+    pub fn add_known_to(&self, tags: Tags, request: &mut Parts) -> Tags {
+        self.try_add_to(tags.clone(), request).unwrap_or(tags)
+    }
+
+    /// Fails with a template and what is wrong with it.
+    fn try_add_to(&self, mut tags: Tags, request: &mut Parts) -> Result<Tags, (&str, String)> {
         if self.templates.is_empty() {
-            return Some(tags);
+            return Ok(tags);
         }
         let as_sent = path_parameters(request);
         let as_parsed = Vec::from_iter(as_sent.iter().map(|(name, value)| (name.clone(), as_rust_writes_it(value))));
         for template in &self.templates {
             for parameters in [&as_sent, &as_parsed] {
-                tags = tags.with(&fill(template, parameters).inspect_err(|fault| self.report(template, fault)).ok()?);
+                tags = tags.with(&fill(template, parameters).map_err(|fault| (template.as_str(), fault))?);
             }
         }
-        Some(tags)
+        Ok(tags)
     }
 
     fn report(&self, template: &str, fault: &str) {

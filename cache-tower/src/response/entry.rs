@@ -25,6 +25,14 @@ pub(crate) fn lifetime_of(entry: &Entry) -> Lifetime {
     }
 }
 
+/// Makes a comparison of entries from one of responses. A pass marker is never served, so it is never wrong.
+pub(crate) fn comparing(is_same: impl Fn(&Stored, &Stored) -> bool) -> impl Fn(&Entry, &Entry) -> bool {
+    move |cached, current| match (cached, current) {
+        (Some(cached), Some(current)) => is_same(cached, current),
+        _ => true,
+    }
+}
+
 pub(crate) fn weight_of(entry: &Entry) -> usize {
     entry.as_ref().map_or(0, |stored| stored.weight())
 }

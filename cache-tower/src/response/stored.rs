@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use bytes::Bytes;
 use cache_core::raw::{Lifetime, Millis};
 use http::{HeaderMap, Response, StatusCode, header};
 use http_body::Body;
@@ -44,6 +45,11 @@ impl Stored {
         Self { status, headers, content, reuse, lifetime, has_per_request_fields: OnceLock::new() }
     }
 
+    /// A response that is only compared with a stored one, and so needs no lifetime.
+    pub fn for_comparison(status: StatusCode, headers: HeaderMap, content: Recording) -> Self {
+        Self::new(status, headers, content, Reuse::default(), Lifetime::fresh_for(0))
+    }
+
     pub fn to_response<B: Body>(&self, per_request: &PerRequestFields) -> Response<ResponseBody<B>> {
         let mut response = Response::new(self.content.body());
         *response.status_mut() = self.status;
@@ -51,6 +57,14 @@ impl Stored {
         if *self.has_per_request_fields.get_or_init(|| self.headers.keys().any(|name| per_request.contains(name))) {
             per_request.remove_from(response.headers_mut());
         }
+        response
+    }
+
+    /// For the user's own comparison.
+    pub fn to_plain_response(&self) -> Response<Bytes> {
+        let mut response = Response::new(self.content.data.clone());
+        *response.status_mut() = self.status;
+        *response.headers_mut() = self.headers.clone();
         response
     }
 

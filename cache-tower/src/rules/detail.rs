@@ -46,4 +46,5 @@ details! {
     BuffersFull = "buffers-full",
     Incomplete = "incomplete",
     Overtaken = "overtaken",
+    Shadow = "shadow",
 }

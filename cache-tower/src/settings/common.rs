@@ -2,7 +2,7 @@ use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Once};
 
-use cache_core::raw::{Entries, Key, Lookup, Tags};
+use cache_core::raw::{Entries, Key, Lookup, Tags, Tally};
 use cache_core::{Cache, KeyWriter, Policy};
 use http::HeaderName;
 use http::request::Parts;
@@ -10,8 +10,9 @@ use http::request::Parts;
 use super::pauses::Pauses;
 use crate::handoff::{EngineCall, LoadFailure};
 use crate::response::codec::ResponseCodec;
-use crate::response::entry::{Entry, lifetime_of, weight_of};
+use crate::response::entry::{Entry, comparing, lifetime_of, weight_of};
 use crate::response::limits::{Budget, Limits};
+use crate::response::stored::Stored;
 use crate::router;
 use crate::rules::fields::lines;
 use crate::rules::per_request::PerRequestFields;
@@ -51,6 +52,9 @@ pub(crate) struct CommonSettings {
     pub when: Hook<Parts, bool>,
     /// `None` leaves it to the policy and the cache.
     pub inherit: Option<bool>,
+    /// `None` leaves it to the policy.
+    pub verify: Option<f64>,
+    pub is_shadow: bool,
     pub key_headers: Vec<HeaderName>,
     pub per_request: PerRequestFields,
     pub limits: Limits,
@@ -59,11 +63,12 @@ pub(crate) struct CommonSettings {
 }
 
 impl CommonSettings {
-    pub fn new(cache: Cache, sharing: Sharing, name: &str) -> Self {
+    pub fn new(cache: Cache, sharing: Sharing, name: &str, is_same: fn(&Stored, &Stored) -> bool) -> Self {
         let entries = cache
             .raw::<Entry, ResponseCodec>(name)
             .lifetime(lifetime_of)
             .weigh(weight_of)
+            .compare(comparing(is_same))
             .error_ttl_if(LoadFailure::is_lasting);
         Self {
             cache,
@@ -76,6 +81,8 @@ impl CommonSettings {
             ignores_nesting: false,
             when: None,
             inherit: None,
+            verify: None,
+            is_shadow: false,
             key_headers: Vec::new(),
             limits: Limits { max_body_bytes: DEFAULT_MAX_BODY_BYTES, budget: Budget::new(DEFAULT_MAX_BUFFERED_BYTES) },
             per_request: PerRequestFields::default(),
@@ -132,23 +139,43 @@ impl CommonSettings {
         if has_key { key } else { None }
     }
 
-    /// Looks in this pod's memory.
+    /// Looks in this pod's memory, and counts nothing.
     #[inline]
     pub fn lookup(&self, key: &Key, place: Place, is_wanted: impl FnOnce(&Entry) -> bool) -> Lookup<Entry> {
-        self.entries.lookup(&key_of_place(key, place), is_wanted)
+        self.entries.find(&key_of_place(key, place), is_wanted)
     }
 
-    pub fn engine_call(&self, key: &Key, place: Place, request: &Parts, policy: &Policy, mut tags: Tags) -> EngineCall {
+    /// The call adds to the request's `tally`, if it has one.
+    pub fn engine_call(
+        &self,
+        (key, place): (&Key, Place),
+        request: &Parts,
+        policy: &Policy,
+        mut tags: Tags,
+        tally: Option<&Tally>,
+    ) -> EngineCall {
         for tag in target::uri_tags(request) {
             tags = tags.with(&tag);
         }
         let evicts = |failure: &LoadFailure| matches!(failure, LoadFailure::StoredIsObsolete);
-        let policy = match self.inherit {
+        let counted = tally.map(|tally| self.entries.counted_in(tally));
+        let entries = counted.as_ref().unwrap_or(&self.entries);
+        entries.call_evicting_on(&key_of_place(key, place), self.with_layer_options(policy), tags, evicts)
+    }
+
+    fn with_layer_options(&self, policy: &Policy) -> Policy {
+        let mut policy = match self.inherit {
             Some(true) => policy.clone().inherit(),
             Some(false) => policy.clone().no_inherit(),
             None => policy.clone(),
         };
-        self.entries.call_evicting_on(&key_of_place(key, place), policy.sync(), tags, evicts)
+        if let Some(share) = self.verify {
+            policy = policy.verify(share);
+        }
+        if self.is_shadow {
+            policy = policy.shadow();
+        }
+        policy.sync()
     }
 }
 

@@ -3,7 +3,7 @@
 /// Gives a layer the methods for the options in `CommonSettings`. The layer must have a field
 /// `settings.common`, and a function `new` that takes a `CommonSettings`.
 macro_rules! common_options {
-    ($layer:ident, $default_name:literal) => {
+    ($layer:ident, $default_name:literal, $is_same:path) => {
         impl $layer<$crate::Public> {
             /// Shares each answer with everyone who sends no credentials.
             ///
@@ -11,7 +11,7 @@ macro_rules! common_options {
             /// `X-Auth-Token` passes through, and neither joins nor leads a shared load.
             pub fn public(cache: cache_core::Cache) -> Self {
                 let sharing = $crate::rules::sharing::Sharing::default();
-                Self::new($crate::settings::CommonSettings::new(cache, sharing, $default_name))
+                Self::new($crate::settings::CommonSettings::new(cache, sharing, $default_name, $is_same))
             }
 
             /// Treats one more request header as a credential.
@@ -38,7 +38,7 @@ macro_rules! common_options {
                 key: impl Fn(&http::request::Parts) -> Option<K> + Send + Sync + 'static,
             ) -> Self {
                 let sharing = $crate::rules::sharing::Sharing::keyed(key);
-                Self::new($crate::settings::CommonSettings::new(cache, sharing, $default_name))
+                Self::new($crate::settings::CommonSettings::new(cache, sharing, $default_name, $is_same))
             }
 
             /// Declares that a key names one user, so that answers marked `private` are cached too.
@@ -81,6 +81,38 @@ macro_rules! common_options {
             /// Leaves this layer out of [`CacheBuilder::inherit`](cache_core::CacheBuilder::inherit).
             pub fn no_inherit(mut self) -> Self {
                 self.settings.common.inherit = Some(false);
+                self
+            }
+
+            /// As [`Policy::verify`](cache_core::Policy::verify). The request of a sampled hit is also sent
+            /// to the inner service, in the background.
+            pub fn verify(mut self, share: f64) -> Self {
+                self.settings.common.verify = Some(share);
+                self
+            }
+
+            /// As [`Policy::shadow`](cache_core::Policy::shadow): every request reaches the inner service.
+            pub fn shadow(mut self) -> Self {
+                self.settings.common.is_shadow = true;
+                self
+            }
+
+            /// Says whether two answers are the same, for [`verify`](Self::verify) and [`shadow`](Self::shadow).
+            /// The cached one comes first.
+            ///
+            /// Without this, their statuses, types and bodies are compared. The order of a JSON object's
+            /// members, or of a protobuf map's entries, does not count.
+            pub fn compare(
+                mut self,
+                is_same: impl Fn(&http::Response<bytes::Bytes>, &http::Response<bytes::Bytes>) -> bool
+                + Send
+                + Sync
+                + 'static,
+            ) -> Self {
+                let is_same = $crate::response::entry::comparing(move |cached, current| {
+                    is_same(&cached.to_plain_response(), &current.to_plain_response())
+                });
+                self.settings.common.entries = self.settings.common.entries.compare(is_same);
                 self
             }
 
