@@ -87,7 +87,8 @@ async fn read_store(request: Arc<Request>) -> Result<InStore, Outage> {
 
 async fn name_of_pod(shared: &Shared, lease: Token) -> Option<String> {
     let members = members::list(shared.remote.control()).await.ok()?;
-    let mut of_process = members.into_iter().filter(|member| member.id.is_from_same_process(lease));
+    let mut of_process =
+        members.into_iter().filter(|member| !member.is_operator && member.id.is_from_same_process(lease));
     // Several caches in one process cannot be told apart.
     of_process.next().filter(|_| of_process.next().is_none()).map(|member| member.name)
 }

@@ -33,9 +33,11 @@ pub(crate) fn begin_read(request: Arc<Request>) -> BoxFuture<'static, Begun> {
             Step::Answer(answer) => Begun::Answered(answer),
             Step::ServeAndRefresh(entry, source) => Begun::Answered(Answer::Entry(entry, source)),
             Step::ServeAndVerify(entry, source) => {
-                // Inside a load the wait would hold up others, and the search for cycles would not see it.
-                let check = context::load().is_none().then(|| Check::sampled(&call.request, &entry, None));
-                match check.flatten() {
+                let check = match context::load() {
+                    Some(_) => Check::sampled_inside_load(&call.request, &entry),
+                    None => Check::sampled(&call.request, &entry, None),
+                };
+                match check {
                     Some(check) => InlineLoad::begin(call, Work::Verify(check, source)),
                     None => Begun::Answered(Answer::Entry(entry, source)),
                 }

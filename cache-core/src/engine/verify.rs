@@ -44,11 +44,7 @@ impl Check {
     /// `None` if the entry is being checked, or a cap has no room. A check never queues.
     pub fn sampled(request: &Arc<Request>, entry: &Arc<Entry>, batch: Option<&Batch>) -> Option<Self> {
         let engine = &request.engine;
-        if !can_compare(request) || engine.tasks.stop.is_cancelled() {
-            return None;
-        }
-        let take_slot = || Arc::clone(&engine.background_slots).try_acquire_owned().ok();
-        let slot = share(batch.map(|batch| &batch.background_slot), take_slot)?;
+        let slot = share(batch.map(|batch| &batch.background_slot), || take_slot(request))?;
         let claim = Claim::default();
         if !claim.try_acquire(&engine.permits, batch.map(|batch| &batch.claim)) || !entry.check.try_begin() {
             return None;
@@ -58,6 +54,13 @@ impl Check {
         }
         let scope = Some(LoadScope::of_check(request, claim.permit()));
         Some(Self { request: Arc::clone(request), entry: Arc::clone(entry), scope, turn: Some((slot, claim)) })
+    }
+
+    /// For an origin that borrows, and so runs as part of the load that calls it, under that load's permit.
+    pub fn sampled_inside_load(request: &Arc<Request>, entry: &Arc<Entry>) -> Option<Self> {
+        let slot = take_slot(request)?;
+        let turn = entry.check.try_begin().then(|| (Arc::new(slot), Claim::default()))?;
+        Some(Self { request: Arc::clone(request), entry: Arc::clone(entry), scope: None, turn: Some(turn) })
     }
 
     /// Runs a piece of the origin.
@@ -104,6 +107,15 @@ impl Drop for Check {
             self.entry.check.end();
         }
     }
+}
+
+/// A place under the background cap, if the check can be made at all.
+fn take_slot(request: &Request) -> Option<OwnedSemaphorePermit> {
+    let engine = &request.engine;
+    if !can_compare(request) || engine.tasks.stop.is_cancelled() {
+        return None;
+    }
+    Arc::clone(&engine.background_slots).try_acquire_owned().ok()
 }
 
 fn can_compare(request: &Request) -> bool {

@@ -14,6 +14,10 @@ pub(super) fn resolve(name: &str, known: &BTreeSet<&str>) -> Result<String, Flee
         other.to_lowercase().strip_suffix(&wanted).is_some_and(|start| start.is_empty() || start.ends_with("::"))
     };
     let mut candidates = Vec::from_iter(known.iter().filter(is_meant).map(|other| (*other).to_owned()));
+    let is_whole = |other: &String| other.to_lowercase() == wanted;
+    if candidates.iter().any(is_whole) {
+        candidates.retain(is_whole);
+    }
     let name = name.to_owned();
     match candidates.len() {
         0 => Err(FleetError::UnknownName { name, known: known.iter().map(|other| (*other).to_owned()).collect() }),

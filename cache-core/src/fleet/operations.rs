@@ -9,9 +9,10 @@ use super::survey::{Pod, Survey};
 use super::target::{Selection, Target};
 use super::watch::Watch;
 use crate::api::Cache;
+use crate::control::orders::Change;
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::local::{Mode, Switch, Switches};
+use crate::local::{Mode, Switch};
 use crate::remote::{Effect, Notice, Outage, Remote};
 use crate::time::Share;
 
@@ -54,7 +55,7 @@ impl Fleet {
     /// Asks every pod for its health and counters.
     pub async fn survey(&self) -> Result<Survey, FleetError> {
         self.connect().await?;
-        self.ask(|_| {}).await
+        self.ask(None).await
     }
 
     /// Invalidates the entries on every pod.
@@ -114,7 +115,7 @@ impl Fleet {
             Selection::All => vec![Notice::Namespace(effect)],
         };
         self.engine.invalidate_all(notices).await?;
-        Ok(Survey { name: whole_name, ..self.ask(|_| {}).await? })
+        Ok(Survey { name: whole_name, ..self.ask(None).await? })
     }
 
     async fn set(
@@ -128,12 +129,12 @@ impl Fleet {
             None => None,
         };
         let changed = name.clone();
-        let survey = self.ask(move |switches| switches.change(changed.as_deref(), &change)).await?;
+        let survey = self.ask(Some(Box::new(move |switches| switches.change(changed.as_deref(), &change)))).await?;
         Ok(Survey { name, ..survey })
     }
 
     async fn find_name(&self, name: &str) -> Result<String, FleetError> {
-        if self.is_forced { Ok(name.to_owned()) } else { self.ask(|_| {}).await?.find_name(name) }
+        if self.is_forced { Ok(name.to_owned()) } else { self.ask(None).await?.find_name(name) }
     }
 
     /// Waits for the connection, and checks the namespace.
@@ -148,16 +149,18 @@ impl Fleet {
         self.with_store(connect).await.map(drop)
     }
 
-    async fn ask(&self, change: impl Fn(&mut Switches) + Send + Sync + 'static) -> Result<Survey, FleetError> {
+    async fn ask(&self, change: Option<Box<Change>>) -> Result<Survey, FleetError> {
         let engine = &self.engine;
         if engine.remote().is_none() {
-            engine.names.control(|controls| change(&mut controls.fleet));
+            if let Some(change) = change {
+                engine.names.control(|controls| change(&mut controls.fleet));
+            }
             let pod = Pod::of_member(engine.agent.member(engine.id), Some(engine.agent.describe(engine)));
             return Ok(Survey::new(vec![pod], &engine.names.fleet_switches()));
         }
         let timeout = self.timeout;
         let ask = move |engine: Arc<Engine>, remote: Arc<dyn Remote>| async move {
-            Ok(poll::ask(&engine, &*remote, timeout, change).await?)
+            Ok(poll::ask(&engine, &*remote, timeout, change.as_deref()).await?)
         };
         self.with_store(ask).await?.ok_or_else(|| Outage::runtime_ended().into())
     }

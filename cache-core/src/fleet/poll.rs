@@ -7,11 +7,11 @@ use tokio::time::{Instant, sleep};
 
 use super::error::FleetError;
 use super::survey::{Pod, Survey};
+use crate::control::orders::Change;
 use crate::control::report::{self, Report};
 use crate::control::{members, orders};
 use crate::engine::Engine;
 use crate::key::Token;
-use crate::local::Switches;
 use crate::remote::{ControlStore, Outage, Remote};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -36,7 +36,7 @@ pub(super) async fn ask(
     engine: &Engine,
     remote: &dyn Remote,
     patience: Duration,
-    change: impl Fn(&mut Switches),
+    change: Option<&Change>,
 ) -> Result<Survey, Outage> {
     let store = remote.control();
     let began = Instant::now();

@@ -72,7 +72,10 @@ impl Run {
             }
             (6, _) => {
                 let citations = self.cited.iter().rev().nth(random.usize(..4)).cloned().unwrap_or_default();
+                let cites_name = citations.iter().any(|citation| matches!(citation.dependency, Dependency::Name(_)));
                 match pod.remote.changes(&citations).await.unwrap() {
+                    // Redis keeps no history of a name's marks, so after a second one it ends the stale window.
+                    Change::Marked { .. } if cites_name => "change: Marked".to_owned(),
                     Change::Marked { ago } => format!("change: Marked {}", hours(ago)),
                     change => format!("change: {change:?}"),
                 }
