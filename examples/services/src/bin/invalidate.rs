@@ -31,12 +31,13 @@ enum Target {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let Arguments { sharing, namespace, target } = Arguments::parse();
-    let cache = sharing.apply_to(Cache::builder())?.namespace(&namespace).build()?;
+    let cache = sharing.apply_to(Cache::builder().operator())?.namespace(&namespace).build()?;
     let (confirmation, what) = match target {
         Target::Tag { tag } => (cache.invalidate_tag(&tag).await, format!("the tag {tag:?}")),
         Target::Name { name } => (cache.invalidate_name(&name).await, format!("the name {name:?}")),
         Target::All => (cache.invalidate_all().await, "everything".to_owned()),
     };
+    cache.shutdown().await;
     confirmation.context("the invalidation was not confirmed")?;
     println!("Invalidated {what} in the namespace {namespace:?}");
     Ok(())

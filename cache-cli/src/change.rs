@@ -1,0 +1,94 @@
+//! The commands that change something, and report which pods confirmed it.
+
+use std::io;
+
+use anyhow::ensure;
+use cache_core::Mode;
+use cache_core::fleet::{Fleet, Survey};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::output::{self, Outcome, Output};
+use crate::target::TargetArguments;
+
+#[derive(Clone, Copy)]
+pub enum Invalidation {
+    Purge,
+    Stale,
+}
+
+#[derive(Serialize)]
+struct Unconfirmed<'a> {
+    pod: &'a str,
+    reason: &'a str,
+}
+
+pub async fn invalidate(
+    fleet: &Fleet,
+    invalidation: Invalidation,
+    target: &TargetArguments,
+    namespace: &str,
+    output: Output,
+) -> anyhow::Result<Outcome> {
+    if matches!(target, TargetArguments::All { yes: false }) {
+        let pods = fleet.survey().await?.pods.len();
+        ask_to_confirm(format!("Every entry of `{namespace}`, in {pods} pods, will have to be loaded again.")).await?;
+    }
+    let (survey, verb) = match invalidation {
+        Invalidation::Purge => (fleet.purge(target.to_target()).await?, "Purged"),
+        Invalidation::Stale => (fleet.mark_stale(target.to_target()).await?, "Marked as stale:"),
+    };
+    let what = survey.name.clone().unwrap_or_else(|| target.to_string());
+    report(&format!("{verb} {what}"), &survey, output)
+}
+
+pub async fn set_mode(fleet: &Fleet, name: Option<&str>, mode: Mode, output: Output) -> anyhow::Result<Outcome> {
+    let survey = fleet.set_mode(name, mode).await?;
+    report(&format!("Set {} to {mode}", switched(&survey)), &survey, output)
+}
+
+pub async fn set_verify(
+    fleet: &Fleet,
+    name: Option<&str>,
+    share: Option<f64>,
+    output: Output,
+) -> anyhow::Result<Outcome> {
+    let survey = fleet.set_verify(name, share).await?;
+    let share = share.map_or_else(|| "what the code says".to_owned(), |share| share.to_string());
+    report(&format!("Set `verify` for {} to {share}", switched(&survey)), &survey, output)
+}
+
+fn switched(survey: &Survey) -> &str {
+    survey.name.as_deref().unwrap_or("the whole cache")
+}
+
+async fn ask_to_confirm(warning: String) -> anyhow::Result<()> {
+    eprint!("{warning} Go on? [y/N] ");
+    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
+    let is_yes = answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"));
+    ensure!(is_yes, "nothing was done. Answer yes, or pass --yes");
+    Ok(())
+}
+
+fn report(done: &str, survey: &Survey, output: Output) -> anyhow::Result<Outcome> {
+    let unconfirmed = survey.pods.iter().filter_map(|pod| {
+        let reason = output::why_unconfirmed(pod)?;
+        Some(Unconfirmed { pod: pod.label(), reason })
+    });
+    let unconfirmed = Vec::from_iter(unconfirmed);
+    let pods = survey.pods.len();
+    let confirmed = pods - unconfirmed.len();
+
+    let mut text = format!("{done}. {confirmed} of {pods} pods confirmed.\n");
+    text.extend(unconfirmed.iter().map(|Unconfirmed { pod, reason }| format!("Not confirmed by {pod}: {reason}\n")));
+    text += &output::settings(survey);
+    let json = json!({
+        "name": survey.name,
+        "pods": pods,
+        "confirmed": confirmed,
+        "unconfirmed": unconfirmed,
+        "settings": survey.settings,
+    });
+    output.print(&json, text)?;
+    Ok(Outcome::done_if(unconfirmed.is_empty()))
+}
