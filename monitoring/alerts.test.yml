@@ -87,3 +87,15 @@ tests:
         exp_alerts:
           - exp_labels: { job: shop, severity: critical }
             exp_annotations: { summary: "A watched table's triggers are broken or disabled; the pods' logs name it" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'cache_differences_total{job="shop", name="price"}', values: 0x10 1x30 }
+    alert_rule_test:
+      - { alertname: CacheServingWrongValues, eval_time: 10m }
+      - alertname: CacheServingWrongValues
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { job: shop, name: price, severity: warning }
+            exp_annotations: { summary: "Values of price differed from the origin's, and nothing invalidated them" }
+      - { alertname: CacheServingWrongValues, eval_time: 30m }

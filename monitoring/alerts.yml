@@ -1,4 +1,4 @@
-# Prometheus rules for the cache's metrics. docs/operations.md says what to do about each.
+# Prometheus rules for the cache's metrics. docs/metrics.md says what to do about each.
 groups:
   - name: cache
     rules:
@@ -62,3 +62,9 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "A watched table's triggers are broken or disabled; the pods' logs name it"
+
+      - alert: CacheServingWrongValues
+        expr: sum by (job, name) (increase(cache_differences_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Values of {{ $labels.name }} differed from the origin's, and nothing invalidated them"
