@@ -15,14 +15,18 @@ pages! {
     http = "docs/http.md"
     invalidation = "docs/invalidation.md"
     keys = "docs/keys.md"
+    metrics = "docs/metrics.md"
     operations = "docs/operations.md"
     options = "docs/options.md"
     performance = "docs/performance.md"
     postgres = "docs/postgres.md"
     redis = "docs/redis.md"
+    redis_keys = "docs/redis-keys.md"
     service = "docs/service.md"
     stores = "docs/stores.md"
     testing = "docs/testing.md"
+    tuning = "docs/tuning.md"
+    upgrading = "docs/upgrading.md"
 }
 
 /// The examples of release 0.1.0, as `tests/released-docs` takes them from git.
