@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
+use cache_core::fleet::Target;
 use cache_core::{Cache, CacheKey, cached, depends_on};
 use cache_tower::CacheLayer;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
@@ -24,6 +25,7 @@ const CLUSTER_KEYS: &str = include_str!("formats/1/cluster-keys.txt");
 
 const DEPENDENT_ENTRIES: &str = include_str!("formats/2/entries.txt");
 const MARKS: &str = include_str!("formats/2/marks.txt");
+const NAME_MARKS: &str = include_str!("formats/2/name-marks.txt");
 const LOCKS: &str = include_str!("formats/2/locks.txt");
 const NOTICES_IN_STEPS: &str = include_str!("formats/2/notices.txt");
 
@@ -93,9 +95,9 @@ fn with_numbered_tokens(text: &str) -> String {
     Regex::new(r"\b[0-9a-f]{32}\b").unwrap().replace_all(text, number).into_owned()
 }
 
-/// Every key but the one that shows a flush, which belongs to no entry.
+/// Every key but those of the control channel and the one that shows a flush, which belong to no entry.
 fn keys_of_entries(redis: &Redis) -> Vec<String> {
-    redis.keys("*").into_iter().filter(|key| !key.ends_with(":generation")).collect()
+    redis.keys("*").into_iter().filter(|key| !key.ends_with(":generation") && !key.contains(":control:")).collect()
 }
 
 /// One line for each string and each field of a hash, in tab-separated columns.
@@ -104,13 +106,13 @@ fn dump(redis: &Redis) -> String {
     let (mut keys, mut text) = (keys_of_entries(redis), String::new());
     keys.sort();
     for key in keys {
-        let fields: BTreeMap<String, Vec<u8>> = match &*redis.run::<String>(&format!("TYPE {key}")) {
+        let fields: BTreeMap<Vec<u8>, Vec<u8>> = match &*redis.run::<String>(&format!("TYPE {key}")) {
             "hash" => redis.run(&format!("HGETALL {key}")),
-            _ => [(String::new(), redis.run(&format!("GET {key}")))].into(),
+            _ => [(Vec::new(), redis.run(&format!("GET {key}")))].into(),
         };
-        fields
-            .iter()
-            .for_each(|(field, bytes)| text += &format!("{key}\t{field}\t{}\n", percent_encode(bytes, ESCAPED)));
+        for (field, bytes) in fields {
+            text += &format!("{key}\t{}\t{}\n", percent_encode(&field, ESCAPED), percent_encode(&bytes, ESCAPED));
+        }
     }
     // A time is counted from the first in its line, which is about now, so that rounding is exact.
     let (time, mut relative) = (Regex::new(r"\b\d{13}\b").unwrap(), String::new());
@@ -302,6 +304,19 @@ async fn repeated_marks_and_a_marked_lease_are_written_as_in_the_fixture() {
         pod.cache.mark_tag_stale("all").await.unwrap();
     }
     assert_matches(&dump(fleet.server()), MARKS);
+}
+
+#[tokio::test]
+async fn the_marks_of_a_name_and_of_the_namespace_are_written_as_in_the_fixture() {
+    let fleet = Fleet::redis();
+    let pod = fleet.pod(&sync_for(HOUR).stale(HOUR).lease(HOUR), &Origin::default()).await;
+    pod.get(6).await;
+    for target in [Target::name("item"), Target::all()] {
+        pod.cache.fleet().mark_stale(target).await.unwrap();
+    }
+    pod.get(7).await;
+    let _held = pod.get_held(8).await;
+    assert_matches(&dump(fleet.server()), NAME_MARKS);
 }
 
 #[tokio::test]

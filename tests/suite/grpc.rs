@@ -372,3 +372,46 @@ async fn a_method_under_a_prefix_that_cannot_be_seen_passes_through() {
         assert_eq!(client.get_product(asking(1, &[])).await.unwrap().get_ref().sales, sales);
     }
 }
+
+#[tokio::test]
+async fn every_call_is_counted_once_and_can_be_explained() {
+    let (cache, shop) = (Cache::default(), Shop::default());
+    let layer = public(&cache, Policy::new(HOUR));
+    let mut client = client(&shop, layer.clone()).await;
+    for metadata in [&[][..], &[], &[("authorization", "Bearer a")]] {
+        call(&client, asking(1, metadata)).await.unwrap();
+    }
+    client.rename_product(Renaming::default()).await.unwrap();
+    *shop.refusal.lock() = Some(Code::NotFound);
+    for _ in 0..2 {
+        call(&client, asking(2, &[])).await.unwrap_err();
+    }
+    let counts = cache.stats().of("grpc");
+    assert_eq!((counts.hits, counts.misses, counts.bypassed), (1, 2, 3));
+
+    let explain = async |path: &str, id| {
+        let request = http::Request::post(format!("http://shop.test{path}")).header("content-type", "application/grpc");
+        layer.explain(request.body(ProductId { id }.encode_to_vec().into()).unwrap()).await
+    };
+    assert!(explain(GET_PRODUCT, 1).await.unwrap().memory.is_some());
+    let refused = explain(GET_PRODUCT, 2).await.unwrap();
+    assert_eq!((refused.memory, refused.last_unstored.unwrap().reason), (None, "uncacheable"));
+    assert_eq!(explain("/shop.Catalog/RenameProduct", 1).await.unwrap_err().reason, "method");
+}
+
+#[tokio::test]
+async fn verify_and_shadow_mode_find_an_answer_that_has_changed() {
+    let cache = Cache::default();
+    for (name, layer, second_answer) in [
+        ("verified", public(&cache, Policy::new(HOUR)).verify(1.0), 1),
+        ("shadowed", public(&cache, Policy::new(HOUR)).shadow(), 2),
+    ] {
+        let client = client(&Shop::default(), layer.name(name)).await;
+        assert_eq!(
+            [call(&client, asking(1, &[])).await, call(&client, asking(1, &[])).await],
+            [Ok(1), Ok(second_answer)]
+        );
+        assert_eq!((cache.stats().of(name).hits, cache.stats().of(name).calls()), (1, 2));
+    }
+    until("both are found", || cache.stats().total().differences == 2).await;
+}

@@ -201,7 +201,8 @@ async fn a_reply_that_a_notice_overtakes_does_not_enter_memory() {
     let (fleet, origin) = (Fleet::redis(), Origin::default());
     let (a, proxy) = (fleet.pod(&sync_for(HOUR), &origin).await, Proxy::to(fleet.server().port).await);
     let b = Items::new(fleet.builder().redis(proxy.url()).build().unwrap(), sync_for(HOUR), &origin);
-    connected(&b.cache).await;
+    // A pod's first read may have to wait for the fleet's switches.
+    b.get(0).await;
     for (key, by) in EVERY_WAY {
         let old = a.get(key).await;
         // Only a read that returns a value asks for its length.

@@ -37,6 +37,7 @@ mod limits;
 mod locks;
 #[cfg(feature = "paused-clock")]
 mod model;
+mod operating;
 mod outages;
 mod removals;
 mod rollout;

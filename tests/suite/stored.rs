@@ -189,9 +189,11 @@ async fn every_key_expires_and_has_the_documented_name() {
     let mut kinds = std::collections::BTreeSet::new();
     for key in redis.keys("*") {
         assert!(redis.run::<i64>(&format!("PTTL {key}")) > 0, "{key}");
+        let key = key.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
         kinds.insert(key.split_once('{').map_or(key.clone(), |(head, rest)| format!("{head}{{}}{}", &rest[65..])));
     }
     let expected = [
+        "cache:control:members:",
         "cache:generation",
         "cache:item:{}:lock",
         "cache:item:{}:outcome",

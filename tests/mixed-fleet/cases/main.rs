@@ -3,6 +3,7 @@
 
 const _: () = assert!(!test_servers::TOKIO_CAN_PAUSE, "with tokio's `test-util`, the pods lose users' clock");
 
+mod control;
 mod fleet;
 mod invalidations;
 mod late_tags;

@@ -57,7 +57,7 @@ async fn resharding_to_a_new_node_gives_no_error_and_no_wrong_value() {
         homes.extend(
             node.keys("*")
                 .iter()
-                .filter(|key| !key.ends_with(":generation"))
+                .filter(|key| !key.ends_with(":generation") && !key.contains(":control:"))
                 .map(|key| (node.run(&format!("CLUSTER KEYSLOT {key}")), index)),
         );
     }

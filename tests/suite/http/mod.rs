@@ -8,6 +8,7 @@ mod flights;
 #[cfg(feature = "paused-clock")]
 mod freshness;
 mod keys;
+mod operating;
 mod options;
 mod orders;
 mod purging;

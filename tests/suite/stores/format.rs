@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use cache_core::Mode;
 use cache_core::store::Record;
 
 use super::table::Table;
@@ -9,13 +10,20 @@ use crate::support::{HOUR, Origin, eventually, secs, until};
 
 const FIXTURE: &str = include_str!("../formats/records-1.txt");
 
+/// The control channel's records have the same content in every store.
+const CONTROL: &str = include_str!("../formats/control-1.txt");
+
 fn table_of_fixture() -> Table {
+    table_of(FIXTURE)
+}
+
+fn table_of(fixture: &str) -> Table {
     let record = |line: &str| {
         let (key, bytes) = line.split_once(' ').unwrap();
         (key.to_owned(), Record { token: 1, bytes: hex::decode(bytes).unwrap() })
     };
     let table = Table::default();
-    table.change(|content| content.records = FIXTURE.lines().map(record).collect());
+    table.change(|content| content.records = fixture.lines().map(record).collect());
     table
 }
 
@@ -36,7 +44,9 @@ async fn this_release_writes_the_keys_and_fields_of_the_fixture() {
     let has_queue = || table.content().records.values().any(|record| texts_in(&record.bytes).contains("pod"));
     until("the lock has a queue", has_queue).await;
 
-    let written = table.content().records;
+    let mut written = table.content().records;
+    written.retain(|key, _| !key.contains(":control:"));
+    std::fs::write("/tmp/records-1.txt", String::from_iter(written.iter().map(|(key, record)| format!("{key} {}\n", hex::encode(&record.bytes))))).unwrap();
     let fixture = table_of_fixture().content().records;
     assert!(written.keys().eq(fixture.keys()));
     for (key, record) in &fixture {
@@ -70,4 +80,38 @@ async fn the_fixture_opens_whole() {
     assert!(pod.cache.lock("job", secs(1)).try_acquire().await.unwrap().is_none());
     pod.cache.invalidate_tag("item:1").await.unwrap();
     assert_eq!(pod.get(1).await, 2);
+}
+
+/// The fixture has what this leaves behind: a pod, its report, and orders that switch `item` off.
+#[tokio::test]
+async fn this_release_writes_the_control_records_of_the_fixture() {
+    let table = Table::default();
+    let (pod, _) = table.pod(&Origin::default()).await;
+    pod.get(1).await;
+    pod.cache.fleet().set_verify(None, Some(0.5)).await.unwrap();
+    pod.cache.fleet().set_mode(Some("item"), Mode::Off).await.unwrap();
+
+    let fields = |table: Table| {
+        let records = table.content().records.into_iter().filter(|(key, _)| key.contains(":control:"));
+        let texts = records.flat_map(|(_, record)| texts_in(&record.bytes));
+        BTreeSet::from_iter(texts)
+    };
+    std::fs::write("/tmp/control-1.txt", String::from_iter(table.content().records.iter().map(|(key, record)| format!("{key} {}\n", hex::encode(&record.bytes))))).unwrap();
+    let (written, fixture) = (fields(table), fields(table_of(CONTROL)));
+    assert_eq!(Vec::from_iter(fixture.difference(&written)), ["0.2.0-fixture", "web-1"]);
+}
+
+#[tokio::test]
+async fn the_control_fixture_opens_whole() {
+    let (table, origin) = (table_of(CONTROL), Origin::default());
+    let (pod, _) = table.pod(&origin).await;
+    pod.get(1).await;
+    assert_eq!(origin.write(), pod.get(1).await, "the name is switched off");
+
+    // The fixture's pod answers nothing, but its report has a revision that no question will reach.
+    let survey = pod.cache.fleet().survey().await.unwrap();
+    let old = survey.pods.iter().find(|pod| pod.label() == "web-1").unwrap();
+    let item = old.status.as_ref().unwrap().names["item"];
+    assert_eq!((item.mode, item.counts.misses, item.counts.loads_started), (Mode::Off, 1, 1));
+    assert_eq!(survey.settings[0].verify, Some(0.5));
 }

@@ -2,6 +2,7 @@
 
 mod differential;
 mod leaving;
+mod operating;
 mod pod;
 mod program;
 mod renaming;
