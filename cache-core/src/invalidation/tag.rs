@@ -83,7 +83,7 @@ pub struct Tags {
     /// Sorted, and without repeats.
     digests: SmallVec<[Digest; 1]>,
     /// For `explain`. Each ends with [`END_OF_TEXT`].
-    texts: SmallVec<[u8; 40]>,
+    texts: SmallVec<[u8; 32]>,
 }
 
 /// UTF-8 has no such byte.
