@@ -17,6 +17,10 @@ fn table_of_fixture() -> Table {
     table_of(FIXTURE)
 }
 
+fn is_for_control(key: &str) -> bool {
+    key.contains(":control:") || key == "#1:namespaces"
+}
+
 fn table_of(fixture: &str) -> Table {
     let record = |line: &str| {
         let (key, bytes) = line.split_once(' ').unwrap();
@@ -45,8 +49,7 @@ async fn this_release_writes_the_keys_and_fields_of_the_fixture() {
     until("the lock has a queue", has_queue).await;
 
     let mut written = table.content().records;
-    written.retain(|key, _| !key.contains(":control:"));
-    std::fs::write("/tmp/records-1.txt", String::from_iter(written.iter().map(|(key, record)| format!("{key} {}\n", hex::encode(&record.bytes))))).unwrap();
+    written.retain(|key, _| !is_for_control(key));
     let fixture = table_of_fixture().content().records;
     assert!(written.keys().eq(fixture.keys()));
     for (key, record) in &fixture {
@@ -92,11 +95,10 @@ async fn this_release_writes_the_control_records_of_the_fixture() {
     pod.cache.fleet().set_mode(Some("item"), Mode::Off).await.unwrap();
 
     let fields = |table: Table| {
-        let records = table.content().records.into_iter().filter(|(key, _)| key.contains(":control:"));
+        let records = table.content().records.into_iter().filter(|(key, _)| is_for_control(key));
         let texts = records.flat_map(|(_, record)| texts_in(&record.bytes));
         BTreeSet::from_iter(texts)
     };
-    std::fs::write("/tmp/control-1.txt", String::from_iter(table.content().records.iter().map(|(key, record)| format!("{key} {}\n", hex::encode(&record.bytes))))).unwrap();
     let (written, fixture) = (fields(table), fields(table_of(CONTROL)));
     assert_eq!(Vec::from_iter(fixture.difference(&written)), ["0.2.0-fixture", "web-1"]);
 }
