@@ -4,12 +4,14 @@ mod build_time;
 mod bulk;
 mod follow;
 mod harness;
+mod hit_ratio;
 mod hits;
 mod late_tags;
 mod layers;
 mod memory;
 mod misses;
 mod ours;
+mod proxy;
 mod scaling;
 mod shared;
 mod stores;
@@ -32,6 +34,7 @@ pub fn moka(capacity: u64) -> moka::future::Cache<u64, u64> {
 enum Part {
     Hits,
     Misses,
+    HitRatio,
     Memory,
     Redis,
     Stores,
@@ -40,6 +43,7 @@ enum Part {
     LateTags,
     Waiters,
     Layers,
+    Proxy,
     Build,
     Scaling,
 }
@@ -74,6 +78,7 @@ fn main() {
         match part {
             Part::Hits => hits::run(&Redis::start()),
             Part::Misses => misses::run(),
+            Part::HitRatio => hit_ratio::run(),
             Part::Memory => memory::run(),
             Part::Redis => shared::run(&Redis::start()),
             Part::Stores => stores::run(&Redis::start()),
@@ -82,6 +87,7 @@ fn main() {
             Part::LateTags => late_tags::run(&Redis::start()),
             Part::Waiters => waiters::run(),
             Part::Layers => layers::run(&Redis::start()),
+            Part::Proxy => proxy::run(),
             Part::Build => build_time::run(quick),
             Part::Scaling => scaling::run(&Redis::start()),
         }

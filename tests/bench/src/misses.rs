@@ -84,12 +84,6 @@ pub fn run() {
         &mut || ours.round(),
         &mut [(RELEASED, &mut || released.round()), ("moka `get_with`", &mut || moka.round())],
     );
-    compare(
-        "its hit ratio, %",
-        1,
-        &mut || ours.hit_percentage(),
-        &mut [(RELEASED, &mut || released.hit_percentage()), ("moka", &mut || moka.hit_percentage())],
-    );
 
     for (work, origin_waits) in
         [("every call a miss, ns", false), ("the same, with an origin that yields once, ns", true)]

@@ -21,6 +21,13 @@ pub fn run(redis: &Redis) {
         print_fleet::<Main>(redis, size);
         print_fleet::<Released>(redis, size);
     }
+    println!(
+        "\n| Pods | Redis CPU per invalidation, µs, with `redis_batch_notices` and 100 at once | With 1,000 at once |"
+    );
+    println!("|---|---|---|");
+    for size in [2, 8, 32] {
+        print_batched(redis, size);
+    }
     println!("\n| Contended loads elsewhere | Invalidations elsewhere | Messages to a pod | On {} |", Released::NAME);
     println!("|---|---|---|---|");
     for (loads, invalidations) in [(100, 100), (1_000, 100), (100, 1_000)] {
@@ -41,6 +48,20 @@ fn print_fleet<O: Ours>(redis: &Redis, size: usize) {
     });
     println!("| {size} | {} | {waiting:.1} | {stale:.1} | {cpu:.0} | {alone:.0} | {together:.0} |", O::NAME);
     RUNTIME.block_on(join_all(pods.iter().map(O::stop)));
+}
+
+fn print_batched(redis: &Redis, size: usize) {
+    const TAGS: u64 = 100_000;
+    let builder = Main::builder().redis(redis.url()).namespace("batched").redis_batch_notices(true);
+    let pods = Vec::from_iter((0..size).map(|_| builder.clone().build().unwrap()));
+    test_servers::wait_for("the pods to connect", || pods.iter().all(|pod| pod.health().is_ready()));
+    let [hundred, thousand] = [100, 1_000].map(|at_once| {
+        let before = cpu_microseconds(redis);
+        invalidate(&pods[0], TAGS, at_once);
+        (cpu_microseconds(redis) - before) / TAGS as f64
+    });
+    println!("| {size} | {hundred:.2} | {thousand:.2} |");
+    RUNTIME.block_on(join_all(pods.iter().map(Main::stop)));
 }
 
 /// The whole process's, so with its reads and writes of sockets.

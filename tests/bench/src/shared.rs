@@ -11,6 +11,7 @@ use redis::AsyncCommands;
 use serde::{Deserialize, Serialize};
 use test_servers::Redis;
 use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 
 use crate::harness::{RUNTIME, compare, on_worker};
 use crate::ours::{Main, Ours, RELEASED, Released};
@@ -31,11 +32,30 @@ async fn product(id: u64) -> Product {
 }
 
 pub fn read_all(cache: impl Ours) -> f64 {
+    read_among(1, cache)
+}
+
+fn read_among(callers: u64, cache: impl Ours) -> f64 {
+    per_key(callers, move |id| {
+        let cache = cache.clone();
+        async move { cache.through(id, product(id)).await }
+    })
+}
+
+/// Microseconds for each key, when this many tasks share the keys among them.
+fn per_key<F: Future<Output = Product> + Send>(callers: u64, read: impl Fn(u64) -> F + Clone + Send + 'static) -> f64 {
     on_worker(async move {
         let began = Instant::now();
-        for id in 0..KEYS {
-            assert_eq!(cache.through(id, product(id)).await.id, id);
+        let mut tasks = JoinSet::new();
+        for first in 0..callers {
+            let read = read.clone();
+            tasks.spawn(async move {
+                for id in (first..KEYS).step_by(callers as usize) {
+                    assert_eq!(read(id).await.id, id);
+                }
+            });
         }
+        tasks.join_all().await;
         began.elapsed().as_secs_f64() * 1e6 / KEYS as f64
     })
 }
@@ -67,23 +87,24 @@ fn redis_hit(redis: &Redis) {
             connection.set_ex::<_, _, ()>(format!("product:{id}"), bytes, 3600).await.unwrap();
         }
     });
-    let mut get_all = || {
+    let get = move |id| {
         let mut connection = connection.clone();
-        on_worker(async move {
-            let began = Instant::now();
-            for id in 0..KEYS {
-                let bytes: Vec<u8> = connection.get(format!("product:{id}")).await.unwrap();
-                assert_eq!(rmp_serde::from_slice::<Product>(&bytes).unwrap().id, id);
-            }
-            began.elapsed().as_secs_f64() * 1e6 / KEYS as f64
-        })
+        async move {
+            let bytes: Vec<u8> = connection.get(format!("product:{id}")).await.unwrap();
+            rmp_serde::from_slice(&bytes).unwrap()
+        }
     };
-    compare(
-        "memory miss, Redis hit, µs",
-        ROUNDS,
-        &mut || read_all(Main::pod(redis)),
-        &mut [(RELEASED, &mut || read_all(Released::pod(redis))), ("`GET` and decode", &mut get_all)],
-    );
+    for (work, callers) in [("memory miss, Redis hit, µs", 1), ("the same with 64 callers, µs between answers", 64)] {
+        compare(
+            work,
+            ROUNDS,
+            &mut || read_among(callers, Main::pod(redis)),
+            &mut [
+                (RELEASED, &mut || read_among(callers, Released::pod(redis))),
+                ("`GET` and decode", &mut || per_key(callers, get.clone())),
+            ],
+        );
+    }
 }
 
 type Origin = BoxFuture<'static, u64>;
