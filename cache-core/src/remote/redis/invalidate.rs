@@ -76,7 +76,7 @@ async fn change(router: &Router, notice: &Notice, text: String) -> Result<(), Ou
 }
 
 /// Returns each tag's result, in order.
-async fn remove_tags(router: &Router, tags: &[Digest]) -> Vec<Result<(), Outage>> {
+pub(super) async fn remove_tags(router: &Router, tags: &[Digest]) -> Vec<Result<(), Outage>> {
     let layout = router.layout();
     if layout.is_proxied() {
         let mut results = Vec::new();

@@ -24,6 +24,7 @@ mod cursors;
 mod discovery;
 mod endpoint;
 mod error;
+mod gather;
 mod generation;
 mod invalidate;
 mod lanes;
@@ -52,6 +53,7 @@ use async_trait::async_trait;
 
 use self::credentials::CredentialFeed;
 pub use self::credentials::Credentials;
+use self::gather::Gatherer;
 use self::layout::{Layout, Sharding};
 use self::router::Router;
 use self::settings::Deployment;
@@ -60,8 +62,8 @@ use self::subscriber::{Subscriber, Timing};
 use self::supervisor::Supervisor;
 use self::topology::Topology;
 use super::{
-    Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, KeyId, Listener, Notice, Outage,
-    Read, Release, Remote, Reply, Version,
+    Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, KeyId, Listener, Notice,
+    Outage, Read, Release, Remote, Reply, Version,
 };
 use crate::error::Error;
 use crate::key::{Digest, Token};
@@ -118,6 +120,7 @@ impl Target {
         let supervisor = Supervisor::new(deployment, layout.clone(), deadline, Arc::clone(&topology), subscriber);
         Redis {
             router: Router::new(layout, deadline, Arc::clone(&topology)),
+            gatherer: Gatherer::default(),
             topology,
             supervisor: Arc::new(supervisor),
             supervisor_task: Singleton::default(),
@@ -129,6 +132,7 @@ impl Target {
 
 pub(crate) struct Redis {
     router: Router,
+    gatherer: Gatherer,
     topology: Arc<Topology>,
     supervisor: Arc<Supervisor>,
     supervisor_task: Singleton,
@@ -194,7 +198,14 @@ impl Remote for Redis {
     }
 
     async fn invalidate(&self, notice: &Notice) -> Result<(), Outage> {
-        invalidate::invalidate(&self.router, notice).await
+        let layout = self.router.layout();
+        match notice {
+            // With shards, a slow one would hold up the invalidations of the others.
+            Notice::Tag(tag, Effect::Remove) if layout.batches_notices && !layout.is_sharded() => {
+                self.gatherer.remove_tag(&self.router, *tag).await
+            }
+            _ => invalidate::invalidate(&self.router, notice).await,
+        }
     }
 
     async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>> {
