@@ -1,7 +1,7 @@
 //! A value in memory.
 
 use std::any::{Any, TypeId};
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use super::check_state::CheckState;
 use super::fence_set::FenceSet;
@@ -48,6 +48,7 @@ pub(crate) struct Entry {
     failures: AtomicU8,
     /// Recent hits, for eviction.
     uses: AtomicU8,
+    is_in_main_queue: AtomicBool,
 }
 
 /// The options of its policy that few entries have.
@@ -98,6 +99,7 @@ impl Entry {
             retry_at: AtomicTick::new(Tick::LONG_AGO),
             failures: AtomicU8::new(0),
             uses: AtomicU8::new(0),
+            is_in_main_queue: AtomicBool::new(false),
         }
     }
 
@@ -237,6 +239,15 @@ impl Entry {
     #[inline]
     pub(super) fn set_uses(&self, uses: u8) {
         self.uses.store(uses, Relaxed);
+    }
+
+    /// Eviction's lock guards it.
+    pub(super) fn is_in_main_queue(&self) -> bool {
+        self.is_in_main_queue.load(Relaxed)
+    }
+
+    pub(super) fn set_in_main_queue(&self, is_in_main_queue: bool) {
+        self.is_in_main_queue.store(is_in_main_queue, Relaxed);
     }
 }
 

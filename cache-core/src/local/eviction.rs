@@ -3,19 +3,23 @@
 //! Entries that can never be served again go first. Among the rest the policy is S3-FIFO (Yang et
 //! al., 2023): a new entry joins a small queue, and moves to the main queue only if it is read
 //! there, or if its key was evicted a short while ago. So a scan does not push out what is popular.
+//!
+//! Two rules keep a loop over more keys than fit from evicting each just before its next use. The main queue is
+//! filled first, while there is room. And an evicted key returns to it only if that key was in use more recently
+//! than the entry whose place it would take.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use slab::Slab;
 
 use super::entry::Entry;
+use super::ghosts::{Ghosts, Turn};
 use crate::key::Fingerprint;
 use crate::time::{Tick, Window};
 
 /// The small queue keeps one part in this many.
-const SMALL_SHARE: u64 = 10;
+const SMALL_SHARE: u64 = 50;
 
 /// Bounds the time of one eviction when nearly all entries have been read.
 const MOST_SECOND_CHANCES: usize = 1024;
@@ -37,7 +41,8 @@ pub(crate) struct Limits {
 
 struct Node {
     entry: Arc<Entry>,
-    queue: Which,
+    /// When it last joined a queue, which it does when it is new or found to have been read.
+    joined: Turn,
     older: NodeId,
     newer: NodeId,
     /// The next entry with the same half of a fingerprint. That is nearly always another version or
@@ -49,6 +54,13 @@ struct Node {
 enum Which {
     Small,
     Main,
+}
+
+impl Which {
+    /// The entry has this, since it has a byte to spare and a node has none.
+    fn of(entry: &Entry) -> Self {
+        if entry.is_in_main_queue() { Self::Main } else { Self::Small }
+    }
 }
 
 struct Queue {
@@ -69,6 +81,7 @@ pub(super) struct Eviction {
     by_key: HashMap<u32, NodeId>,
     queues: [Queue; 2],
     recently_evicted: Ghosts,
+    turn: Turn,
     /// Seeded, so that a test can be replayed.
     random: fastrand::Rng,
     /// No node has an id this high.
@@ -85,6 +98,7 @@ impl Eviction {
             by_key: HashMap::default(),
             queues: [Queue::EMPTY; 2],
             recently_evicted: Ghosts::default(),
+            turn: Turn::default(),
             random: fastrand::Rng::with_seed(0),
             id_bound: 0,
             since_dead: 0,
@@ -98,13 +112,14 @@ impl Eviction {
 
     /// Adds an entry in place of `replaced`, and hands `evict` those that must make room for it.
     pub fn insert(&mut self, entry: Arc<Entry>, replaced: Option<&Arc<Entry>>, mut evict: impl FnMut(Arc<Entry>)) {
+        self.turn.advance();
         let queue = match replaced.and_then(|replaced| self.id_of(replaced)) {
             Some(id) => {
                 let replaced = self.take(id);
                 entry.set_uses(replaced.entry.uses());
-                replaced.queue
+                Which::of(&replaced.entry)
             }
-            None if self.recently_evicted.contains(entry.fingerprint) => Which::Main,
+            None if self.main_has_room_for(&entry) || self.deserves_return(&entry) => Which::Main,
             None => Which::Small,
         };
         while !self.nodes.is_empty() && !self.has_room_for(&entry) {
@@ -114,7 +129,7 @@ impl Eviction {
         let id = self.nodes.vacant_key();
         self.id_bound = self.id_bound.max(id + 1);
         let sibling = self.by_key.insert(half(entry.fingerprint), id as NodeId).unwrap_or(NONE);
-        self.nodes.insert(Node { entry, queue, older: NONE, newer: NONE, sibling });
+        self.nodes.insert(Node { entry, joined: self.turn, older: NONE, newer: NONE, sibling });
         self.push(id as NodeId, queue);
     }
 
@@ -130,19 +145,46 @@ impl Eviction {
             && small.bytes + main.bytes + entry.weight() <= self.limits.bytes
     }
 
+    fn main_has_room_for(&self, entry: &Entry) -> bool {
+        let main = &self.queues[Which::Main as usize];
+        let share_of = |limit: u64| limit - limit.div_ceil(SMALL_SHARE);
+        self.has_room_for(entry)
+            && main.entries < share_of(self.limits.entries)
+            && main.bytes + entry.weight() <= share_of(self.limits.bytes)
+    }
+
+    /// Whether the key was evicted lately, and was in use after the main queue's next victim was.
+    fn deserves_return(&mut self, entry: &Entry) -> bool {
+        let Some(last_use) = self.recently_evicted.get(entry.fingerprint) else { return false };
+        let is_main_empty = self.queues[Which::Main as usize].entries == 0;
+        // The small queue can hold more than its share, and then it gives way.
+        if is_main_empty || self.has_room_for(entry) || self.is_small_past_share() {
+            return true;
+        }
+        let victim = self.next_victim(|_| Which::Main, Tick::now());
+        !self.node(victim).joined.is_after(last_use)
+    }
+
     fn choose_victim(&mut self) -> NodeId {
         let now = Tick::now();
         if let Some(dead) = self.sample_for_dead(now) {
             return dead;
         }
+        let id = self.next_victim(Self::queue_to_shorten, now);
+        let Node { entry, joined, .. } = &self.nodes[id as usize];
+        if Which::of(entry) == Which::Small {
+            self.recently_evicted.add(entry.fingerprint, *joined, self.nodes.len());
+        }
+        id
+    }
+
+    /// Gives the entries that have been read another round in the main queue, until it meets one that has not.
+    fn next_victim(&mut self, choose_queue: impl Fn(&Self) -> Which, now: Tick) -> NodeId {
         for _ in 0..MOST_SECOND_CHANCES {
-            let queue = self.queue_to_shorten();
+            let queue = choose_queue(self);
             let id = self.queues[queue as usize].oldest;
             let entry = &self.nodes[id as usize].entry;
             let uses = entry.uses();
-            if uses == 0 && queue == Which::Small {
-                self.recently_evicted.add(entry.fingerprint, self.nodes.len());
-            }
             if uses == 0 || entry.window(now) == Window::Expired {
                 return id;
             }
@@ -154,14 +196,25 @@ impl Eviction {
     }
 
     fn queue_to_shorten(&self) -> Which {
+        let (small, main) = self.sizes();
+        if small * (SMALL_SHARE - 1) >= main { Which::Small } else { Which::Main }
+    }
+
+    fn is_small_past_share(&self) -> bool {
+        let (small, main) = self.sizes();
+        let entries = self.queues[Which::Small as usize].entries;
+        // Without its oldest entry, taken to be of the mean size.
+        entries > 0 && (small - small / entries) * (SMALL_SHARE - 1) > main
+    }
+
+    /// The sizes of the two queues, in the unit whose limit is reached.
+    fn sizes(&self) -> (u64, u64) {
         let [small, main] = &self.queues;
-        let is_over_share = |small: u64, main: u64| small * (SMALL_SHARE - 1) >= main;
-        let is_small_too_long = if small.entries + main.entries >= self.limits.entries {
-            is_over_share(small.entries, main.entries)
+        if small.entries + main.entries >= self.limits.entries {
+            (small.entries, main.entries)
         } else {
-            is_over_share(small.bytes, main.bytes)
-        };
-        if is_small_too_long { Which::Small } else { Which::Main }
+            (small.bytes, main.bytes)
+        }
     }
 
     /// An invalidation does not visit its entries, so dead ones can be anywhere in the queues.
@@ -216,15 +269,17 @@ impl Eviction {
             NONE => queue.oldest = id,
             _ => self.node_mut(older).newer = id,
         }
+        let turn = self.turn;
         let node = self.node_mut(id);
-        node.queue = which;
+        node.entry.set_in_main_queue(which == Which::Main);
+        node.joined = turn;
         node.older = older;
         node.newer = NONE;
     }
 
     fn unlink(&mut self, id: NodeId) {
-        let &Node { queue, older, newer, ref entry, .. } = &self.nodes[id as usize];
-        let queue = &mut self.queues[queue as usize];
+        let &Node { older, newer, ref entry, .. } = &self.nodes[id as usize];
+        let queue = &mut self.queues[Which::of(entry) as usize];
         queue.entries -= 1;
         queue.bytes -= entry.weight();
         match older {
@@ -240,29 +295,4 @@ impl Eviction {
 
 fn half(key: Fingerprint) -> u32 {
     key.0 as u32
-}
-
-/// The keys that last left the small queue unread. Half of a fingerprint is enough, since a false
-/// match only gives one entry a longer stay.
-#[derive(Default)]
-struct Ghosts {
-    order: VecDeque<u32>,
-    members: HashSet<u32>,
-}
-
-impl Ghosts {
-    fn contains(&self, key: Fingerprint) -> bool {
-        self.members.contains(&half(key))
-    }
-
-    fn add(&mut self, key: Fingerprint, capacity: usize) {
-        while self.order.len() >= capacity
-            && let Some(oldest) = self.order.pop_front()
-        {
-            self.members.remove(&oldest);
-        }
-        if self.members.insert(half(key)) {
-            self.order.push_back(half(key));
-        }
-    }
 }

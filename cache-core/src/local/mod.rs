@@ -7,6 +7,7 @@ mod eviction;
 mod fence;
 mod fence_set;
 mod fences;
+mod ghosts;
 mod history;
 mod idle;
 mod key;
