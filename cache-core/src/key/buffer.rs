@@ -8,6 +8,9 @@ pub(super) const MAX_KEY_BYTES: usize = 4 << 20;
 
 pub(crate) const SHORT: usize = 32;
 
+/// Most keys of a layer fit in this.
+const USUAL_URL_KEY: usize = 192;
+
 thread_local! {
     static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -39,6 +42,17 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
+    /// For a key that is to be kept, and so needs an allocation of its own anyway.
+    #[inline]
+    pub fn on_heap() -> Self {
+        Self { short: [0; SHORT], length: 0, long: Some(Vec::with_capacity(USUAL_URL_KEY)) }
+    }
+
+    #[inline]
+    pub fn into_bytes(mut self) -> Vec<u8> {
+        self.long.take().unwrap_or_else(|| self.short[..self.length].to_vec())
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.length
@@ -47,7 +61,7 @@ impl Buffer {
     #[inline(always)]
     pub fn extend(&mut self, more: &[u8]) {
         let end = self.length + more.len();
-        if end <= SHORT {
+        if end <= SHORT && self.long.is_none() {
             let (whole, rest) = more.as_chunks();
             for (index, word) in whole.iter().enumerate() {
                 self.merge(self.length + 8 * index, u64::from_le_bytes(*word));
@@ -56,7 +70,10 @@ impl Buffer {
                 self.merge(end - rest.len(), rest.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte)));
             }
         } else {
-            self.long.get_or_insert_with(|| spilled(&self.short[..self.length])).extend_from_slice(more);
+            match &mut self.long {
+                Some(long) => long.extend_from_slice(more),
+                None => self.long = Some(spilled(self.short, self.length, more)),
+            }
         }
         self.length = end;
     }
@@ -86,10 +103,13 @@ impl Buffer {
     }
 }
 
-#[inline]
-fn spilled(start: &[u8]) -> Vec<u8> {
+/// It takes the short key by value, so that the compiler can keep that in registers.
+#[inline(never)]
+fn spilled(short: [u8; SHORT], length: usize, more: &[u8]) -> Vec<u8> {
     let mut long = SCRATCH.try_with(Cell::take).unwrap_or_default();
-    long.extend_from_slice(start);
+    long.extend_from_slice(&short);
+    long.truncate(length);
+    long.extend_from_slice(more);
     long
 }
 

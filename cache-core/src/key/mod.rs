@@ -113,7 +113,7 @@ pub struct KeyWriter {
 
 impl KeyWriter {
     /// Adds one component.
-    #[inline]
+    #[inline(always)]
     pub fn push<T: CacheKey + ?Sized>(&mut self, component: &T) {
         component.write_key(self);
     }
@@ -140,11 +140,15 @@ impl KeyWriter {
     pub(crate) fn encode<R>(write: impl FnOnce(&mut Self), read: impl FnOnce(Option<Encoded<'_>>) -> R) -> R {
         let mut key = Self { bytes: Buffer::default(), too_long: false };
         write(&mut key);
-        let fits = !key.too_long && key.bytes.len() <= MAX_KEY_BYTES;
-        read(fits.then(|| key.bytes.encoded()))
+        read(key.fits().then(|| key.bytes.encoded()))
     }
 
     #[inline]
+    fn fits(&self) -> bool {
+        !self.too_long && self.bytes.len() <= MAX_KEY_BYTES
+    }
+
+    #[inline(always)]
     fn fixed<const N: usize>(&mut self, kind: Kind, body: [u8; N]) {
         self.bytes.extend(&[kind as u8]);
         self.bytes.extend(&body);
@@ -158,7 +162,7 @@ impl KeyWriter {
         !self.too_long
     }
 
-    #[inline]
+    #[inline(always)]
     fn sized(&mut self, kind: Kind, body: &[u8]) {
         if self.header(kind, body.len()) {
             self.bytes.extend(body);
@@ -195,8 +199,11 @@ impl KeyWriter {
 }
 
 /// The bytes that `write` pushes, or `None` past the limit.
+#[inline]
 pub(crate) fn encode_key(write: impl FnOnce(&mut KeyWriter)) -> Option<Vec<u8>> {
-    KeyWriter::encode(write, |key| key.map(|key| key.bytes().to_vec()))
+    let mut key = KeyWriter { bytes: Buffer::on_heap(), too_long: false };
+    write(&mut key);
+    key.fits().then(|| key.bytes.into_bytes())
 }
 
 /// Shows no component, since keys must stay out of logs.

@@ -19,7 +19,8 @@ macro_rules! keys {
     ($($(#[$doc:meta])* [$($generics:tt)*] $type:ty => |$value:pat_param, $key:pat_param| $write:expr;)*) => {$(
         $(#[$doc])*
         impl<$($generics)*> CacheKey for $type {
-            #[inline]
+            // An optimized build then knows where each word of a short key goes.
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn write_key(&self, $key: &mut KeyWriter) {
                 let $value = self;
                 $write

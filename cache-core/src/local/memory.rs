@@ -60,11 +60,18 @@ impl Memory {
     /// The same, except that the entry may have another value type with the same hash.
     #[inline(always)]
     pub fn read_as<R>(&self, key: KeyRef<'_>, value_type: TypeId, read: impl FnOnce(&Entry) -> Option<R>) -> Option<R> {
-        let guard = self.index.guard();
-        read(self.find(key, key.slot(value_type, &self.hashers), &guard)?)
+        let slot = key.slot(value_type, &self.hashers);
+        let guard = self.guard();
+        read(self.find(key, slot, &guard)?)
     }
 
-    #[inline]
+    /// Inlined into a large caller, this is compiled to stores and loads that stall the processor.
+    #[inline(never)]
+    fn guard(&self) -> LocalGuard<'_> {
+        self.index.guard()
+    }
+
+    #[inline(always)]
     fn find<'guard>(&self, key: KeyRef<'_>, slot: u64, guard: &'guard LocalGuard<'_>) -> Option<&'guard Entry> {
         let entry = self.index.get(&slot, guard)?;
         if !key.is(&entry.key) {
