@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use cache_core::Error;
-use cache_core::raw::{Millis, Served};
+use cache_core::raw::{Millis, Served, Source};
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Response, StatusCode};
 use http_body::Body;
@@ -28,11 +28,19 @@ pub(super) fn from_cache<B: Body>(
     read: &CacheRead,
     request: &HeaderMap,
 ) -> Reply<B> {
-    let mut response = served.value.to_response(&settings.common.per_request);
+    let stored = &served.value;
+    let build_fields = || {
+        let mut fields = stored.replayed_fields(&settings.common.per_request);
+        // `insert` would panic if the map were full.
+        _ = fields.try_insert(header::AGE, age_value(served.age));
+        settings.cache_status.add_replayed(&mut fields, served.source, served.fresh_for);
+        fields
+    };
+    let seconds = (served.age / 1000, served.fresh_for.div_euclid(1000));
+    let fields =
+        if served.source == Source::Memory { stored.hit_fields.get(seconds, build_fields) } else { build_fields() };
+    let mut response = stored.with_fields(fields);
     adapt_to_request(&mut response, read, request);
-    // `insert` would panic if the map were full.
-    _ = response.headers_mut().try_insert(header::AGE, age_value(served.age));
-    settings.cache_status.add_replayed(response.headers_mut(), served.source, served.fresh_for);
     response
 }
 
@@ -94,7 +102,7 @@ pub(super) fn adapt_to_request<B: Body>(response: &mut Reply<B>, read: &CacheRea
     }
 }
 
-/// Ages below an hour come from a static table, which saves a hit one allocation.
+/// Ages below an hour come from a static table, which saves a hit an atomic count.
 fn age_value(age: Millis) -> HeaderValue {
     static SECONDS: LazyLock<Vec<String>> = LazyLock::new(|| (0..3600).map(|seconds| seconds.to_string()).collect());
     let seconds = age.max(0) / 1000;

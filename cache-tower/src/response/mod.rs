@@ -7,6 +7,7 @@
 pub mod body;
 pub mod codec;
 pub mod entry;
+pub mod hit_fields;
 pub mod limits;
 pub mod recorder;
 mod relay;

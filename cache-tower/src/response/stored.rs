@@ -9,12 +9,13 @@ use http_body::Body;
 use serde::{Deserialize, Serialize};
 
 use super::body::ResponseBody;
+use super::hit_fields::HitFields;
 use super::recorder::Recording;
 use crate::rules::per_request::PerRequestFields;
 use crate::rules::vary::{Selection, is_for_any_origin};
 
-/// What a field costs in memory, beyond its text.
-const FIELD_OVERHEAD: usize = 128;
+/// What a field costs in memory beyond its text, here and among the [`HitFields`].
+const FIELD_OVERHEAD: usize = 256;
 
 /// This type's name is part of the stored format.
 pub(crate) struct Stored {
@@ -26,6 +27,7 @@ pub(crate) struct Stored {
     pub lifetime: Lifetime,
     /// A pod with other settings, or of release 0.1.0, may have stored fields that this one does not replay.
     has_per_request_fields: OnceLock<bool>,
+    pub hit_fields: HitFields,
 }
 
 /// The conditions on serving a response. Its field names are part of the stored format.
@@ -42,7 +44,15 @@ pub(crate) struct Reuse {
 
 impl Stored {
     pub fn new(status: StatusCode, headers: HeaderMap, content: Recording, reuse: Reuse, lifetime: Lifetime) -> Self {
-        Self { status, headers, content, reuse, lifetime, has_per_request_fields: OnceLock::new() }
+        Self {
+            status,
+            headers,
+            content,
+            reuse,
+            lifetime,
+            has_per_request_fields: OnceLock::new(),
+            hit_fields: HitFields::default(),
+        }
     }
 
     /// A response that is only compared with a stored one, and so needs no lifetime.
@@ -51,13 +61,23 @@ impl Stored {
     }
 
     pub fn to_response<B: Body>(&self, per_request: &PerRequestFields) -> Response<ResponseBody<B>> {
+        self.with_fields(self.replayed_fields(per_request))
+    }
+
+    #[inline]
+    pub fn with_fields<B: Body>(&self, fields: HeaderMap) -> Response<ResponseBody<B>> {
         let mut response = Response::new(self.content.body());
         *response.status_mut() = self.status;
-        *response.headers_mut() = self.headers.clone();
-        if *self.has_per_request_fields.get_or_init(|| self.headers.keys().any(|name| per_request.contains(name))) {
-            per_request.remove_from(response.headers_mut());
-        }
+        *response.headers_mut() = fields;
         response
+    }
+
+    pub fn replayed_fields(&self, per_request: &PerRequestFields) -> HeaderMap {
+        let mut fields = self.headers.clone();
+        if *self.has_per_request_fields.get_or_init(|| self.headers.keys().any(|name| per_request.contains(name))) {
+            per_request.remove_from(&mut fields);
+        }
+        fields
     }
 
     /// For the user's own comparison.
