@@ -186,6 +186,8 @@ async fn every_key_expires_and_has_the_documented_name() {
     let _held = (failing, a.cache.lock("job", HOUR).acquire(HOUR).await.unwrap());
     a.cache.named::<u64, u64>("odd {name}\n", sync_for(HOUR)).set(&1, 1).await.unwrap();
 
+    until("the pods have read their orders", || !redis.keys("*:orders").is_empty()).await;
+
     let mut kinds = std::collections::BTreeSet::new();
     for key in redis.keys("*") {
         assert!(redis.run::<i64>(&format!("PTTL {key}")) > 0, "{key}");
@@ -194,6 +196,7 @@ async fn every_key_expires_and_has_the_documented_name() {
     }
     let expected = [
         "cache:control:members:",
+        "cache:control:orders",
         "cache:generation",
         "cache:item:{}:lock",
         "cache:item:{}:outcome",

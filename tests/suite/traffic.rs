@@ -182,3 +182,37 @@ async fn a_notice_names_several_tags_only_on_request() {
         }
     }
 }
+
+#[tokio::test]
+async fn invalidations_that_are_made_while_one_is_on_its_way_share_a_notice() {
+    let (fleet, origin) = (Fleet::redis(), Origin::default());
+    let reader = fleet.pod(&sync_for(HOUR), &origin).await;
+    let proxy = test_servers::Proxy::to(fleet.server().port).await;
+    let writer = fleet.builder().redis(proxy.url()).redis_batch_notices(true).build().unwrap();
+    writer.invalidate_tag("warm-up").await.unwrap();
+    for key in 0..200 {
+        reader.get(key).await;
+    }
+    let mut connection = fleet.server().connect().unwrap();
+    let mut listener = connection.as_pubsub();
+    listener.psubscribe("*notices").unwrap();
+
+    origin.write();
+    proxy.set_replies(test_servers::Flow::Held);
+    let mut all =
+        Box::pin(futures_util::future::try_join_all((0..200).map(|key| writer.invalidate_tag(format!("item:{key}")))));
+    assert!(futures_util::FutureExt::now_or_never(&mut all).is_none(), "all are under way");
+    proxy.set_replies(test_servers::Flow::Open);
+    soon(all).await.unwrap();
+
+    let (mut notices, mut tags) = (0, 0);
+    while tags < 200 {
+        notices += 1;
+        tags += listener.get_message().unwrap().get_payload::<String>().unwrap().split(',').count();
+    }
+    assert!(notices < 20, "{notices} notices");
+    reader.hear(&Items::new(writer, sync_for(HOUR), &origin)).await;
+    for key in 0..200 {
+        assert_eq!(reader.get(key).await, 2);
+    }
+}

@@ -181,7 +181,8 @@ impl CacheBuilder {
     }
 
     /// Lets one notice name up to 256 tags, which spares Redis and every pod work when writes name many. It has
-    /// no effect on a Cluster, where each tag is deleted in one step with its own notice.
+    /// no effect on a Cluster, where each tag is deleted in one step with its own notice. On one server, the tags
+    /// that are invalidated while an earlier notice is on its way also travel together.
     ///
     /// Turn it on only once no pod runs release 0.1.0. Such a pod takes each of these notices for a gap,
     /// and checks all its entries against Redis again.

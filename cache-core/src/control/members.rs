@@ -14,6 +14,9 @@ pub(crate) const RENEWAL_INTERVAL: Millis = 5_000;
 /// A pod that ends without `shutdown` is listed for this long.
 const LIFETIME: Millis = 15_000;
 
+/// After that its name is kept for this long, in case it is stalled and not gone.
+const REMEMBERED: Millis = 10 * 60_000;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Member {
     pub id: Token,
@@ -26,11 +29,16 @@ pub(crate) struct Member {
 }
 
 pub(crate) async fn list(records: &dyn Records) -> Result<Vec<Member>, Outage> {
+    Ok(list_with_lapsed(records).await?.0)
+}
+
+/// The live members, and those that have stopped renewing their place.
+pub(crate) async fn list_with_lapsed(records: &dyn Records) -> Result<(Vec<Member>, Vec<Member>), Outage> {
     let keys = Vec::from_iter((0..RECORDS).map(key));
     let snapshot = records.read(&keys).await?;
     let now = time_of(&snapshot);
     let slots = keys.into_iter().zip(snapshot.records).map(|(key, record)| Slot::<Vec<Member>>::new(key, record));
-    Ok(slots.flat_map(|slot| slot.content.unwrap_or_default()).filter(|member| member.listed_until > now).collect())
+    Ok(slots.flat_map(|slot| slot.content.unwrap_or_default()).partition(|member| member.listed_until > now))
 }
 
 pub(crate) async fn renew(records: &dyn Records, member: &Member) -> Result<(), Outage> {
@@ -48,9 +56,9 @@ async fn replace(records: &dyn Records, id: Token, member: Option<&Member>) -> R
         attempts.next().await?;
         let (mut slot, now) = Slot::<Vec<Member>>::read(records, key(lowest_byte % RECORDS)).await?;
         let mut members = slot.content.take().unwrap_or_default();
-        members.retain(|other| other.id != id && other.listed_until > now);
+        members.retain(|other| other.id != id && other.listed_until > now - REMEMBERED);
         members.extend(member.map(|member| Member { listed_until: now + LIFETIME, ..member.clone() }));
-        if slot.write(records, &members, LIFETIME).await? {
+        if slot.write(records, &members, LIFETIME + REMEMBERED).await? {
             return Ok(());
         }
     }

@@ -78,7 +78,8 @@ impl Agent {
         let mut reading = self.reading.lock().await;
         let has_just_failed = reading.failed_at.is_some_and(|at| Tick::now() < at + FIRST_READ_RETRY);
         if !self.has_read_orders.load(SeqCst) && !has_just_failed {
-            _ = self.read_orders(&Arc::downgrade(engine), remote, &mut reading).await;
+            let read = orders::read(remote.control());
+            _ = self.apply_orders(&Arc::downgrade(engine), read, &mut reading).await;
         }
     }
 
@@ -97,6 +98,16 @@ impl Agent {
         members::renew(store, &self.member(store.pod())).await?;
         *renew_at = Tick::now() + RENEWAL_INTERVAL;
         if self.introduction.is_operator { Ok(()) } else { store.announce_namespace().await }
+    }
+
+    /// The store has lost its records, and the list with them.
+    async fn list_again(&self, remote: &dyn Remote) -> Result<(), Outage> {
+        let mut renew_at = self.renew_at.lock().await;
+        if *renew_at != Tick::NEVER {
+            *renew_at = Tick::LONG_AGO;
+        }
+        drop(renew_at);
+        self.stay_listed(remote).await
     }
 
     pub async fn leave(&self, remote: &dyn Remote) {
@@ -165,9 +176,14 @@ impl Agent {
         answered: &mut Millis,
     ) -> Result<(), Outage> {
         let mut guard = self.reading.lock().await;
-        self.read_orders(engine, remote, &mut guard).await?;
+        let created_at = guard.orders.created_at;
+        let read = orders::read_and_restore(remote.control(), guard.orders.clone());
+        self.apply_orders(engine, read, &mut guard).await?;
         let reading = guard.clone();
         drop(guard);
+        if created_at != 0 && reading.orders.created_at != created_at {
+            self.list_again(remote).await?;
+        }
         let revision = reading.orders.revision;
         if revision == *answered || self.introduction.is_operator {
             return Ok(());
@@ -187,15 +203,14 @@ impl Agent {
         Ok(())
     }
 
-    async fn read_orders(
+    async fn apply_orders(
         &self,
         engine: &Weak<Engine>,
-        remote: &dyn Remote,
+        read: impl Future<Output = Result<(Orders, Millis), Outage>>,
         reading: &mut Reading,
     ) -> Result<(), Outage> {
         let began = Instant::now();
-        let read = orders::read(remote.control(), reading.orders.clone()).await;
-        let (orders, store_time) = read.inspect_err(|_| reading.failed_at = Some(Tick::now()))?;
+        let (orders, store_time) = read.await.inspect_err(|_| reading.failed_at = Some(Tick::now()))?;
         let round_trip = began.elapsed();
         if orders.switches != reading.orders.switches
             && let Some(engine) = engine.upgrade()

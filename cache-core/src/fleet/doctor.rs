@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::survey::{Pod, PodStatus, Survey};
+use super::survey::{Pod, PodStatus, Setting, Survey};
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::local::Mode;
@@ -17,6 +17,9 @@ const CLOCK_TOLERANCE_MS: u64 = 2_000;
 
 /// As in the alert.
 const LONG_LAG: Duration = Duration::from_secs(10);
+
+/// A larger `verify` is for a search, and not to be left on.
+const COSTLY_SHARE: f64 = 0.1;
 
 /// A finding names this many pods, and counts the rest.
 const NAMED_PODS: usize = 5;
@@ -160,7 +163,7 @@ fn releases(survey: &Survey, store: Option<&StoreFacts>) -> Finding {
     let unlisted = survey.pods.iter().filter(|pod| pod.release.is_none()).count();
     let is_mixed = survey.pods.iter().any(|pod| pod.release != survey.pods[0].release);
     if unlisted > 0 {
-        let detail = format!("{unlisted} of {} pods run release 0.1.0, or are stalled", survey.pods.len());
+        let detail = format!("{unlisted} of {} pods run release 0.1.0", survey.pods.len());
         Finding::warning(CHECK, detail, "finish the upgrade. They get purges, but obey no switch and confirm nothing")
     } else if is_mixed {
         Finding::warning(
@@ -169,8 +172,13 @@ fn releases(survey: &Survey, store: Option<&StoreFacts>) -> Finding {
             "finish the upgrade. They can share the store meanwhile",
         )
     } else if store.is_some_and(|store| !store.policies.is_empty() && !store.lists_pods) {
-        let detail = format!("the listed pods run {releases}, and Redis does not say whether any run 0.1.0");
-        Finding::warning(CHECK, detail, "give this user `+pubsub`. Behind a proxy, no pod can run 0.1.0")
+        let detail =
+            format!("the listed pods run {releases}, and Redis does not say whether any are stalled or run 0.1.0");
+        Finding::warning(
+            CHECK,
+            detail,
+            "give this user `+pubsub`, or confirmations may leave such pods out. Behind a proxy, no pod can run 0.1.0",
+        )
     } else {
         Finding::ok(CHECK, format!("every pod runs {releases}"))
     }
@@ -199,12 +207,21 @@ fn follower(survey: &Survey) -> Finding {
 }
 
 fn switches(survey: &Survey) -> Finding {
-    let not_on = survey.settings.iter().filter(|setting| setting.mode != Mode::On);
-    let described =
-        not_on.map(|setting| format!("{}: {}", setting.name.as_deref().unwrap_or("the whole cache"), setting.mode));
+    let describe = |setting: &Setting| {
+        let name = setting.name.as_deref().unwrap_or("the whole cache");
+        match setting.verify.filter(|share| *share > COSTLY_SHARE) {
+            _ if setting.mode != Mode::On => Some(format!("{name}: {}", setting.mode)),
+            share => share.map(|share| format!("{name}: {:.0}% of hits also run the origin", share * 100.0)),
+        }
+    };
+    let described = survey.settings.iter().filter_map(describe);
     match Vec::from_iter(described).join("; ") {
         none if none.is_empty() => Finding::ok("switches", "nothing is switched off"),
-        some => Finding::warning("switches", some, "once it is no longer needed, run: cachectl on [NAME]"),
+        some => Finding::warning(
+            "switches",
+            some,
+            "once it is no longer needed, run `cachectl on [NAME]` or `cachectl verify default`",
+        ),
     }
 }
 

@@ -20,13 +20,15 @@ pub enum FleetError {
     },
 
     /// No pod has a function, layer or `Named` with this name.
-    #[error("no pod knows the name `{name}`; the known names are: {}", known.join(", "))]
+    #[error("no pod knows the name `{name}`; {}", list_names(known, *unanswered))]
     #[non_exhaustive]
     UnknownName {
         /// The one that was asked for.
         name: String,
         /// Those that pods know.
         known: Vec<String>,
+        /// How many pods did not answer in time, and may know it.
+        unanswered: usize,
     },
 
     /// Several names end like this one.
@@ -43,6 +45,17 @@ pub enum FleetError {
 impl From<Outage> for FleetError {
     fn from(outage: Outage) -> Self {
         Self::Cache(outage.into())
+    }
+}
+
+fn list_names(known: &[String], unanswered: usize) -> String {
+    let silent = format!("{unanswered} did not answer in time");
+    let names = format!("the known names are: {}", known.join(", "));
+    match (known, unanswered) {
+        ([], 0) => "none has used a name yet".to_owned(),
+        ([], _) => silent,
+        (_, 0) => names,
+        _ => format!("{silent}, and {names}"),
     }
 }
 

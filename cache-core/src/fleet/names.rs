@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::error::FleetError;
 
 /// The exact name, or else the only one that differs just in letter case or by a longer path.
-pub(super) fn resolve(name: &str, known: &BTreeSet<&str>) -> Result<String, FleetError> {
+pub(super) fn resolve(name: &str, known: &BTreeSet<&str>, unanswered: usize) -> Result<String, FleetError> {
     if known.contains(name) {
         return Ok(name.to_owned());
     }
@@ -20,7 +20,11 @@ pub(super) fn resolve(name: &str, known: &BTreeSet<&str>) -> Result<String, Flee
     }
     let name = name.to_owned();
     match candidates.len() {
-        0 => Err(FleetError::UnknownName { name, known: known.iter().map(|other| (*other).to_owned()).collect() }),
+        0 => Err(FleetError::UnknownName {
+            name,
+            known: known.iter().map(|other| (*other).to_owned()).collect(),
+            unanswered,
+        }),
         1 => Ok(candidates.remove(0)),
         _ => Err(FleetError::AmbiguousName { name, candidates }),
     }

@@ -9,10 +9,10 @@ use super::survey::{Pod, Survey};
 use super::target::{Selection, Target};
 use super::watch::Watch;
 use crate::api::Cache;
-use crate::control::orders::Change;
+use crate::control::orders::{self, Change};
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::local::{Mode, Switch};
+use crate::local::{Mode, Switches};
 use crate::remote::{Effect, Notice, Outage, Remote};
 use crate::time::Share;
 
@@ -47,7 +47,7 @@ impl Fleet {
         Self { timeout, ..self }
     }
 
-    /// Takes the namespace and names as they are given, even if no pod knows them. It is for before a deploy.
+    /// Accepts a namespace or a name that no pod knows. It is for before a deploy, and such a name must be whole.
     pub fn force(self, is_forced: bool) -> Self {
         Self { is_forced, ..self }
     }
@@ -72,13 +72,20 @@ impl Fleet {
     ///
     /// A name is cached only while its own switch, the whole cache's and the pod's are all on.
     pub async fn set_mode(&self, name: Option<&str>, mode: Mode) -> Result<Survey, FleetError> {
-        self.set(name, move |switch| switch.mode = mode).await
+        self.set(name, move |switches, name| switches.change(name, |switch| switch.mode = mode)).await
     }
 
-    /// As [`Cache::set_verify`], for every pod and those that start later. No `name` is every name.
+    /// As [`Cache::set_verify`], for every pod and those that start later. No `name` is every name, and replaces
+    /// what was set for single ones.
     pub async fn set_verify(&self, name: Option<&str>, share: Option<f64>) -> Result<Survey, FleetError> {
         let share = share.map(Share::exactly).transpose().map_err(|reason| Error::config("verify", reason))?;
-        self.set(name, move |switch| switch.verify = share).await
+        let change = move |switches: &mut Switches, name: Option<&str>| {
+            if name.is_none() {
+                switches.names.values_mut().for_each(|switch| switch.verify = None);
+            }
+            switches.change(name, |switch| switch.verify = share);
+        };
+        self.set(name, change).await
     }
 
     /// Gives the fleet's invalidations from now on.
@@ -121,20 +128,33 @@ impl Fleet {
     async fn set(
         &self,
         name: Option<&str>,
-        change: impl Fn(&mut Switch) + Send + Sync + 'static,
+        change: impl Fn(&mut Switches, Option<&str>) + Send + Sync + 'static,
     ) -> Result<Survey, FleetError> {
         self.connect().await?;
+        let given = name.map(str::to_owned);
         let name = match name {
             Some(name) => Some(self.find_name(name).await?),
             None => None,
         };
-        let changed = name.clone();
-        let survey = self.ask(Some(Box::new(move |switches| switches.change(changed.as_deref(), &change)))).await?;
+        let whole = name.clone();
+        let change = move |switches: &mut Switches| {
+            // What was forced under the end of a name must not be left behind.
+            if given != whole
+                && let Some(given) = &given
+            {
+                switches.names.remove(given);
+            }
+            change(switches, whole.as_deref());
+        };
+        let survey = self.ask(Some(Box::new(change))).await?;
         Ok(Survey { name, ..survey })
     }
 
     async fn find_name(&self, name: &str) -> Result<String, FleetError> {
-        if self.is_forced { Ok(name.to_owned()) } else { self.ask(None).await?.find_name(name) }
+        match self.ask(None).await?.find_name(name) {
+            Err(FleetError::UnknownName { .. }) if self.is_forced => Ok(name.to_owned()),
+            found => found,
+        }
     }
 
     /// Waits for the connection, and checks the namespace.
@@ -143,6 +163,7 @@ impl Fleet {
         let is_forced = self.is_forced;
         let connect = move |engine: Arc<Engine>, remote: Arc<dyn Remote>| async move {
             remote.ready().await;
+            orders::wait_for_recovery(remote.control()).await?;
             engine.agent.stay_listed(&*remote).await?;
             if is_forced { Ok(()) } else { poll::require_pods(&engine, &*remote).await }
         };

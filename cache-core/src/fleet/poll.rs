@@ -47,10 +47,10 @@ pub(super) async fn ask(
     let asked: BTreeSet<Token> = members::list(store).await?.iter().map(|member| member.id).collect();
 
     let mut reports = BTreeMap::<Token, Report>::new();
-    let members = loop {
+    let (members, lapsed) = loop {
         sleep(POLL_INTERVAL).await;
         // The list is read again, since a pod that shuts down meanwhile will not answer.
-        let members = members::list(store).await?;
+        let (members, lapsed) = members::list_with_lapsed(store).await?;
         let pods = members.iter().filter(|member| !member.is_operator && asked.contains(&member.id));
         let is_open = |id: &Token| !reports.get(id).is_some_and(|report| report.has_caught_up);
         let open = Vec::from_iter(pods.map(|member| member.id).filter(is_open));
@@ -61,7 +61,7 @@ pub(super) async fn ask(
             reports.extend(answer.map(|answer| (*id, answer)));
         }
         if is_complete || began.elapsed() >= patience {
-            break members;
+            break (members, lapsed);
         }
     };
 
@@ -69,7 +69,11 @@ pub(super) async fn ask(
     let listeners_after = listeners(store).await;
     let is_unlisted = |id: &&Token| !members.iter().any(|member| member.id == **id);
     let unlisted = listeners_before.intersection(&listeners_after).filter(is_unlisted);
-    let mut pods = Vec::from_iter(unlisted.copied().map(Pod::unlisted));
+    let stalled_or_older = |id: &Token| match lapsed.iter().find(|member| member.id == *id) {
+        Some(stalled) => (!stalled.is_operator).then(|| Pod::of_member(stalled.clone(), None)),
+        None => Some(Pod::unlisted(*id)),
+    };
+    let mut pods = Vec::from_iter(unlisted.filter_map(stalled_or_older));
     for member in members.into_iter().filter(|member| !member.is_operator && asked.contains(&member.id)) {
         let report = reports.remove(&member.id);
         pods.push(Pod::of_member(member, report));

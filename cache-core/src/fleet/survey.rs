@@ -33,7 +33,7 @@ pub struct Pod {
     /// It changes when the pod restarts.
     pub id: String,
     /// Its [name](crate::CacheBuilder::pod_name). `None` for a pod that listens for invalidations and is not in the
-    /// list of members: it runs release 0.1.0, or has been stalled for 15 s.
+    /// list of members: it runs release 0.1.0, or has been stalled for ten minutes.
     pub name: Option<String>,
     /// The version of `cache-core` in it. `None` as for `name`.
     pub release: Option<String>,
@@ -123,10 +123,17 @@ impl Survey {
     ///
     /// [`FleetError::UnknownName`] or [`FleetError::AmbiguousName`], which list the names.
     pub fn find_name(&self, name: &str) -> Result<String, FleetError> {
-        let of_pods = self.statuses().flat_map(|status| status.names.keys());
-        let known: BTreeSet<_> =
-            of_pods.chain(self.settings.iter().flat_map(|setting| &setting.name)).map(String::as_str).collect();
-        names::resolve(name, &known)
+        let mut known: BTreeSet<_> =
+            self.statuses().flat_map(|status| status.names.keys()).map(String::as_str).collect();
+        let unanswered = self.pods.iter().filter(|pod| pod.status.is_none()).count();
+        match names::resolve(name, &known, unanswered) {
+            // A name that is only in the settings comes second, since it may be a mistake that was forced.
+            Err(FleetError::UnknownName { .. }) => {
+                known.extend(self.settings.iter().filter_map(|setting| setting.name.as_deref()));
+                names::resolve(name, &known, unanswered)
+            }
+            found => found,
+        }
     }
 
     fn statuses(&self) -> impl Iterator<Item = &PodStatus> {

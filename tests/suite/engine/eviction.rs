@@ -154,3 +154,15 @@ async fn entries_that_are_still_read_outlast_a_scan_of_keys_that_are_read_once()
     }
     assert!(loads[5] <= 30, "{loads:?}");
 }
+
+#[tokio::test]
+async fn a_loop_over_more_keys_than_fit_keeps_most_of_the_cache_useful() {
+    for keys in [600, 1_500] {
+        let origin = Origin::default();
+        let pod = Items::new(Cache::builder().max_entries(500).build().unwrap(), sync_for(HOUR), &origin);
+        for key in (0..keys).cycle().take(5 * keys as usize) {
+            pod.get(key).await;
+        }
+        assert!(pod.counts().hits > 4 * 400, "{keys} keys: {} hits", pod.counts().hits);
+    }
+}

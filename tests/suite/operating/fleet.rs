@@ -58,9 +58,8 @@ on_each! { [redis, cluster, serverless, postgres, sqlite]
         assert_eq!(origin.write(), later.get(1).await);
 
         fleet.flush();
-        operator.clone().force(true).survey().await.unwrap();
-        listed(&operator, 2).await;
-        eventually("the switch is back", async || !operator.survey().await.unwrap().settings.is_empty()).await;
+        let survey = operator.set_verify(None, Some(0.0)).await.unwrap();
+        assert_eq!((survey.pods.len(), survey.is_confirmed(), survey.settings.len()), (2, true, 2), "{:?}", survey.settings);
         assert_eq!(origin.write(), pod.get(1).await);
 
         assert!(operator.set_mode(Some("item"), Mode::On).await.unwrap().is_confirmed());
@@ -101,6 +100,33 @@ async fn a_pod_that_is_cut_off_is_named_as_not_confirming() {
     let survey = operator.purge(Target::tags(["all"])).await.unwrap();
     let unconfirmed = Vec::from_iter(survey.pods.iter().filter(|pod| !pod.has_confirmed()).map(|pod| pod.label()));
     assert_eq!((survey.is_confirmed(), unconfirmed), (false, vec!["far"]));
+}
+
+#[tokio::test]
+async fn a_forced_name_never_hides_the_one_that_pods_know() {
+    let cache = Cache::default();
+    let fleet = cache.fleet();
+    fleet.clone().force(true).set_mode(Some("gadget"), Mode::Off).await.unwrap();
+    cache.named::<u64, u64>("shop::gadget", sync_for(HOUR)).set(&1, 1).await.unwrap();
+    let survey = fleet.clone().force(true).set_verify(Some("gadget"), Some(1.0)).await.unwrap();
+    assert_eq!(Vec::from_iter(survey.settings.iter().map(|setting| setting.name.as_deref())), [Some("shop::gadget")]);
+
+    let findings = fleet.doctor().await.unwrap();
+    assert!(findings.iter().any(|finding| finding.detail.contains("100% of hits")), "{findings:?}");
+    assert_eq!(fleet.set_verify(None, None).await.unwrap().settings, []);
+}
+
+#[tokio::test]
+async fn a_pod_that_has_been_stalled_for_long_keeps_its_name_and_is_a_problem() {
+    let fleet = Fleet::Redis(Redis::with_own_clock(""));
+    let proxy = Proxy::to(fleet.server().port).await;
+    let stalled = Cache::builder().redis(proxy.url()).redis_timeout(HOUR).pod_name("stalled").build().unwrap();
+    stalled.fleet().survey().await.unwrap();
+    proxy.set_all(Flow::Held);
+    fleet.server().set_clock(60);
+    let findings = operator(&fleet).doctor().await.unwrap();
+    let problem = findings.iter().find(|finding| finding.severity == Severity::Problem);
+    assert_eq!(problem.map(|finding| &*finding.detail), Some("stalled: did not answer"), "{findings:?}");
 }
 
 #[tokio::test]

@@ -13,6 +13,6 @@ on_each! {
         for call in futures_util::future::join_all(calls).await {
             call.unwrap().unwrap();
         }
-        assert_eq!(origin.loads() as u64, KEYS);
+        assert_eq!(origin.loads() as u64, KEYS, "{:?}", pods.each_ref().map(Items::counts));
     }
 }
