@@ -1,7 +1,8 @@
 //! Keeps the file within its size.
 //!
 //! What has expired goes first, and then what was written longest ago. A small record that this process has read lately
-//! goes last, since it may be the version of a tag or a name that many entries cite.
+//! goes last, since it may be the version of a tag or a name that many entries cite. So does a small one that is about
+//! to expire anyway, since it may be a lease or a lock.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,6 +17,8 @@ const EVICTED_AT_ONCE: usize = 250;
 
 /// A version is smaller than this.
 const SMALL_RECORD: i64 = 500;
+
+const SOON_MS: i64 = 60_000;
 
 const REMEMBERED_READS: usize = 1_024;
 
@@ -84,11 +87,12 @@ fn candidates(connection: &Connection, recent: &RecentReads, now: i64) -> rusqli
     if !rows.is_empty() {
         return Ok(rows);
     }
-    let mut oldest = connection.prepare_cached("SELECT rowid, key, length(bytes) < ?1 FROM records ORDER BY rowid")?;
+    let mut oldest =
+        connection.prepare_cached("SELECT rowid, key, length(bytes) < ?1, expires_at FROM records ORDER BY rowid")?;
     let mut spared = Vec::new();
-    for record in oldest.query_map([SMALL_RECORD], |row| <(i64, String, bool)>::try_from(row))? {
-        let (row, key, is_small) = record?;
-        if is_small && recent.has(&key) {
+    for record in oldest.query_map([SMALL_RECORD], |row| <(i64, String, bool, i64)>::try_from(row))? {
+        let (row, key, is_small, expires_at) = record?;
+        if is_small && (expires_at < now + SOON_MS || recent.has(&key)) {
             spared.push(row)
         } else {
             rows.push(row)
