@@ -54,7 +54,7 @@ pub async fn set_verify(
     output: Output,
 ) -> anyhow::Result<Outcome> {
     let survey = fleet.set_verify(name, share).await?;
-    let share = share.map_or_else(|| "what the code says".to_owned(), |share| share.to_string());
+    let share = share.map_or_else(|| "what the code says".to_owned(), output::percent);
     report(&format!("Set `verify` for {} to {share}", switched(&survey)), &survey, output)
 }
 
@@ -89,6 +89,9 @@ fn report(done: &str, survey: &Survey, output: Output) -> anyhow::Result<Outcome
         "unconfirmed": unconfirmed,
         "settings": survey.settings,
     });
-    output.print(&json, text)?;
+    // The change is made, so the exit status must not say otherwise.
+    if let Err(error) = output.print(&json, text) {
+        eprintln!("warning: the result cannot be printed: {error}");
+    }
     Ok(Outcome::done_if(unconfirmed.is_empty()))
 }

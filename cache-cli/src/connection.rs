@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use cache_core::{Cache, CacheBuilder};
+use clap::builder::BoolishValueParser;
 
 /// An operator may be much further from the store than the pods are.
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -28,13 +29,13 @@ pub struct Connection {
     #[arg(long, short, global = true, env = "CACHE_NAMESPACE", default_value = "cache")]
     pub namespace: String,
     /// The store is a Redis Cluster. Separate several URLs with commas
-    #[arg(long, global = true, env = "CACHE_CLUSTER", conflicts_with_all = ["sentinel", "proxy"])]
+    #[arg(long, global = true, env = "CACHE_CLUSTER", value_parser = BoolishValueParser::new(), conflicts_with_all = ["sentinel", "proxy"])]
     cluster: bool,
     /// The store is the primary with this name, and the URLs are those of its sentinels
     #[arg(long, global = true, env = "CACHE_SENTINEL", hide_env_values = true, value_name = "PRIMARY")]
     sentinel: Option<String>,
     /// The pods connect with `redis_proxy`
-    #[arg(long, global = true, env = "CACHE_PROXY", conflicts_with = "sentinel")]
+    #[arg(long, global = true, env = "CACHE_PROXY", value_parser = BoolishValueParser::new(), conflicts_with = "sentinel")]
     proxy: bool,
     /// Trusts these PEM certificates for rediss://, in place of the system's
     #[cfg(feature = "tls")]
@@ -69,7 +70,7 @@ impl Connection {
             _ if self.cluster || self.proxy || self.sentinel.is_some() => {
                 bail!("--cluster, --sentinel and --proxy need URLs that begin with redis:// or rediss://")
             }
-            "postgres" | "postgresql" => builder.store(cache_postgres::Store::new(store)?),
+            "postgres" | "postgresql" => builder.store(cache_postgres::Store::existing(store)?),
             "sqlite" | "file" => builder.store(open_existing_file(path)?),
             _ => bail!("--store must begin with redis://, rediss:// or postgres://, or be the path of a SQLite file"),
         };

@@ -55,11 +55,15 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
+pub fn percent(share: f64) -> String {
+    format!("{}%", (share * 100.0) as f32)
+}
+
 /// Why a pod has not confirmed. `None` if it has.
 pub fn why_unconfirmed(pod: &Pod) -> Option<&str> {
     match &pod.status {
         _ if pod.has_confirmed() => None,
-        None if pod.release.is_none() => Some("runs release 0.1.0 or is stalled, and cannot answer"),
+        None if pod.release.is_none() => Some("runs release 0.1.0, which cannot answer"),
         None => Some("did not answer"),
         Some(status) => Some(status.problem.as_deref().unwrap_or("hears no invalidations")),
     }
@@ -69,7 +73,7 @@ pub fn why_unconfirmed(pod: &Pod) -> Option<&str> {
 pub fn settings(survey: &Survey) -> String {
     let line = |setting: &Setting| {
         let name = setting.name.as_deref().unwrap_or("the whole cache");
-        let verify = setting.verify.map(|share| format!(", verify {share}")).unwrap_or_default();
+        let verify = setting.verify.map(|share| format!(", verify {}", percent(share))).unwrap_or_default();
         format!("Set for the fleet: {name} is {}{verify}\n", setting.mode)
     };
     survey.settings.iter().map(line).collect()

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use cache_core::fleet::Target;
+use clap::builder::NonEmptyStringValueParser;
 use http::Uri;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -13,7 +14,7 @@ const NOT_IN_URLS: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>')
 pub enum TargetArguments {
     /// Every entry that carries one of the tags
     Tag {
-        #[arg(required = true)]
+        #[arg(required = true, value_parser = NonEmptyStringValueParser::new())]
         tags: Vec<String>,
     },
     /// Every entry of a function, a layer or a `Named`

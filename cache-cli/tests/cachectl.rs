@@ -111,6 +111,8 @@ async fn it_works_through_sentinels() {
 #[tokio::test(flavor = "multi_thread")]
 async fn it_works_on_postgres() {
     let postgres = Postgres::start();
+    assert_eq!(Ctl { store: postgres.url() }.run("pods").await.status, 1);
+    assert_eq!(postgres.run("SELECT to_regclass('cache.store') IS NULL"), "t", "it makes no table");
     let store = cache_postgres::Store::new(postgres.url()).unwrap();
     sees_and_steers(Cache::builder().store(store), postgres.url(), "").await;
 }
@@ -199,6 +201,7 @@ async fn a_mistake_gets_a_message_that_names_it() {
         ("pods --store user:secret@localhost:6379", 1, "begin with redis://"),
         ("pods --store missing.db", 1, "no SQLite file at `missing.db`"),
         (&closed, 1, "refused"),
+        ("purge tag ", 2, "a value is required"),
         ("verify 5", 2, "0 to 1"),
         ("purge url products/42", 2, "begin with /"),
         ("purge url /products/*", 2, "pattern"),

@@ -56,6 +56,15 @@ impl Store {
         Ok(Self { pool: Pool::new(Server::parse(url.as_ref())?, DEFAULT_CONNECTIONS, Some(SETUP)) })
     }
 
+    /// As [`new`](Self::new), but it never makes the table. It is for a tool, whose URL may be mistyped.
+    ///
+    /// # Errors
+    ///
+    /// As [`new`](Self::new).
+    pub fn existing(url: impl AsRef<str>) -> Result<Self, Error> {
+        Ok(Self { pool: Pool::new(Server::parse(url.as_ref())?, DEFAULT_CONNECTIONS, None) })
+    }
+
     /// The most connections that it opens: 4 by default, and at least 1.
     #[must_use]
     pub fn max_connections(self, connections: u16) -> Self {
