@@ -151,7 +151,12 @@ through_each_way! { [alone, memory, redis, cluster, serverless]
             match by {
                 "tag" => loader.cache.invalidate_tag("early").await.unwrap(),
                 "key" => local(&loader).invalidate(&INNER).await.unwrap(),
-                _ => loader.cache.invalidate_name("local").await.unwrap(),
+                _ => {
+                    // Behind a proxy this is 16,384 commands, which must end within 10 s. So the setups take turns.
+                    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+                    let _turn = if matches!(setup.fleet, Fleet::Hosted(_)) { Some(TURN.lock().await) } else { None };
+                    loader.cache.invalidate_name("local").await.unwrap();
+                }
             }
             // This pod has never used the inner name.
             hear(&reader.cache, &loader.cache).await;

@@ -9,7 +9,12 @@ on_each! {
         const KEYS: u64 = 2_000;
         let origin = Origin::default();
         let pods = fleet.pods::<4>(&sync_for(HOUR), &origin).await;
-        let calls = pods.iter().flat_map(|pod| (0..KEYS).map(|key| pod.spawn_get(key)));
+        let mut calls = Vec::new();
+        for key in 0..KEYS {
+            calls.extend(pods.iter().map(|pod| pod.spawn_get(key)));
+            // Behind thousands of new tasks, a caller that has been granted a lease would not be polled in time.
+            tokio::task::yield_now().await;
+        }
         for call in futures_util::future::join_all(calls).await {
             call.unwrap().unwrap();
         }

@@ -1,7 +1,7 @@
 //! The way to the store: its deadline, a limit on the calls at once, and whether it is up.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -76,6 +76,7 @@ pub(super) struct Breaker {
     read_permits: Semaphore,
     write_permits: Semaphore,
     upkeep_permits: Semaphore,
+    waiting_writes: AtomicU32,
     answers: AtomicU64,
     refusal_log: Throttle,
     outage_log: Throttle,
@@ -90,6 +91,7 @@ impl Breaker {
             read_permits: Semaphore::new(OPERATIONS_AT_ONCE as usize),
             write_permits: Semaphore::new(OPERATIONS_AT_ONCE as usize),
             upkeep_permits: Semaphore::new(OPERATIONS_AT_ONCE as usize),
+            waiting_writes: AtomicU32::new(0),
             answers: AtomicU64::new(0),
             refusal_log: Throttle::default(),
             outage_log: Throttle::default(),
@@ -109,7 +111,18 @@ impl Breaker {
             Priority::Upkeep | Priority::Probe => &self.upkeep_permits,
         };
         let weight = (1 + bytes / BYTES_PER_OPERATION).min(OPERATIONS_AT_ONCE as usize) as u32;
-        Lane { breaker: self, priority, _turn: permits.acquire_many(weight).await.ok() }
+        let _counted = (priority == Priority::Write).then(|| self.count_waiting_write());
+        let turn = permits.acquire_many(weight).await.ok();
+        // A read may take a lease, and a commit is slower than a read. So reads let a backlog of writes go first.
+        if priority == Priority::Read && self.waiting_writes.load(Relaxed) > OPERATIONS_AT_ONCE {
+            drop(self.write_permits.acquire().await);
+        }
+        Lane { breaker: self, priority, _turn: turn }
+    }
+
+    fn count_waiting_write(&self) -> impl Drop + '_ {
+        self.waiting_writes.fetch_add(1, Relaxed);
+        scopeguard::guard((), |()| _ = self.waiting_writes.fetch_sub(1, Relaxed))
     }
 
     async fn call<T>(
