@@ -112,6 +112,9 @@ impl Fleet {
 
     async fn invalidate(&self, target: Target, effect: Effect) -> Result<Survey, FleetError> {
         self.connect().await?;
+        if effect == Effect::MarkStale && !matches!(target.0, Selection::Tags(_)) {
+            self.require_no_older_pods().await?;
+        }
         let mut whole_name = None;
         let notices = match target.0 {
             Selection::Tags(tags) => tags.into_iter().map(|tag| Notice::Tag(tag, effect)).collect(),
@@ -148,6 +151,15 @@ impl Fleet {
         };
         let survey = self.ask(Some(Box::new(change))).await?;
         Ok(Survey { name, ..survey })
+    }
+
+    async fn require_no_older_pods(&self) -> Result<(), FleetError> {
+        // They are found by their subscriptions, so there is no need to wait for any answer.
+        let survey = self.clone().timeout(Duration::ZERO).ask(None).await?;
+        match survey.pods.iter().filter(|pod| pod.release.is_none()).count() {
+            0 => Ok(()),
+            pods => Err(FleetError::OlderPods { pods }),
+        }
     }
 
     async fn find_name(&self, name: &str) -> Result<String, FleetError> {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use new_core::fleet::{Fleet, Survey, Target};
+use new_core::fleet::{Fleet, FleetError, Survey, Target};
 use new_core::{Cache, Mode};
 use test_servers::{Redis, wait_for};
 use tokio::runtime::Runtime;
 
-use crate::fleet::{Pod, sparing_other_entries, with_old_and_new};
+use crate::fleet::{sparing_other_entries, with_old_and_new};
 
 fn operator(redis: &Redis) -> Fleet {
     Cache::builder().redis(redis.url()).operator().build().unwrap().fleet().timeout(Duration::from_secs(30))
@@ -35,17 +35,15 @@ fn control_leaves_an_old_pod_no_gap_and_lists_it_as_unable_to_confirm() {
     });
 }
 
-/// Release 0.1.0 has no mark for a name or a namespace.
+/// Release 0.1.0 has no such mark, and would go on reading the values as fresh.
 #[test]
-fn an_old_pod_never_takes_a_marked_name_or_namespace_for_fresh() {
+fn a_name_or_the_namespace_is_not_marked_while_an_old_pod_runs() {
     let runtime = Runtime::new().unwrap();
-    for target in [Target::name("named"), Target::all()] {
-        with_old_and_new(|old, new, redis| {
-            let value = new.load("get named 7");
-            old.keep_in_memory("get named 7", &value);
-            runtime.block_on(operator(redis).force(true).mark_stale(target.clone())).unwrap();
-            old.until("peek named 7", "nothing");
-            assert_eq!(Pod::old(redis).ask("peek named 7"), "nothing");
-        });
-    }
+    with_old_and_new(|old, _, redis| {
+        old.load("get named 7");
+        for target in [Target::name("named"), Target::all()] {
+            let error = runtime.block_on(operator(redis).mark_stale(target)).unwrap_err();
+            assert!(matches!(error, FleetError::OlderPods { pods: 1, .. }), "{error}");
+        }
+    });
 }
