@@ -22,6 +22,7 @@ pages! {
     postgres = "docs/postgres.md"
     redis = "docs/redis.md"
     redis_keys = "docs/redis-keys.md"
+    rfc_9111 = "docs/rfc-9111.md"
     service = "docs/service.md"
     stores = "docs/stores.md"
     testing = "docs/testing.md"
