@@ -176,6 +176,9 @@ async fn a_refresh_has_a_span_that_follows_from_its_caller() {
         }
 
         fn on_event(&self, event: &tracing::Event<'_>, context: Context<'_, S>) {
+            if *event.metadata().level() == tracing::Level::DEBUG {
+                return;
+            }
             let names: Vec<_> = context.event_scope(event).unwrap().from_root().map(|span| span.name()).collect();
             self.0.lock().push(names.join(" > "));
         }

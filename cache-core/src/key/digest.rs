@@ -47,6 +47,12 @@ impl Digest {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Fingerprint(pub u64);
 
+impl Fingerprint {
+    pub fn half(self) -> u32 {
+        self.0 as u32
+    }
+}
+
 impl Hash for Digest {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.as_number());

@@ -128,7 +128,7 @@ impl Eviction {
         }
         let id = self.nodes.vacant_key();
         self.id_bound = self.id_bound.max(id + 1);
-        let sibling = self.by_key.insert(half(entry.fingerprint), id as NodeId).unwrap_or(NONE);
+        let sibling = self.by_key.insert(entry.fingerprint.half(), id as NodeId).unwrap_or(NONE);
         self.nodes.insert(Node { entry, joined: self.turn, older: NONE, newer: NONE, sibling });
         self.push(id as NodeId, queue);
     }
@@ -239,7 +239,7 @@ impl Eviction {
 
     fn ids_of(&self, key: Fingerprint) -> impl Iterator<Item = NodeId> {
         let next = |id: &NodeId| Some(self.node(*id).sibling).filter(|sibling| *sibling != NONE);
-        std::iter::successors(self.by_key.get(&half(key)).copied(), next)
+        std::iter::successors(self.by_key.get(&key.half()).copied(), next)
     }
 
     fn id_of(&self, entry: &Arc<Entry>) -> Option<NodeId> {
@@ -253,8 +253,8 @@ impl Eviction {
         let previous = self.ids_of(key).find(|other| self.node(*other).sibling == id);
         match previous {
             Some(previous) => self.node_mut(previous).sibling = next,
-            None if next == NONE => _ = self.by_key.remove(&half(key)),
-            None => _ = self.by_key.insert(half(key), next),
+            None if next == NONE => _ = self.by_key.remove(&key.half()),
+            None => _ = self.by_key.insert(key.half(), next),
         }
         self.nodes.remove(id as usize)
     }
@@ -291,8 +291,4 @@ impl Eviction {
             _ => self.nodes[newer as usize].older = older,
         }
     }
-}
-
-fn half(key: Fingerprint) -> u32 {
-    key.0 as u32
 }

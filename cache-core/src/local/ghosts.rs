@@ -1,5 +1,9 @@
 //! The keys that last left the small queue unread, for [eviction](super::eviction).
 
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
 use crate::key::Fingerprint;
 
 /// A moment, counted in insertions. It wraps around.
@@ -16,31 +20,30 @@ impl Turn {
     }
 }
 
-/// Each key has one cell, and takes it from whichever key was there. A cell keeps only half of the fingerprint,
-/// since a false match just gives one entry a longer stay.
+/// Half of a fingerprint is enough, since a false match only gives one entry a longer stay.
+///
+/// A table in which keys overwrite each other would be faster, but two keys of one loop would then keep each
+/// other out for good.
 #[derive(Default)]
-pub(super) struct Ghosts(Vec<(u32, Turn)>);
+pub(super) struct Ghosts {
+    order: VecDeque<u32>,
+    joined: HashMap<u32, Turn>,
+}
 
 impl Ghosts {
     /// When the key had joined the small queue.
     pub fn get(&self, key: Fingerprint) -> Option<Turn> {
-        let (half, joined) = self.0.get(self.cell_of(key))?;
-        (*half == key.0 as u32).then_some(*joined)
+        self.joined.get(&key.half()).copied()
     }
 
-    /// `entries` is how many the cache holds, which is about how many cells there are.
-    pub fn add(&mut self, key: Fingerprint, joined: Turn, entries: usize) {
-        if self.0.len() <= entries / 2 {
-            self.0 = vec![Default::default(); entries.max(MIN_CELLS)];
+    pub fn add(&mut self, key: Fingerprint, joined: Turn, capacity: usize) {
+        while self.order.len() >= capacity
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.joined.remove(&oldest);
         }
-        let cell = self.cell_of(key);
-        self.0[cell] = (key.0 as u32, joined);
-    }
-
-    fn cell_of(&self, key: Fingerprint) -> usize {
-        (((key.0 >> 32) * self.0.len() as u64) >> 32) as usize
+        if self.joined.insert(key.half(), joined).is_none() {
+            self.order.push_back(key.half());
+        }
     }
 }
-
-/// In a tiny cache, keys would mostly take each other's cell.
-const MIN_CELLS: usize = 256;
