@@ -12,7 +12,7 @@ use crate::handoff::{BorrowedRequest, LoadFailure};
 use crate::response::entry::Entry;
 use crate::response::stored::Stored;
 use crate::rules::detail::Detail;
-use crate::rules::failure::{blames_request, blames_service, refuses_caller};
+use crate::rules::failure::blames_service;
 use crate::rules::fields::lines;
 
 /// The fields that say what a response means. Others, such as `Date`, may well change while it stays right.
@@ -36,8 +36,7 @@ where
     response.extensions_mut().insert(Detail::Shadow);
 
     let status = response.status();
-    let is_about_caller = blames_request(status) || refuses_caller(status) || load.asked.may_have_caused(status);
-    let may_be_passing = status != cached.status && (is_about_caller || blames_service(status));
+    let may_be_passing = status != cached.status && (load.asked.is_about_caller(status) || blames_service(status));
     // A response that each use must confirm is allowed to be out of date.
     if may_be_passing || cached.needs_validation() {
         return Err(LoadFailure::ForOneCaller);

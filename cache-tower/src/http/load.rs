@@ -18,7 +18,7 @@ use crate::response::recorder::{Recorder, STREAMING_DELAY};
 use crate::response::stored::Stored;
 use crate::rules::detail::Detail;
 use crate::rules::duration::millis;
-use crate::rules::failure::{blames_request, blames_service, is_withdrawal, refuses_caller, retry_after};
+use crate::rules::failure::{blames_service, is_withdrawal, retry_after};
 use crate::rules::validation::Revalidation;
 
 /// One request's load of one entry.
@@ -127,10 +127,9 @@ impl Load {
     /// A pass marker keeps every caller from being merged, so one caller's mistake or bad luck must not leave one.
     fn without_storing(&self, status: StatusCode, detail: Detail, has_usable: bool) -> Result<Entry, LoadFailure> {
         let was_unlucky = matches!(detail, Detail::Incomplete | Detail::BuffersFull | Detail::Stream);
-        let is_about_caller = blames_request(status) || refuses_caller(status) || self.asked.may_have_caused(status);
         if status.is_server_error() {
             Err(LoadFailure::ServiceFailed)
-        } else if is_about_caller || (was_unlucky && has_usable) {
+        } else if self.asked.is_about_caller(status) || (was_unlucky && has_usable) {
             Err(LoadFailure::ForOneCaller)
         } else {
             Ok(None)

@@ -18,6 +18,7 @@ use crate::rules::cache_control::CacheControl;
 use crate::rules::date::{date, since_epoch};
 use crate::rules::detail::Detail;
 use crate::rules::duration::millis;
+use crate::rules::failure::{blames_request, refuses_caller};
 use crate::rules::fields::{self, end_to_end_filter, lines};
 use crate::rules::freshness::{Arrival, Freshness};
 use crate::rules::storing::{is_endless, may_share_despite_authorization};
@@ -47,6 +48,11 @@ impl Asked {
             has_uppercase_host: hosts(head).flatten().any(u8::is_ascii_uppercase),
             has_unkeyed_query: read.as_sent.is_some(),
         }
+    }
+
+    /// Whether the status speaks of this one caller or request, and not of the resource.
+    pub fn is_about_caller(&self, status: StatusCode) -> bool {
+        blames_request(status) || refuses_caller(status) || self.may_have_caused(status)
     }
 
     /// Whether the status may be due to something that the key leaves out. Others must then not get it.
