@@ -11,6 +11,7 @@ use tower::Layer;
 use super::future::PLACE;
 use super::service::GrpcCacheService;
 use super::settings::Settings;
+use super::wire;
 use crate::explain::{NotCached, explain_entry};
 use crate::rules::detail::Detail;
 use crate::rules::sharing::Public;
@@ -88,8 +89,7 @@ impl<A> GrpcCacheLayer<A> {
         let (head, message) = request.into_parts();
         let policy = settings.policy_for(&head)?;
         let no_key = NotCached { reason: Detail::NoKey.as_str() };
-        let length = u32::try_from(message.len()).map_err(|_| no_key)?;
-        let body = [&[0][..], &length.to_be_bytes(), &message].concat();
+        let body = wire::body_of(&message).ok_or(no_key)?;
         let key = settings.key(&head, &body).ok_or(no_key)?;
         let tags = settings.tags_of(&head, &body).ok_or(no_key)?;
         Ok(explain_entry(&settings.common.engine_call((&key, PLACE), &head, policy, tags, None)).await)

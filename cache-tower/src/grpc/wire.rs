@@ -28,6 +28,12 @@ pub(super) fn single_message(body: &[u8]) -> Option<Message<'_>> {
     Some(Message { is_compressed: flag != 0, bytes })
 }
 
+/// The body that has this one message, uncompressed. Returns `None` if it is too long to frame.
+pub(super) fn body_of(message: &[u8]) -> Option<Vec<u8>> {
+    let length = u32::try_from(message.len()).ok()?;
+    Some([&[0][..], &length.to_be_bytes(), message].concat())
+}
+
 /// Returns `None` for an unknown compression, and for a message that is damaged or too large.
 pub(super) fn decompressed_message<'a>(headers: &HeaderMap, body: &'a [u8]) -> Option<Cow<'a, [u8]>> {
     let message = single_message(body)?;
