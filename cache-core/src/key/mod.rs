@@ -199,8 +199,13 @@ impl KeyWriter {
 }
 
 /// The bytes that `write` pushes, or `None` past the limit.
-#[inline]
 pub(crate) fn encode_key(write: impl FnOnce(&mut KeyWriter)) -> Option<Vec<u8>> {
+    KeyWriter::encode(write, |key| key.map(|key| key.bytes().to_vec()))
+}
+
+/// The same for a key that is likely to be long. It spares a copy, and leaves spare capacity.
+#[inline]
+pub(crate) fn encode_long_key(write: impl FnOnce(&mut KeyWriter)) -> Option<Vec<u8>> {
     let mut key = KeyWriter { bytes: Buffer::on_heap(), too_long: false };
     write(&mut key);
     key.fits().then(|| key.bytes.into_bytes())

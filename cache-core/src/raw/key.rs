@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::key::{CacheKey, Encoded, KeyWriter, encode_key};
+use crate::key::{CacheKey, Encoded, KeyWriter, encode_key, encode_long_key};
 use crate::local::{Identity, KeyRef};
 
 /// A key that is encoded once, and can then be used many times.
@@ -11,7 +11,7 @@ impl Key {
     /// The key of the components that `write` pushes, or `None` if they take more than 4 MiB.
     #[inline]
     pub fn new(write: impl FnOnce(&mut KeyWriter)) -> Option<Self> {
-        encode_key(write).map(Self)
+        encode_long_key(write).map(Self)
     }
 
     /// This key with one more component, or `None` if that alone takes more than 4 MiB.
