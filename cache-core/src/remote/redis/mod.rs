@@ -5,6 +5,7 @@
 //!
 //! The files depend one way, from the top of this list down:
 //!
+//! - A [`plain_read`] finds a fresh value without a script.
 //! - [`read`], [`states`], [`lease`] and [`invalidate`] turn each operation into calls of a Lua [`script`].
 //!   Behind a proxy, an invalidation takes several [`steps`].
 //! - [`cursors`] keeps a followed feed's position on each primary, and [`control`] the records of the control channel.
@@ -31,6 +32,7 @@ mod lanes;
 mod layout;
 mod lease;
 mod node;
+mod plain_read;
 mod probe;
 mod progress;
 mod read;
@@ -55,6 +57,7 @@ use self::credentials::CredentialFeed;
 pub use self::credentials::Credentials;
 use self::gather::Gatherer;
 use self::layout::{Layout, Sharding};
+use self::plain_read::PlainReads;
 use self::router::Router;
 use self::settings::Deployment;
 pub(crate) use self::settings::{Options, Urls};
@@ -121,6 +124,7 @@ impl Target {
         Redis {
             router: Router::new(layout, deadline, Arc::clone(&topology)),
             gatherer: Gatherer::default(),
+            plain_reads: PlainReads::new(),
             topology,
             supervisor: Arc::new(supervisor),
             supervisor_task: Singleton::default(),
@@ -133,6 +137,7 @@ impl Target {
 pub(crate) struct Redis {
     router: Router,
     gatherer: Gatherer,
+    plain_reads: PlainReads,
     topology: Arc<Topology>,
     supervisor: Arc<Supervisor>,
     supervisor_task: Singleton,
@@ -164,10 +169,17 @@ impl Remote for Redis {
     }
 
     async fn read(&self, read: &Read<'_>) -> Result<Reply, Outage> {
-        read::read(&self.router, read).await
+        let reply = match self.plain_reads.try_read(&self.router, read).await {
+            Some(reply) => reply,
+            // Boxed, so that a plain read does not allocate for the state of the longer way.
+            None => Box::pin(read::read(&self.router, read)).await?,
+        };
+        self.plain_reads.note_read(&read.key.name, &reply);
+        Ok(reply)
     }
 
     async fn commit(&self, commit: &Commit<'_>) -> Result<Committed, Outage> {
+        self.plain_reads.note_commit(&commit.key.name, commit.bytes.len());
         read::commit(&self.router, commit).await
     }
 

@@ -22,7 +22,7 @@ use crate::value::MAX_VALUE_BYTES;
 const MAX_ATTEMPTS: usize = 8;
 
 /// The largest value, with its header and checksum.
-const MAX_STORED_BYTES: usize = MAX_HEADER_BYTES + MAX_VALUE_BYTES + size_of::<u32>();
+pub(super) const MAX_STORED_BYTES: usize = MAX_HEADER_BYTES + MAX_VALUE_BYTES + size_of::<u32>();
 
 /// What `read.lua` returns: the next step, its details, and the stored value's header and bytes.
 type RawReply = (String, Vec<String>, Option<RawHeader>, Option<Vec<u8>>);
@@ -141,9 +141,7 @@ fn parse_reply((next, details, header, bytes): RawReply, read: &Read<'_>) -> Opt
     let stored = match header {
         None => None,
         Some((id, born, refresh, fresh, stale, if_error, kept, format, is_marked)) => {
-            let remaining = Lifetime { born, refresh, fresh, stale, if_error, kept };
-            // The times are bounded so that no sum of them overflows.
-            let remaining = remaining.map(|ms| ms.clamp(-TEN_YEARS, 3 * TEN_YEARS));
+            let remaining = within_bounds(Lifetime { born, refresh, fresh, stale, if_error, kept });
             let format = [Format::Plain, Format::WithHeader].into_iter().find(|known| known.number() == format)?;
             Some(Stored { id: id.parse().ok()?, remaining, is_marked, format, bytes: bytes? })
         }
@@ -163,6 +161,11 @@ fn parse_reply((next, details, header, bytes): RawReply, read: &Read<'_>) -> Opt
         _ => return None,
     };
     Some(Reply { stored, next })
+}
+
+/// Bounds the times that Redis gives, so that no sum of them overflows.
+pub(super) fn within_bounds(remaining: Lifetime) -> Lifetime {
+    remaining.map(|ms| ms.clamp(-TEN_YEARS, 3 * TEN_YEARS))
 }
 
 /// Stores the loaded value and ends the lease.

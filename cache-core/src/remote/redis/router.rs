@@ -174,6 +174,15 @@ impl Router {
         self.route(traffic, slot, command).await.and_then(parse).inspect_err(Outage::count)
     }
 
+    /// Sends small commands to the one primary that there is without shards. It is not repeated, and any failure gives
+    /// `None`. Error replies are among the values.
+    pub async fn try_pipeline(&self, pipeline: &Pipeline) -> Option<Vec<Value>> {
+        let shards = self.topology.shards()?;
+        let exchange = self.exchange(shards.node_of(0)?, Traffic::Small, 0, async |lane| lane.call_all(pipeline).await);
+        let (_, replies) = exchange.await.ok()?;
+        replies.ok()
+    }
+
     /// Runs a script on one node, over the connection that carries invalidations, and returns that
     /// connection's token too. It is neither redirected nor repeated. With `expected`, no other connection will do.
     pub async fn run_on(
