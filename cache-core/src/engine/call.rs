@@ -360,7 +360,7 @@ impl Call {
 
     /// A value from the store can lie in its flight for up to a lease, while no caller is polled.
     fn had_ended_before_joining(&self, entry: &Entry) -> bool {
-        entry.deadlines.at(self.joined_at) > Window::Stale
+        entry.deadlines().at(self.joined_at) > Window::Stale
     }
 
     /// For a value that another caller's flight has found, under that caller's limit.

@@ -30,7 +30,7 @@ pub(crate) async fn explain(request: &Arc<Request>) -> Explanation {
     let entry = engine.memory.get(&request.key, request.options.value.id);
     let entry = entry.filter(|entry| entry.window(now) < Window::Expired);
     let memory = entry.as_ref().map(|entry| {
-        let remaining = entry.deadlines.marked_stale(entry.marked_at()).map(|deadline| deadline - now);
+        let remaining = entry.deadlines().marked_stale(entry.marked_at()).map(|deadline| deadline - now);
         state_of(remaining, entry.is_marked())
     });
     let late = entry.as_ref().and_then(|entry| entry.fences.late());

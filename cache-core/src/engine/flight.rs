@@ -205,7 +205,7 @@ impl Flight {
             request: Arc::clone(request),
             permit: Claim::default(),
             plan,
-            fences: FenceSet::new(&request.engine.fences, &request.variant.name, request.tags.digests()),
+            fences: FenceSet::new(&request.variant.name, request.tags.digests()),
             key_fence: Fence::default(),
             state: Mutex::new(state),
             outcome: OnceLock::new(),
@@ -364,7 +364,7 @@ impl Flight {
     /// The fences for a value with these late dependencies. `None` is for one whose are not all known.
     pub(super) fn fences_with(&self, late: Option<&[Dependency]>, attempt: Attempt) -> FenceSet {
         match late {
-            Some(late) => self.fences.with_late(&self.request.engine.fences, late, attempt.since),
+            Some(late) => self.fences.with_late(late, attempt.since),
             None => self.fences.incomplete(attempt.since),
         }
     }

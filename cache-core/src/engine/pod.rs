@@ -98,10 +98,11 @@ impl Engine {
             let outbox = Arc::new(Outbox::new(Arc::clone(&remote), tasks.clone()));
             Shared { remote, outbox }
         };
+        let fences = Fences::default();
         let engine = Arc::new_cyclic(|engine: &Weak<Self>| Self {
             id: Token::new(),
             memory: Memory::new(settings.limits, settings.on_removal),
-            names: Names::default(),
+            names: Names::new(&fences),
             shared: connect(engine.clone()).map(share),
             on_outage: settings.on_outage,
             tasks: tasks.clone(),
@@ -109,7 +110,7 @@ impl Engine {
             writes: TaskTracker::new(),
             announced: Announced::default(),
             trust: settings.trust,
-            fences: Fences::default(),
+            fences,
             flights: Flights::default(),
             locks: Locks::default(),
             permits: settings.permits,

@@ -151,7 +151,7 @@ async fn judge(request: Arc<Request>, entry: Arc<Entry>) {
     tracing::warn!(
         name = &*request.id.name,
         digest = %request.id.digest,
-        age_ms = now - entry.deadlines.born,
+        age_ms = now - entry.deadlines().born,
         tags = request.tags.digests().len() + late_tags.count(),
         "a cached value differs from the origin's, and nothing has invalidated it, so it is dropped",
     );

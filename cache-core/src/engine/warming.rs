@@ -80,6 +80,6 @@ pub(super) fn is_young(entry: &Entry, now: Tick) -> bool {
 
 /// The last fifth of the lifetime is for the load.
 fn young_until(entry: &Entry) -> Tick {
-    let windows = entry.deadlines;
+    let windows = entry.deadlines();
     windows.refresh.min(windows.born + (windows.fresh - windows.born) * 4 / 5)
 }

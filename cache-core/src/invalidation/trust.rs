@@ -4,7 +4,7 @@
 //! heartbeats. Each new subscription starts an epoch, since notices may have been lost before it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -18,7 +18,7 @@ use crate::time::{AtomicTick, Millis, Tick};
 const TRUST_WINDOW: Millis = 2_500;
 
 pub(crate) struct Trust {
-    epoch: AtomicU64,
+    epoch: AtomicU32,
     /// Every notice of this epoch that was published before this moment has been handled.
     heard_until: AtomicTick,
     /// That moment plus the window, or when the pod passes its `max_lag` if that is sooner.
@@ -41,7 +41,7 @@ impl Trust {
     pub fn new(max_disconnected: Option<Millis>) -> Self {
         let max_disconnected = max_disconnected.unwrap_or(Millis::MAX);
         Self {
-            epoch: AtomicU64::new(0),
+            epoch: AtomicU32::new(0),
             heard_until: AtomicTick::new(Tick::LONG_AGO),
             trusted_until: AtomicTick::new(Tick::LONG_AGO),
             updating: Mutex::default(),

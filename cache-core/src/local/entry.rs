@@ -1,16 +1,19 @@
 //! A value in memory.
 
 use std::any::{Any, TypeId};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
+
+use once_cell::race::OnceBox;
 
 use super::check_state::CheckState;
+use super::extras::Extras;
 use super::fence_set::FenceSet;
 use super::idle::IdleTimer;
 use super::key::Key;
 use super::names::Name;
 use crate::key::Fingerprint;
 use crate::runtime::UserValue;
-use crate::time::{AtomicTick, Deadlines, Policy, Share, Tick, Window, backoff};
+use crate::time::{AtomicTick, Deadlines, PackedDeadlines, Policy, Share, Tick, Window, backoff};
 
 /// What an entry costs beyond its key, its tags and its value.
 const OVERHEAD_BYTES: usize = 400;
@@ -22,7 +25,7 @@ const MOST_USES: u8 = 3;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct VerifiedAt {
     /// Counts the gaps in the pod's subscription up to that moment.
-    pub epoch: u64,
+    pub epoch: u32,
     pub at: Tick,
 }
 
@@ -31,40 +34,21 @@ pub(crate) struct Entry {
     pub key: Key,
     pub fingerprint: Fingerprint,
     pub fences: FenceSet,
-    pub deadlines: Deadlines,
-    /// A hit from this moment on has more to do than to count: a refresh is due, or it has [`Extras`].
-    plain_until: AtomicTick,
-    extras: Option<Box<Extras>>,
+    deadlines: PackedDeadlines,
+    extras: OnceBox<Extras>,
     pub check: CheckState,
     /// These two are a [`VerifiedAt`].
-    verified_epoch: AtomicU64,
+    verified_epoch: AtomicU32,
     verified_at: AtomicTick,
     value: UserValue,
     weight: u32,
-    /// The first mark, once that has been noticed.
-    marked_at: AtomicTick,
-    /// No background load starts before this.
-    retry_at: AtomicTick,
-    failures: AtomicU8,
     /// Recent hits, for eviction.
     uses: AtomicU8,
     is_in_main_queue: AtomicBool,
 }
 
-/// The options of its policy that few entries have.
-struct Extras {
-    idle: Option<IdleTimer>,
-    verify: Share,
-    is_shadow: bool,
-}
-
-impl Extras {
-    fn of(policy: &Policy) -> Option<Box<Self>> {
-        let idle = (policy.idle > 0).then(|| IdleTimer::start(policy.idle, Tick::now()));
-        let has_any = idle.is_some() || policy.verify != Share::NONE || policy.shadow;
-        has_any.then(|| Box::new(Self { idle, verify: policy.verify, is_shadow: policy.shadow }))
-    }
-}
+// With the counts of its `Arc`, it then fills a block of 176 bytes in the usual allocators.
+const _: () = assert!(size_of::<Entry>() <= 152);
 
 /// What an [`Entry`] is made from.
 pub(crate) struct NewEntry<'a> {
@@ -81,23 +65,18 @@ pub(crate) struct NewEntry<'a> {
 impl Entry {
     pub fn new(new: NewEntry<'_>) -> Self {
         let NewEntry { key, fingerprint, fences, verified, deadlines, policy, value, value_weight } = new;
-        let extras = Extras::of(policy);
         let weight = value_weight.saturating_add(OVERHEAD_BYTES + key.components().len() + fences.weight());
         Self {
             key,
             fingerprint,
             fences,
-            deadlines,
-            plain_until: AtomicTick::new(plain_until(&deadlines, extras.as_deref())),
-            extras,
+            deadlines: PackedDeadlines::new(deadlines),
+            extras: Extras::of(policy).map(Box::new).map_or_else(OnceBox::new, OnceBox::with_value),
             check: CheckState::default(),
-            verified_epoch: AtomicU64::new(verified.epoch),
+            verified_epoch: AtomicU32::new(verified.epoch),
             verified_at: AtomicTick::new(verified.at),
             value,
             weight: u32::try_from(weight).unwrap_or(u32::MAX),
-            marked_at: AtomicTick::new(Tick::NEVER),
-            retry_at: AtomicTick::new(Tick::LONG_AGO),
-            failures: AtomicU8::new(0),
             uses: AtomicU8::new(0),
             is_in_main_queue: AtomicBool::new(false),
         }
@@ -115,6 +94,12 @@ impl Entry {
     #[inline]
     pub fn name(&self) -> &Name {
         self.fences.name()
+    }
+
+    /// As they were stored, before any mark.
+    #[inline]
+    pub fn deadlines(&self) -> Deadlines {
+        self.deadlines.unpack()
     }
 
     #[inline]
@@ -136,7 +121,9 @@ impl Entry {
     /// The hit path's form of `window(now) == Window::Fresh`. It may say no where that holds.
     #[inline]
     pub fn is_plainly_fresh(&self, now: Tick) -> bool {
-        now < self.plain_until.get() && self.marked_at.get() == Tick::NEVER && self.fences.is_untouched()
+        now < self.deadlines().refresh
+            && self.extras.get().is_none_or(|extras| extras.are_plain(now))
+            && self.fences.is_untouched()
     }
 
     /// The window that it is in, after invalidations, marks and `idle`.
@@ -144,7 +131,7 @@ impl Entry {
         if self.fences.is_invalidated() || self.is_idle(now) {
             return Window::Expired;
         }
-        self.deadlines.marked_stale(self.marked_at()).at(now)
+        self.deadlines().marked_stale(self.marked_at()).at(now)
     }
 
     pub(super) fn is_idle(&self, now: Tick) -> bool {
@@ -152,17 +139,17 @@ impl Entry {
     }
 
     fn idle_timer(&self) -> Option<&IdleTimer> {
-        self.extras.as_ref()?.idle.as_ref()
+        self.extras.get()?.idle.as_ref()
     }
 
     /// The `verify` of the policy that it was stored under.
     pub fn verify_share(&self) -> Share {
-        self.extras.as_ref().map_or(Share::NONE, |extras| extras.verify)
+        self.extras.get().map_or(Share::NONE, |extras| extras.verify)
     }
 
     /// Whether it was stored in shadow mode. Only a call, which knows its own policy, may then serve it.
     pub fn is_shadow(&self) -> bool {
-        self.extras.as_ref().is_some_and(|extras| extras.is_shadow)
+        self.extras.get().is_some_and(|extras| extras.is_shadow)
     }
 
     /// Call it for each read that [`is_plainly_fresh`](Self::is_plainly_fresh) does not cover.
@@ -171,20 +158,24 @@ impl Entry {
             && now >= idle.noted_until()
         {
             idle.note_read(now);
-            self.plain_until.set(plain_until(&self.deadlines, self.extras.as_deref()));
         }
     }
 
     /// When it was first marked as stale, or [`Tick::NEVER`].
     pub fn marked_at(&self) -> Tick {
+        let noticed = || self.extras.get().map_or(Tick::NEVER, |extras| extras.marked_at.get());
         // It is kept here, so that later hits need not lock the fences' histories.
-        if self.marked_at.get() == Tick::NEVER
+        if noticed() == Tick::NEVER
             && let first = self.fences.marked_at()
             && first != Tick::NEVER
         {
-            self.marked_at.lower_to(first);
+            self.extras().marked_at.lower_to(first);
         }
-        self.marked_at.get()
+        noticed()
+    }
+
+    fn extras(&self) -> &Extras {
+        self.extras.get_or_init(Box::default)
     }
 
     pub fn is_marked(&self) -> bool {
@@ -203,22 +194,22 @@ impl Entry {
 
     pub fn mark_stale(&self, at: Tick) {
         if at < self.marked_at() {
-            self.marked_at.lower_to(at);
+            self.extras().marked_at.lower_to(at);
         }
     }
 
     pub fn may_refresh(&self, now: Tick) -> bool {
-        now >= self.retry_at.get()
+        self.extras.get().is_none_or(|extras| now >= extras.retry_at.get())
     }
 
     pub fn pause_refreshes_until(&self, retry_at: Tick) {
-        self.retry_at.set(retry_at);
+        self.extras().retry_at.set(retry_at);
     }
 
     /// Notes that a load which was meant to replace this entry did not.
     pub fn back_off(&self) {
-        let failures = self.failures.load(Relaxed).saturating_add(1);
-        self.failures.store(failures, Relaxed);
+        let failures = self.extras().failures.load(Relaxed).saturating_add(1);
+        self.extras().failures.store(failures, Relaxed);
         self.pause_refreshes_until(Tick::now() + backoff(failures.into()));
     }
 
@@ -248,15 +239,5 @@ impl Entry {
 
     pub(super) fn set_in_main_queue(&self, is_in_main_queue: bool) {
         self.is_in_main_queue.store(is_in_main_queue, Relaxed);
-    }
-}
-
-fn plain_until(deadlines: &Deadlines, extras: Option<&Extras>) -> Tick {
-    match extras {
-        None => deadlines.refresh,
-        Some(Extras { idle: Some(idle), verify: Share::NONE, is_shadow: false }) => {
-            deadlines.refresh.min(idle.noted_until())
-        }
-        Some(_) => Tick::LONG_AGO,
     }
 }

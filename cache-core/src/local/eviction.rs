@@ -8,9 +8,11 @@
 //! filled first, while there is room. And an evicted key returns to it only if that key was in use more recently
 //! than the entry whose place it would take.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use slab::Slab;
 
 use super::entry::Entry;
@@ -45,9 +47,8 @@ struct Node {
     joined: Turn,
     older: NodeId,
     newer: NodeId,
-    /// The next entry with the same half of a fingerprint. That is nearly always another version or
-    /// value type of the key.
-    sibling: NodeId,
+    /// Half of the key's fingerprint. It is here so that `by_key` can grow without reading the entries.
+    key: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,8 +78,9 @@ impl Queue {
 pub(super) struct Eviction {
     limits: Limits,
     nodes: Slab<Node>,
-    /// By half of a fingerprint, which halves the table.
-    by_key: HashMap<u32, NodeId>,
+    /// A key has a row for each of its versions and value types.
+    by_key: HashTable<NodeId>,
+    hasher: RandomState,
     queues: [Queue; 2],
     recently_evicted: Ghosts,
     turn: Turn,
@@ -95,7 +97,8 @@ impl Eviction {
         Self {
             limits: Limits { entries: limits.entries.min(u64::from(NONE)), ..limits },
             nodes: Slab::new(),
-            by_key: HashMap::default(),
+            by_key: HashTable::new(),
+            hasher: RandomState::default(),
             queues: [Queue::EMPTY; 2],
             recently_evicted: Ghosts::default(),
             turn: Turn::default(),
@@ -126,10 +129,11 @@ impl Eviction {
             let id = self.choose_victim();
             evict(self.take(id).entry);
         }
-        let id = self.nodes.vacant_key();
+        let key = entry.fingerprint.half();
+        let id = self.nodes.insert(Node { entry, joined: self.turn, older: NONE, newer: NONE, key });
         self.id_bound = self.id_bound.max(id + 1);
-        let sibling = self.by_key.insert(entry.fingerprint.half(), id as NodeId).unwrap_or(NONE);
-        self.nodes.insert(Node { entry, joined: self.turn, older: NONE, newer: NONE, sibling });
+        let hash_of = |id: &NodeId| self.hasher.hash_one(self.nodes[*id as usize].key);
+        self.by_key.insert_unique(self.hasher.hash_one(key), id as NodeId, hash_of);
         self.push(id as NodeId, queue);
     }
 
@@ -238,8 +242,8 @@ impl Eviction {
     }
 
     fn ids_of(&self, key: Fingerprint) -> impl Iterator<Item = NodeId> {
-        let next = |id: &NodeId| Some(self.node(*id).sibling).filter(|sibling| *sibling != NONE);
-        std::iter::successors(self.by_key.get(&key.half()).copied(), next)
+        let candidates = self.by_key.iter_hash(self.hasher.hash_one(key.half())).copied();
+        candidates.filter(move |id| self.node(*id).key == key.half())
     }
 
     fn id_of(&self, entry: &Arc<Entry>) -> Option<NodeId> {
@@ -248,15 +252,11 @@ impl Eviction {
 
     fn take(&mut self, id: NodeId) -> Node {
         self.unlink(id);
-        let key = self.node(id).entry.fingerprint;
-        let next = self.node(id).sibling;
-        let previous = self.ids_of(key).find(|other| self.node(*other).sibling == id);
-        match previous {
-            Some(previous) => self.node_mut(previous).sibling = next,
-            None if next == NONE => _ = self.by_key.remove(&key.half()),
-            None => _ = self.by_key.insert(key.half(), next),
+        let node = self.nodes.remove(id as usize);
+        if let Ok(row) = self.by_key.find_entry(self.hasher.hash_one(node.key), |other| *other == id) {
+            row.remove();
         }
-        self.nodes.remove(id as usize)
+        node
     }
 
     fn push(&mut self, id: NodeId, which: Which) {

@@ -5,6 +5,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use once_cell::race::OnceBox;
+
 use crate::remote::Effect;
 use crate::runtime::{Mutex, preemption_point};
 use crate::time::{MarkHistory, Tick};
@@ -16,22 +18,37 @@ pub(crate) type Sequence = u64;
 pub(crate) struct Fence {
     /// The last invalidation or mark.
     touched: AtomicU64,
+    /// Made when it is first raised, which most fences never are.
+    raises: OnceBox<Raises>,
+}
+
+#[derive(Default)]
+struct Raises {
     invalidated: AtomicU64,
-    /// Boxed, since few things are ever marked.
-    marks: Mutex<Option<Box<MarkHistory>>>,
+    marks: Mutex<MarkHistory>,
 }
 
 impl Fence {
     /// Marks must come in the order of their numbers.
     pub fn raise(&self, number: Sequence, effect: Effect, at: Tick) {
         preemption_point();
+        let raises = self.raises.get_or_init(Box::default);
         match effect {
-            Effect::Remove => _ = self.invalidated.fetch_max(number, SeqCst),
-            Effect::MarkStale => self.marks.lock().get_or_insert_default().add(number, at),
+            Effect::Remove => _ = raises.invalidated.fetch_max(number, SeqCst),
+            Effect::MarkStale => raises.marks.lock().add(number, at),
         }
         preemption_point();
         // Last, because a hit reads only this, and reads the others if it has changed.
         self.touched.fetch_max(number, SeqCst);
+    }
+
+    /// Makes it as if it had never been raised. Nothing may be watching it.
+    pub(super) fn reset(&self) {
+        if let Some(raises) = self.raises.get() {
+            self.touched.store(0, SeqCst);
+            raises.invalidated.store(0, SeqCst);
+            *raises.marks.lock() = MarkHistory::default();
+        }
     }
 
     #[inline]
@@ -42,7 +59,7 @@ impl Fence {
 
     pub fn is_invalidated_since(&self, since: Sequence) -> bool {
         preemption_point();
-        self.invalidated.load(SeqCst) > since
+        self.raises.get().is_some_and(|raises| raises.invalidated.load(SeqCst) > since)
     }
 
     /// The time of the first mark after `since`, or [`Tick::NEVER`].
@@ -50,6 +67,6 @@ impl Fence {
         if !self.is_touched_since(since) {
             return Tick::NEVER;
         }
-        self.marks.lock().as_ref().and_then(|marks| marks.first_after(since)).unwrap_or(Tick::NEVER)
+        self.raises.get().and_then(|raises| raises.marks.lock().first_after(since)).unwrap_or(Tick::NEVER)
     }
 }

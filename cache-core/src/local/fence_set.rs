@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::fence::{Fence, Sequence};
-use super::fences::{Alarm, Fences, Missed, SharedFence};
+use super::fence_slots::FenceId;
+use super::fences::{Alarm, Missed};
 use super::names::Name;
 use crate::key::Digest;
 use crate::remote::Dependency;
 use crate::runtime::preemption_point;
 use crate::time::Tick;
 
-/// What a fence and its row in the table take, if no other entry shares them.
+/// What a fence and its row in the table take once it has been raised, if no other entry shares them.
 const FENCE_BYTES: usize = 112;
 
 /// The same with a place in the lists of [`Several`], and an alarm.
@@ -23,21 +24,20 @@ const MOST_FENCES_READ: usize = 4;
 /// Tells whether a name or one of some dependencies was invalidated after a certain moment.
 #[derive(Clone)]
 pub(crate) struct FenceSet {
-    name: Arc<Name>,
     members: Members,
     since: Sequence,
 }
 
 /// One tag from the arguments is the usual case, and takes no allocation.
-#[derive(Clone)]
 enum Members {
-    AtMostOne(Option<Arc<SharedFence>>),
+    None(Arc<Name>),
+    One(Arc<Name>, FenceId),
     Several(Arc<Several>),
 }
 
-#[derive(Default)]
 struct Several {
-    fences: Vec<Arc<SharedFence>>,
+    name: Arc<Name>,
+    fences: Vec<FenceId>,
     late: Vec<Dependency>,
     missed: Missed,
     alarm: Option<Alarm>,
@@ -46,48 +46,49 @@ struct Several {
 
 impl FenceSet {
     /// Starts to watch a name, and the tags that are known before a load.
-    pub fn new(fences: &Fences, name: &Arc<Name>, tags: &[Digest]) -> Self {
-        let fence_of = |tag: &Digest| fences.fence_of(tag.fingerprint());
+    pub fn new(name: &Arc<Name>, tags: &[Digest]) -> Self {
+        let hold = |tag: &Digest| name.dependencies.hold(tag.fingerprint());
         let members = match tags {
-            [] | [_] => Members::AtMostOne(tags.first().map(fence_of)),
-            _ => Members::Several(Arc::new(Several {
-                fences: tags.iter().map(fence_of).collect(),
-                ..Several::default()
-            })),
+            [] => Members::None(Arc::clone(name)),
+            [tag] => Members::One(Arc::clone(name), hold(tag)),
+            _ => Members::Several(Arc::new(Several::new(name, tags.iter().map(hold).collect()))),
         };
-        Self { name: Arc::clone(name), members, since: fences.current() }
+        Self { members, since: name.dependencies.current() }
     }
 
     /// For an entry: these fences and those of its late dependencies, all as if watched from `since`.
-    pub fn with_late(&self, fences: &Fences, late: &[Dependency], since: Sequence) -> Self {
-        if late.is_empty() && self.shared().len() <= MOST_FENCES_READ {
-            return Self { since, ..self.clone() };
+    pub fn with_late(&self, late: &[Dependency], since: Sequence) -> Self {
+        if late.is_empty() && self.held().len() <= MOST_FENCES_READ {
+            return Self { members: self.members.clone(), since };
         }
-        let mut all = Vec::from_iter(late.iter().map(|dependency| fences.fence_of(dependency.digest().fingerprint())));
+        let name = self.members.name();
+        let fences = &name.dependencies;
+        let held = late.iter().map(|dependency| fences.hold(dependency.digest().fingerprint()));
+        let mut several = Several::new(name, held.collect());
+        several.late = late.to_vec();
         // After the fences are made, so that no invalidation falls between the log and them.
-        let missed = fences.missed(&all, since);
-        all.extend_from_slice(self.shared());
-        let mut several = Several { fences: all, late: late.to_vec(), missed, ..Several::default() };
+        several.missed = fences.missed(&several.fences, since);
+        several.fences.extend(self.held().iter().map(|id| fences.hold_again(*id)));
         if several.fences.len() > MOST_FENCES_READ {
             let alarm = fences.alarm_for(&several.fences);
             // The alarm hears only what comes from now on.
             alarm.fetch_or(several.is_touched_since(since), SeqCst);
             several.alarm = Some(alarm);
         }
-        self.with_members(several, since)
+        Self { members: Members::Several(Arc::new(several)), since }
     }
 
     /// For a value whose dependencies are not all known. It counts as invalidated.
     pub fn incomplete(&self, since: Sequence) -> Self {
-        self.with_members(
-            Several { missed: Missed::everything(since), is_incomplete: true, ..Several::default() },
-            since,
-        )
+        let mut several = Several::new(self.members.name(), Vec::new());
+        several.missed = Missed::everything(since);
+        several.is_incomplete = true;
+        Self { members: Members::Several(Arc::new(several)), since }
     }
 
     #[inline]
     pub fn name(&self) -> &Name {
-        &self.name
+        self.members.name()
     }
 
     pub fn since(&self) -> Sequence {
@@ -105,7 +106,7 @@ impl FenceSet {
 
     /// Whether it has a tag, or has inherited anything.
     pub fn has_dependencies(&self) -> bool {
-        !matches!(self.members, Members::AtMostOne(None))
+        !matches!(self.members, Members::None(_))
     }
 
     /// The first invalidation of a late dependency that came before its fence was watched.
@@ -113,20 +114,21 @@ impl FenceSet {
         self.several()?.missed.first
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_untouched(&self) -> bool {
         !self.is_touched_since(self.since)
     }
 
     /// `since` must not be before this set's own.
-    #[inline]
+    #[inline(always)]
     pub fn is_touched_since(&self, since: Sequence) -> bool {
-        self.name.fence.is_touched_since(since)
-            || match &self.members {
-                Members::AtMostOne(None) => false,
-                Members::AtMostOne(Some(shared)) => shared.fence.is_touched_since(since),
-                Members::Several(several) => several.is_touched_since(since),
+        match &self.members {
+            Members::None(name) => name.fence.is_touched_since(since),
+            Members::One(name, id) => {
+                name.fence.is_touched_since(since) || name.dependencies.get(*id).is_touched_since(since)
             }
+            Members::Several(several) => several.name.fence.is_touched_since(since) || several.is_touched_since(since),
+        }
     }
 
     pub fn is_invalidated(&self) -> bool {
@@ -142,40 +144,80 @@ impl FenceSet {
     }
 
     pub fn weight(&self) -> usize {
-        self.shared().len() * if self.several().is_some() { LISTED_FENCE_BYTES } else { FENCE_BYTES }
-    }
-
-    fn with_members(&self, several: Several, since: Sequence) -> Self {
-        Self { name: Arc::clone(&self.name), members: Members::Several(Arc::new(several)), since }
+        self.held().len() * if self.several().is_some() { LISTED_FENCE_BYTES } else { FENCE_BYTES }
     }
 
     fn several(&self) -> Option<&Several> {
         match &self.members {
-            Members::AtMostOne(_) => None,
+            Members::None(_) | Members::One(..) => None,
             Members::Several(several) => Some(several),
         }
     }
 
-    fn shared(&self) -> &[Arc<SharedFence>] {
+    fn held(&self) -> &[FenceId] {
         match &self.members {
-            Members::AtMostOne(shared) => shared.as_slice(),
+            Members::None(_) => &[],
+            Members::One(_, id) => std::slice::from_ref(id),
             Members::Several(several) => &several.fences,
         }
     }
 
     fn fences(&self) -> impl Iterator<Item = &Fence> {
+        let name = self.name();
         let missed = self.several().map(|several| &several.missed.fence);
-        [&self.name.fence].into_iter().chain(missed).chain(self.shared().iter().map(|shared| &shared.fence))
+        [&name.fence].into_iter().chain(missed).chain(self.held().iter().map(|id| name.dependencies.get(*id)))
+    }
+}
+
+impl Members {
+    #[inline]
+    fn name(&self) -> &Arc<Name> {
+        match self {
+            Self::None(name) | Self::One(name, _) => name,
+            Self::Several(several) => &several.name,
+        }
+    }
+}
+
+impl Clone for Members {
+    fn clone(&self) -> Self {
+        match self {
+            Self::None(name) => Self::None(Arc::clone(name)),
+            Self::One(name, id) => Self::One(Arc::clone(name), name.dependencies.hold_again(*id)),
+            Self::Several(several) => Self::Several(Arc::clone(several)),
+        }
+    }
+}
+
+impl Drop for Members {
+    fn drop(&mut self) {
+        if let Self::One(name, id) = self {
+            name.dependencies.release(*id);
+        }
     }
 }
 
 impl Several {
+    /// It takes over a hold on each of `fences`.
+    fn new(name: &Arc<Name>, fences: Vec<FenceId>) -> Self {
+        let name = Arc::clone(name);
+        Self { name, fences, late: Vec::new(), missed: Missed::default(), alarm: None, is_incomplete: false }
+    }
+
     fn is_touched_since(&self, since: Sequence) -> bool {
         preemption_point();
         if self.alarm.as_ref().is_some_and(|alarm| !alarm.load(SeqCst)) {
             return false;
         }
         self.missed.fence.is_touched_since(since)
-            || self.fences.iter().any(|shared| shared.fence.is_touched_since(since))
+            || self.fences.iter().any(|id| self.name.dependencies.get(*id).is_touched_since(since))
+    }
+}
+
+impl Drop for Several {
+    fn drop(&mut self) {
+        for id in &self.fences {
+            self.name.dependencies.release(*id);
+        }
     }
 }

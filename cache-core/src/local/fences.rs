@@ -6,9 +6,11 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
+use crossbeam_utils::CachePadded;
 use foldhash::{HashMap, HashSet};
 
 use super::fence::{Fence, Sequence};
+use super::fence_slots::{Directory, FenceId, Slots};
 use super::log::{Event, Log};
 use crate::key::Fingerprint;
 use crate::remote::Effect;
@@ -18,26 +20,25 @@ use crate::time::Tick;
 /// Set when any of an entry's many fences is raised, so that a hit need not read them all.
 pub(super) type Alarm = Arc<AtomicBool>;
 
+/// Clones share the fences.
+#[derive(Clone, Default)]
+pub(crate) struct Fences(Arc<Shared>);
+
 #[derive(Default)]
-pub(crate) struct Fences {
+struct Shared {
+    /// Every hit reads this, so it is kept off the cache line that invalidations and misses write to.
+    slots: CachePadded<Slots>,
     /// The number of the log's last event, for readers that take no lock.
     sequence: AtomicU64,
-    table: Arc<Mutex<Table>>,
+    table: Mutex<Table>,
 }
 
 /// One lock for all three, so an invalidation is either in the log when a fence is made, or raises it.
 #[derive(Default)]
 struct Table {
-    fences: HashMap<Fingerprint, Weak<SharedFence>>,
+    directory: Directory,
     alarms: HashMap<Fingerprint, Vec<Weak<AtomicBool>>>,
     log: Log,
-}
-
-/// The fence of one dependency. It lives as long as an entry or a flight has that, which bounds the table.
-pub(super) struct SharedFence {
-    pub fence: Fence,
-    subject: Fingerprint,
-    table: Arc<Mutex<Table>>,
 }
 
 /// The invalidations of some dependencies that came before their fences were asked for.
@@ -65,46 +66,60 @@ impl Fences {
     /// The number of the last invalidation.
     pub fn current(&self) -> Sequence {
         preemption_point();
-        self.sequence.load(SeqCst)
+        self.0.sequence.load(SeqCst)
     }
 
     /// Invalidates or marks whatever depends on the tag, key or name with this fingerprint. Returns the
     /// invalidation's number.
     pub fn raise(&self, subject: Fingerprint, effect: Effect) -> Sequence {
-        let mut table = self.table.lock();
+        let mut table = self.0.table.lock();
         let at = Tick::now();
         let number = table.log.add(Event { subject, effect, at });
-        self.sequence.store(number, SeqCst);
-        let Some(shared) = table.fences.get(&subject).and_then(Weak::upgrade) else { return number };
-        shared.fence.raise(number, effect, at);
+        self.0.sequence.store(number, SeqCst);
+        let Some(id) = table.directory.find(&self.0.slots, subject) else { return number };
+        self.get(id).raise(number, effect, at);
         // An alarm stays set, so each is needed only once.
         for alarm in table.alarms.remove(&subject).iter().flatten().filter_map(Weak::upgrade) {
             alarm.store(true, SeqCst);
         }
-        // This may be the fence's last reference, and dropping that takes the lock.
-        drop(table);
         number
     }
 
-    pub(super) fn fence_of(&self, subject: Fingerprint) -> Arc<SharedFence> {
-        let mut table = self.table.lock();
-        let row = table.fences.entry(subject).or_default();
-        row.upgrade().unwrap_or_else(|| {
-            let table = Arc::clone(&self.table);
-            let shared = Arc::new(SharedFence { fence: Fence::default(), subject, table });
-            *row = Arc::downgrade(&shared);
-            shared
-        })
+    /// The fence of one dependency. It lives until each hold is [released](Self::release), which bounds the table.
+    pub(super) fn hold(&self, subject: Fingerprint) -> FenceId {
+        self.0.table.lock().directory.hold(&self.0.slots, subject)
+    }
+
+    /// One more hold on a fence that the caller holds.
+    pub(super) fn hold_again(&self, id: FenceId) -> FenceId {
+        self.0.slots.get(id).add_holder();
+        id
+    }
+
+    pub(super) fn release(&self, id: FenceId) {
+        if !self.0.slots.get(id).remove_holder() {
+            return;
+        }
+        let mut table = self.0.table.lock();
+        if let Some(subject) = table.directory.free_if_unheld(&self.0.slots, id) {
+            table.alarms.remove(&subject);
+        }
+    }
+
+    /// The caller must hold it.
+    #[inline]
+    pub(super) fn get(&self, id: FenceId) -> &Fence {
+        &self.0.slots.get(id).fence
     }
 
     /// What the log has for the subjects of these fences.
-    pub(super) fn missed(&self, fences: &[Arc<SharedFence>], since: Sequence) -> Missed {
+    pub(super) fn missed(&self, fences: &[FenceId], since: Sequence) -> Missed {
         let mut missed = Missed::default();
         if fences.is_empty() || self.current() == since {
             return missed;
         }
-        let wanted: HashSet<_> = fences.iter().map(|shared| shared.subject).collect();
-        let table = self.table.lock();
+        let wanted: HashSet<_> = fences.iter().map(|id| self.subject_of(*id)).collect();
+        let table = self.0.table.lock();
         let Some(events) = table.log.since(since) else { return Missed::everything(since) };
         for (number, event) in events.filter(|(_, event)| wanted.contains(&event.subject)) {
             missed.add(number, event.effect, event.at);
@@ -113,11 +128,11 @@ impl Fences {
     }
 
     /// Makes an alarm that is set when one of these fences is next raised.
-    pub(super) fn alarm_for(&self, fences: &[Arc<SharedFence>]) -> Alarm {
+    pub(super) fn alarm_for(&self, fences: &[FenceId]) -> Alarm {
         let alarm = Alarm::default();
-        let mut table = self.table.lock();
-        for shared in fences {
-            let alarms = table.alarms.entry(shared.subject).or_insert_with(|| Vec::with_capacity(1));
+        let mut table = self.0.table.lock();
+        for id in fences {
+            let alarms = table.alarms.entry(self.subject_of(*id)).or_insert_with(|| Vec::with_capacity(1));
             // The alarms of entries that are gone are cleared out whenever the list would have to grow.
             if alarms.len() == alarms.capacity() {
                 alarms.retain(|other| other.strong_count() > 0);
@@ -127,34 +142,72 @@ impl Fences {
         }
         alarm
     }
-}
 
-impl Drop for SharedFence {
-    fn drop(&mut self) {
-        let mut table = self.table.lock();
-        // A new fence may have taken the row since the last reference to this one went.
-        if table.fences.get(&self.subject).is_some_and(|fence| fence.strong_count() == 0) {
-            table.fences.remove(&self.subject);
-            table.alarms.remove(&self.subject);
-        }
+    fn subject_of(&self, id: FenceId) -> Fingerprint {
+        self.0.slots.get(id).subject()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use shuttle::thread;
+
     use super::*;
+    use crate::runtime::scheduler::explore;
 
     #[test]
     fn a_tag_takes_memory_only_while_something_carries_it() {
         let fences = Fences::default();
-        let kept = fences.fence_of(Fingerprint(0));
+        let kept = fences.hold(Fingerprint(0));
         for tag in (1..100_000).map(Fingerprint) {
-            drop(fences.alarm_for(&[fences.fence_of(tag), Arc::clone(&kept)]));
+            let passing = fences.hold(tag);
+            drop(fences.alarm_for(&[passing, kept]));
+            fences.release(passing);
             fences.raise(tag, Effect::Remove);
         }
-        let table = fences.table.lock();
-        assert_eq!(table.fences.len(), 1);
+        let table = fences.0.table.lock();
+        assert_eq!(table.directory.len(), 1);
         assert_eq!(table.alarms.values().map(Vec::len).collect::<Vec<_>>(), [1]);
-        assert!(!kept.fence.is_touched_since(0));
+        assert!(!fences.get(kept).is_touched_since(0));
+    }
+
+    #[test]
+    fn a_slot_forgets_the_tag_that_had_it_before() {
+        let fences = Fences::default();
+        let first = fences.hold(Fingerprint(1));
+        fences.raise(Fingerprint(1), Effect::Remove);
+        fences.raise(Fingerprint(1), Effect::MarkStale);
+        fences.release(first);
+
+        let second = fences.hold(Fingerprint(2));
+        assert!(second == first, "the slot is used again");
+        fences.raise(Fingerprint(1), Effect::Remove);
+        assert!(!fences.get(second).is_touched_since(0));
+        fences.raise(Fingerprint(2), Effect::MarkStale);
+        assert!(!fences.get(second).is_invalidated_since(0));
+    }
+
+    #[test]
+    fn a_held_fence_hears_its_tag_whoever_releases_it_meanwhile() {
+        explore(3_000, || {
+            let fences = Fences::default();
+            let users = [1, 1, 2].map(|tag| {
+                let fences = fences.clone();
+                thread::spawn(move || {
+                    for _ in 0..2 {
+                        let id = fences.hold(Fingerprint(tag));
+                        let since = fences.current();
+                        fences.raise(Fingerprint(tag), Effect::Remove);
+                        assert!(fences.get(id).is_invalidated_since(since));
+                        assert!(fences.subject_of(id) == Fingerprint(tag));
+                        fences.release(id);
+                    }
+                })
+            });
+            for user in users {
+                user.join().unwrap();
+            }
+            assert_eq!(fences.0.table.lock().directory.len(), 0);
+        });
     }
 }

@@ -1,7 +1,5 @@
 //! The keys that last left the small queue unread, for [eviction](super::eviction).
 
-use std::collections::VecDeque;
-
 use foldhash::HashMap;
 
 use crate::key::Fingerprint;
@@ -23,27 +21,25 @@ impl Turn {
 /// Half of a fingerprint is enough, since a false match only gives one entry a longer stay.
 ///
 /// A table in which keys overwrite each other would be faster, but two keys of one loop would then keep each
-/// other out for good.
+/// other out for good. So keys are forgotten a generation at a time, which takes no list of their order.
 #[derive(Default)]
 pub(super) struct Ghosts {
-    order: VecDeque<u32>,
-    joined: HashMap<u32, Turn>,
+    newer: HashMap<u32, Turn>,
+    older: HashMap<u32, Turn>,
 }
 
 impl Ghosts {
     /// When the key had joined the small queue.
     pub fn get(&self, key: Fingerprint) -> Option<Turn> {
-        self.joined.get(&key.half()).copied()
+        self.newer.get(&key.half()).or_else(|| self.older.get(&key.half())).copied()
     }
 
+    /// It remembers between half of `capacity` and all of it.
     pub fn add(&mut self, key: Fingerprint, joined: Turn, capacity: usize) {
-        while self.order.len() >= capacity
-            && let Some(oldest) = self.order.pop_front()
-        {
-            self.joined.remove(&oldest);
+        if self.newer.len() >= capacity.div_ceil(2) {
+            std::mem::swap(&mut self.newer, &mut self.older);
+            self.newer.clear();
         }
-        if self.joined.insert(key.half(), joined).is_none() {
-            self.order.push_back(key.half());
-        }
+        self.newer.insert(key.half(), joined);
     }
 }

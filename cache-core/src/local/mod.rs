@@ -4,8 +4,10 @@
 mod check_state;
 mod entry;
 mod eviction;
+mod extras;
 mod fence;
 mod fence_set;
+mod fence_slots;
 mod fences;
 mod ghosts;
 mod history;

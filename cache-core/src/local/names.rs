@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use super::fence::Fence;
+use super::fences::Fences;
 use super::key::Owner;
 use super::switches::{AtomicSwitch, Mode, Switch, Switches};
 use crate::observe::{self, Counters, Counts, NameSource, Throttle, Timings};
@@ -59,6 +60,8 @@ impl Identity {
 pub(crate) struct Name {
     pub text: Arc<str>,
     pub fence: Fence,
+    /// The pod's fences of tags and other dependencies. An entry reaches its own through its name.
+    pub(super) dependencies: Fences,
     /// Whether no switch applies to it. That is all that a usual hit reads.
     is_plain: AtomicBool,
     switch: AtomicSwitch,
@@ -114,7 +117,6 @@ pub(crate) struct Variant {
     pub field: Option<String>,
 }
 
-#[derive(Default)]
 pub(crate) struct Names {
     tables: RwLock<Tables>,
     raising: Mutex<()>,
@@ -128,6 +130,7 @@ struct Tables {
     names: HashMap<Arc<str>, Arc<Name>>,
     variants: HashMap<VariantId, Arc<Variant>>,
     controls: Controls,
+    fences: Fences,
 }
 
 /// What an operator has set, which also holds for names that are yet to be used.
@@ -155,6 +158,11 @@ impl Controls {
 }
 
 impl Names {
+    pub fn new(fences: &Fences) -> Self {
+        let tables = Tables { fences: fences.clone(), ..Tables::default() };
+        Self { tables: RwLock::new(tables), raising: Mutex::default() }
+    }
+
     pub fn variant(&self, identity: &Identity, value: &ValueType, is_local: bool) -> Arc<Variant> {
         let codec = value.codec_name().filter(|_| !is_local);
         let id = (identity.owner, value.id, codec);
@@ -228,6 +236,7 @@ impl Tables {
             let name = Arc::new(Name {
                 text: Arc::clone(text),
                 fence: Fence::default(),
+                dependencies: self.fences.clone(),
                 is_plain: AtomicBool::new(true),
                 switch: AtomicSwitch::default(),
                 has_shadow_policy: AtomicBool::new(false),

@@ -93,7 +93,7 @@ pub(crate) fn cause_of_death(entry: &Entry) -> Option<RemovalCause> {
         None
     } else if entry.fences.is_invalidated() {
         Some(RemovalCause::Invalidated)
-    } else if entry.deadlines.at(now) == Window::Expired {
+    } else if entry.deadlines().at(now) == Window::Expired {
         Some(RemovalCause::Expired)
     } else if entry.is_idle(now) {
         Some(RemovalCause::Idle)

@@ -27,7 +27,8 @@ impl<V> Served<V> {
 
     #[inline]
     pub(super) fn with_staleness(value: V, entry: &Entry, now: Tick, source: Source, is_stale: bool) -> Self {
-        Self { value, age: now - entry.deadlines.born, fresh_for: entry.deadlines.fresh - now, source, is_stale }
+        let deadlines = entry.deadlines();
+        Self { value, age: now - deadlines.born, fresh_for: deadlines.fresh - now, source, is_stale }
     }
 
     pub(super) fn uncached(value: V) -> Self {

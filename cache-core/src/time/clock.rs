@@ -58,6 +58,7 @@ impl Tick {
 impl Add<Millis> for Tick {
     type Output = Self;
 
+    #[inline]
     fn add(self, ms: Millis) -> Self {
         Self(self.0.saturating_add(ms))
     }
@@ -66,6 +67,7 @@ impl Add<Millis> for Tick {
 impl Sub for Tick {
     type Output = Millis;
 
+    #[inline]
     fn sub(self, earlier: Self) -> Millis {
         self.0.saturating_sub(earlier.0)
     }

@@ -3,6 +3,7 @@
 mod clock;
 mod marks;
 mod overrides;
+mod packed;
 mod policy;
 mod share;
 mod window;
@@ -12,6 +13,7 @@ pub(crate) use self::clock::{AtomicTick, TEN_YEARS, Tick, duration, millis};
 pub(crate) use self::marks::MarkHistory;
 pub(crate) use self::overrides::Durations;
 pub use self::overrides::Overrides;
+pub(crate) use self::packed::PackedDeadlines;
 pub use self::policy::Policy;
 pub(crate) use self::policy::SHORTEST_LEASE;
 pub(crate) use self::share::Share;

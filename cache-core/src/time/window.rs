@@ -56,6 +56,7 @@ impl<T: Copy + Ord> Windows<T> {
         self.fresh.max(self.stale).max(self.if_error).max(self.kept)
     }
 
+    #[inline]
     pub fn map<U>(self, f: impl Fn(T) -> U) -> Windows<U> {
         let Self { born, refresh, fresh, stale, if_error, kept } = self;
         Windows {
