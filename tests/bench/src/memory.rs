@@ -7,7 +7,6 @@ use crate::moka;
 use crate::ours::{Main, Ours, RELEASED, Released};
 
 pub fn run() {
-    // On a busy machine, one round of the shortest row can come out at nearly twice the others.
     for (work, entries, calls, rounds) in [
         ("memory per entry, at 100,000, bytes", 100_000, 100_000, 7),
         ("at 1,000,000", 1_000_000, 1_000_000, 3),
