@@ -39,6 +39,7 @@ mod locks;
 mod model;
 mod operating;
 mod outages;
+mod plain_reads;
 mod removals;
 mod rollout;
 mod scopes;

@@ -60,11 +60,11 @@ fn per_key<F: Future<Output = Product> + Send>(callers: u64, read: impl Fn(u64) 
     })
 }
 
-/// Scripts for each key that a new pod reads.
+/// Round trips for each key that a new pod reads. Each read and each commit asks for Redis's time once.
 fn round_trips<O: Ours>(redis: &Redis) -> f64 {
-    let before = redis.calls(&["evalsha"]);
+    let before = redis.calls(&["time"]);
     read_all(O::pod(redis));
-    (redis.calls(&["evalsha"]) - before) as f64 / KEYS as f64
+    (redis.calls(&["time"]) - before) as f64 / KEYS as f64
 }
 
 pub fn run(redis: &Redis) {
