@@ -43,7 +43,10 @@ pub async fn invalidate(
 }
 
 pub async fn set_mode(fleet: &Fleet, name: Option<&str>, mode: Mode, output: Output) -> anyhow::Result<Outcome> {
-    let survey = fleet.set_mode(name, mode).await?;
+    let survey = match name {
+        Some(name) => fleet.set_name_mode(name, mode).await?,
+        None => fleet.set_mode(mode).await?,
+    };
     report(&format!("Set {} to {mode}", switched(&survey)), &survey, output)
 }
 
@@ -53,7 +56,10 @@ pub async fn set_verify(
     share: Option<f64>,
     output: Output,
 ) -> anyhow::Result<Outcome> {
-    let survey = fleet.set_verify(name, share).await?;
+    let survey = match name {
+        Some(name) => fleet.set_name_verify(name, share).await?,
+        None => fleet.set_verify(share).await?,
+    };
     let share = share.map_or_else(|| "what the code says".to_owned(), output::percent);
     report(&format!("Set `verify` for {} to {share}", switched(&survey)), &survey, output)
 }

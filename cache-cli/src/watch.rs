@@ -28,9 +28,10 @@ pub async fn run(fleet: &Fleet, tags: &[String], output: Output) -> anyhow::Resu
             event = watch.next() => event,
             result = &mut interrupted => return Ok(result.map(|()| Outcome::Done)?),
         };
+        let Some(event) = event else { return Ok(Outcome::Done) };
         let (verb, scope) = match &event {
-            Event::Purge(scope) => ("purge", Some(scope)),
-            Event::Stale(scope) => ("stale", Some(scope)),
+            Event::Purge { scope, .. } => ("purge", Some(scope)),
+            Event::Stale { scope, .. } => ("stale", Some(scope)),
             _ => ("gap", None),
         };
         let tag = known.iter().find(|(known, _)| Some(known) == scope).map(|(_, tag)| *tag);

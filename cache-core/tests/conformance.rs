@@ -91,10 +91,10 @@ impl Store for Faulty {
     async fn read(&self, keys: &[String]) -> Result<Snapshot, StoreError> {
         let record = |key: &String| {
             let kept = self.get(key, false)?;
-            Some(Record { token: kept.token, bytes: kept.bytes? })
+            Some(Record::new(kept.token, kept.bytes?))
         };
         let now = if self.fault == Fault::HasStoppedClock { SystemTime::UNIX_EPOCH } else { SystemTime::now() };
-        Ok(Snapshot { now, records: keys.iter().map(record).collect() })
+        Ok(Snapshot::new(now, keys.iter().map(record).collect()))
     }
 
     async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, StoreError> {

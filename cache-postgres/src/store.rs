@@ -67,8 +67,8 @@ impl Store {
 
     /// The most connections that it opens: 4 by default, and at least 1.
     #[must_use]
-    pub fn max_connections(self, connections: u16) -> Self {
-        Self { pool: self.pool.resized(connections.max(1).into()) }
+    pub fn max_connections(self, connections: usize) -> Self {
+        Self { pool: self.pool.resized(connections.max(1)) }
     }
 
     /// The statement has no name, so it takes one round trip and works through PgBouncer.
@@ -93,11 +93,11 @@ impl cache_core::store::Store for Store {
         for row in &rows {
             let token = column::<i64>(row, 1)?.cast_unsigned();
             match column::<Option<&str>>(row, 0)? {
-                Some(key) => _ = found.insert(key, Record { token, bytes: column(row, 2)? }),
+                Some(key) => _ = found.insert(key, Record::new(token, column(row, 2)?)),
                 None => now += Duration::from_millis(token),
             }
         }
-        Ok(Snapshot { now, records: keys.iter().map(|key| found.remove(key.as_str())).collect() })
+        Ok(Snapshot::new(now, keys.iter().map(|key| found.remove(key.as_str())).collect()))
     }
 
     async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, StoreError> {

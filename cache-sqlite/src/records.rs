@@ -18,7 +18,7 @@ const MAX_LOG_PAGES: i64 = 2_000;
 pub(crate) fn read(connection: &Connection, keys: &[String]) -> Result<Snapshot, Failure> {
     let mut select =
         connection.prepare_cached("SELECT token, bytes FROM records WHERE key = ?1 AND expires_at > ?2")?;
-    let record = |row: &Row<'_>| Ok(Record { token: row.get::<_, i64>(0)?.cast_unsigned(), bytes: row.get(1)? });
+    let record = |row: &Row<'_>| Ok(Record::new(row.get::<_, i64>(0)?.cast_unsigned(), row.get(1)?));
     let now = SystemTime::now();
     let mut records = Vec::with_capacity(keys.len());
     // In a transaction, the file is locked once for all the keys.
@@ -27,7 +27,7 @@ pub(crate) fn read(connection: &Connection, keys: &[String]) -> Result<Snapshot,
         records.push(select.query_row(params![key, time_of(now)], record).optional()?);
     }
     run(connection, "COMMIT")?;
-    Ok(Snapshot { now, records })
+    Ok(Snapshot::new(now, records))
 }
 
 pub(crate) fn swap(

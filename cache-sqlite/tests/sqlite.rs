@@ -255,7 +255,7 @@ async fn a_file_in_format_1_opens_whole() {
     run(&path, include_str!("formats/1.sql"));
     let store = Store::new(&path).unwrap();
     let records = store.read(&["kept".into(), "expired".into()]).await.unwrap().records;
-    assert_eq!(records, [Some(cache_core::store::Record { token: u64::MAX, bytes: vec![0, 255] }), None]);
+    assert_eq!(records, [Some(cache_core::store::Record::new(u64::MAX, vec![0, 255])), None]);
     conformance::check(store).await.unwrap();
 
     let (_other_directory, new) = new_path();

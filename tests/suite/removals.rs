@@ -60,7 +60,7 @@ async fn an_idle_entry_comes_back_from_the_store_without_a_load() {
     tokio::time::sleep(secs(60)).await;
     assert_eq!(pod.cache.stats().entries(), 0);
     pod.get(7).await;
-    assert_eq!((origin.loads(), pod.counts().store_hits()), (1, 1));
+    assert_eq!((origin.loads(), pod.counts().redis_hits), (1, 1));
 }
 
 #[cfg(feature = "paused-clock")]

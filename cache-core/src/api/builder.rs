@@ -194,7 +194,7 @@ impl CacheBuilder {
     /// How often a pod opens a connection to learn whether its one address now leads to another server: every
     /// 2 s by default. A longer time spares a large fleet TLS handshakes. If the old server goes on as a
     /// primary, a pod may miss invalidations for this long.
-    pub fn redis_address_check(mut self, interval: Duration) -> Self {
+    pub fn redis_address_check_interval(mut self, interval: Duration) -> Self {
         self.redis.address_check = interval;
         self
     }
@@ -307,7 +307,8 @@ impl CacheBuilder {
         Self { max_queued_loads, ..self }
     }
 
-    /// The most background refreshes at once: 64 by default. Other stale keys wait for a later call.
+    /// The most background refreshes and checks of `verify` at once: 64 by default.
+    /// Other stale keys wait for a later call.
     pub fn max_background_loads(self, max_background_loads: usize) -> Self {
         Self { max_background_loads, ..self }
     }
@@ -363,6 +364,8 @@ impl CacheBuilder {
             ("max_entries", self.max_entries == Some(0)),
             ("max_bytes", self.max_bytes == Some(0)),
             ("max_concurrent_loads", self.max_concurrent_loads == Some(0)),
+            #[cfg(feature = "redis")]
+            ("redis_address_check_interval", self.redis.address_check.is_zero()),
             self.timeout.map_or(("store_timeout", false), |(setting, timeout)| (setting, timeout.is_zero())),
         ];
         zeros

@@ -157,8 +157,8 @@ impl Cache {
     /// # Errors
     ///
     /// [`Error::Config`] if the share is not from 0 to 1.
-    pub fn set_verify(&self, name: &str, share: Option<f64>) -> Result<(), Error> {
-        let share = share.map(Share::exactly).transpose().map_err(|reason| Error::config("set_verify", reason))?;
+    pub fn set_name_verify(&self, name: &str, share: Option<f64>) -> Result<(), Error> {
+        let share = share.map(Share::exactly).transpose().map_err(|reason| Error::config("set_name_verify", reason))?;
         self.warn_if_unknown(name);
         self.engine.names.control(|controls| controls.own.change(Some(name), |switch| switch.verify = share));
         Ok(())

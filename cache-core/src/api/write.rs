@@ -20,6 +20,10 @@ impl Cache {
     /// Cache::global().invalidate_after(["article:hello", "articles"], delete_row("hello")).await?;
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `write` does, or outside a tokio runtime.
     pub fn invalidate_after<I, W>(&self, tags: I, write: W) -> impl Future<Output = W::Output> + Send + use<I, W>
     where
         I: IntoIterator<Item: Tag>,

@@ -18,9 +18,9 @@ pub enum Source {
     /// The store that the pods share.
     Store,
     /// This call's load, whose value was kept.
-    Stored,
+    Loaded,
     /// This call's load, whose value was not kept.
-    Unstored,
+    LoadedUnstored,
     /// Another call's load.
     Coalesced,
     /// An old value, in place of an error.
@@ -33,7 +33,7 @@ impl Source {
         match self {
             Self::Memory => "hit",
             Self::Store => "store-hit",
-            Self::Stored | Self::Unstored => "loaded",
+            Self::Loaded | Self::LoadedUnstored => "loaded",
             Self::Coalesced => "coalesced",
             Self::StandIn => "old-value",
         }

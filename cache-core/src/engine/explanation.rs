@@ -4,7 +4,6 @@ use std::fmt;
 use std::time::Duration;
 
 use humantime::format_duration;
-use serde::Serialize;
 
 use crate::invalidation::{Tag, digest_of};
 use crate::local::Mode;
@@ -13,7 +12,7 @@ use crate::local::Mode;
 /// [handle](crate::PlainHandle::explain) or a layer. It prints as a few lines of text.
 ///
 /// It has the text of the entry's tags, so keep it from those who may not see them.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The name of its function, layer or `Named`.
@@ -32,7 +31,7 @@ pub struct Explanation {
     pub tags: Vec<String>,
     /// The tags, keys and names that its load added. Only their digests are known, so see
     /// [`has_tag`](Self::has_tag).
-    pub dependencies: Vec<String>,
+    pub(crate) dependencies: Vec<String>,
     /// Who is loading it.
     pub lease: Option<LeaseHolder>,
     /// The last time that this pod's memory could not answer. A pod remembers some thousands of keys.
@@ -42,7 +41,7 @@ pub struct Explanation {
 }
 
 /// One copy of a value. Each window's time is what is left until its end, or zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ValueState {
     /// How long ago it was loaded.
@@ -58,7 +57,7 @@ pub struct ValueState {
 }
 
 /// The pod that is loading an entry.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LeaseHolder {
     /// Whether it is the pod that was asked.
@@ -70,7 +69,7 @@ pub struct LeaseHolder {
 }
 
 /// A miss, or a value that was not stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Incident {
     /// A word such as `expired`, `evicted` or `overtaken`. The manual lists them.

@@ -76,7 +76,7 @@ impl Load {
         let storing: Storing = self.leader.store(value, prepared);
         Ok(async move {
             let (entry, source) = storing.finish().await;
-            self.span.record("outcome", if source == Source::Stored { "stored" } else { "unstored" });
+            self.span.record("outcome", if source == Source::Loaded { "stored" } else { "unstored" });
             drop(self);
             Answer::Entry(entry, source)
         })

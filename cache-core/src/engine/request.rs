@@ -133,7 +133,7 @@ impl Request {
     }
 
     /// Says whether the call is to be answered uncached, and if so counts and logs it.
-    pub fn take_bypass(&self) -> bool {
+    pub fn count_if_bypassed(&self) -> bool {
         let Some(reason) = self.bypass_reason() else { return false };
         inherit::note_call(context::load().as_ref(), self);
         let mut account = self.open_account();
@@ -156,11 +156,11 @@ impl Request {
 
     /// Whether its name has been switched off, or to shadow mode, since it was made.
     pub(super) fn is_overtaken_by_switch(&self) -> bool {
-        self.name().switch().mode > self.mode
+        self.name().switch().mode.stricter(self.mode) != self.mode
     }
 
     pub(super) fn mode(&self) -> Mode {
-        if self.policy.shadow { self.mode.max(Mode::Shadow) } else { self.mode }
+        if self.policy.shadow { self.mode.stricter(Mode::Shadow) } else { self.mode }
     }
 
     pub(super) fn verify_share(&self) -> Share {
@@ -181,7 +181,7 @@ impl Request {
 
     /// Counts a key that a batch was given twice. It shares the first one's call.
     pub fn note_repeat(&self) {
-        if !self.take_bypass() {
+        if !self.count_if_bypassed() {
             let mut account = self.open_account();
             account.miss(self.name(), "repeated");
             account.outcome = Some("coalesced");

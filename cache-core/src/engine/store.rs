@@ -35,8 +35,8 @@ impl Storing {
         loop {
             let changed = self.flight.changed();
             match self.flight.outcome() {
-                Some(Outcome::Stored(_)) => return (self.entry, Source::Stored),
-                Some(_) => return (self.entry, Source::Unstored),
+                Some(Outcome::Stored(_)) => return (self.entry, Source::Loaded),
+                Some(_) => return (self.entry, Source::LoadedUnstored),
                 None => changed.await,
             }
         }

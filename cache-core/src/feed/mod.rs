@@ -14,4 +14,4 @@ mod relay;
 mod source;
 
 pub use self::follower::{Follower, Options, follow};
-pub use self::source::{Changes, Feed, FeedError};
+pub use self::source::{ChangeSet, Feed, FeedError};

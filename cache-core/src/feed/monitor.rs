@@ -159,7 +159,7 @@ impl<F: Feed> Monitor<F> {
         let mut pause = FIRST_CURSOR_PAUSE;
         let mut cursor = self.read_cursor(remote).await?;
         let end = ask(self.feed.latest(cursor.as_ref())).await.map_err(Failure::Other)?;
-        while !cursor.as_ref().is_some_and(|cursor| F::covers(cursor, &end)) {
+        while !cursor.as_ref().is_some_and(|cursor| self.feed.covers(cursor, &end)) {
             if Instant::now() >= give_up_at {
                 return Err(Failure::Other("no pod has relayed the latest changes".into()));
             }
@@ -169,7 +169,7 @@ impl<F: Feed> Monitor<F> {
 
             let earlier = std::mem::replace(&mut cursor, self.read_cursor(remote).await?);
             // The relay leaves its cursor alone while nothing changes, so it may stop short of `end` with nothing left to read.
-            if let Some(moved) = cursor.as_ref().filter(|moved| cursor != earlier && !F::covers(moved, &end))
+            if let Some(moved) = cursor.as_ref().filter(|moved| cursor != earlier && !self.feed.covers(moved, &end))
                 && ask(self.feed.latest(Some(moved))).await.map_err(Failure::Other)? == *moved
             {
                 break;
@@ -185,7 +185,7 @@ impl<F: Feed> Monitor<F> {
 
     async fn read_cursor(&self, remote: &dyn Remote) -> Result<Option<F::Position>, Failure> {
         let cursors = remote.cursors(&self.id).await.map_err(Failure::Store)?;
-        Ok(oldest::<F>(&Vec::from_iter(cursors.iter().map(|cursor| cursor.parse()))))
+        Ok(oldest(&*self.feed, &Vec::from_iter(cursors.iter().map(|cursor| cursor.parse()))))
     }
 
     fn report_problem(&mut self) {

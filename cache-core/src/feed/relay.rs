@@ -120,7 +120,7 @@ impl<F: Feed> Relay<F> {
         // They are read each time, since a shard may have gone back to an earlier one.
         let cursors = self.remote.cursors(&self.id).await.map_err(|outage| outage.reason)?;
         let position_of = |cursor: &Cursor| cursor.parse().or_else(|| self.sent.get(&cursor.connection).cloned());
-        let since = oldest::<F>(&Vec::from_iter(cursors.iter().map(position_of)));
+        let since = oldest(&*self.feed, &Vec::from_iter(cursors.iter().map(position_of)));
 
         let mut changes = ask(self.feed.changes(since.as_ref())).await?;
         let notices = changes.take_notices();

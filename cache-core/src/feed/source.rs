@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::invalidation::digest_of;
+use crate::invalidation::{Tag, digest_of};
 use crate::remote::{Effect, Notice};
 use crate::runtime::lenient_timeout;
 
@@ -28,17 +28,17 @@ pub trait Feed: Send + Sync + 'static {
 
     /// Returns what was committed after `since`, and the position that follows it.
     ///
-    /// If `since` is `None`, or the log cannot tell what came after it, that is [`Changes::everything`].
+    /// If `since` is `None`, or the log cannot tell what came after it, that is [`ChangeSet::invalidate_all`].
     fn changes(
         &self,
         since: Option<&Self::Position>,
-    ) -> impl Future<Output = Result<Changes<Self::Position>, FeedError>> + Send;
+    ) -> impl Future<Output = Result<ChangeSet<Self::Position>, FeedError>> + Send;
 
     /// Returns `since` if [`changes`](Self::changes) would find nothing after it, and otherwise the end of the log.
     fn latest(&self, since: Option<&Self::Position>) -> impl Future<Output = Result<Self::Position, FeedError>> + Send;
 
     /// Whether one who has read up to `position` has read all that comes before `other`. False if that is not certain.
-    fn covers(position: &Self::Position, other: &Self::Position) -> bool;
+    fn covers(&self, position: &Self::Position, other: &Self::Position) -> bool;
 
     /// Why some writes are not reaching the log, as the last call found it. It goes to the pod's health.
     fn problem(&self) -> Option<String> {
@@ -48,30 +48,30 @@ pub trait Feed: Send + Sync + 'static {
 
 /// A stretch of a feed's log.
 #[derive(Debug)]
-pub struct Changes<P> {
+pub struct ChangeSet<P> {
     pub(super) position: P,
     notices: Vec<Notice>,
     reason_for_everything: Option<String>,
 }
 
-impl<P> Changes<P> {
+impl<P> ChangeSet<P> {
     /// No changes so far, in a stretch that ends at this position.
-    pub fn until(position: P) -> Self {
+    pub fn new(position: P) -> Self {
         Self { position, notices: Vec::new(), reason_for_everything: None }
     }
 
     /// Invalidates the entries that carry the tag.
-    pub fn invalidate(&mut self, tag: &str) {
-        self.notices.push(Notice::Tag(digest_of(tag), Effect::Remove));
+    pub fn invalidate_tag(&mut self, tag: impl Tag) {
+        self.notices.push(Notice::Tag(digest_of(&tag), Effect::Remove));
     }
 
     /// Marks the entries that carry the tag as stale.
-    pub fn mark_stale(&mut self, tag: &str) {
-        self.notices.push(Notice::Tag(digest_of(tag), Effect::MarkStale));
+    pub fn mark_tag_stale(&mut self, tag: impl Tag) {
+        self.notices.push(Notice::Tag(digest_of(&tag), Effect::MarkStale));
     }
 
     /// Invalidates the whole namespace. The reason is logged.
-    pub fn everything(&mut self, reason: impl Into<String>) {
+    pub fn invalidate_all(&mut self, reason: impl Into<String>) {
         self.reason_for_everything = Some(reason.into());
     }
 
@@ -97,8 +97,8 @@ pub(super) async fn ask<T>(call: impl Future<Output = Result<T, FeedError>>) -> 
 }
 
 /// The position that all the others cover. `None` if one is missing, or they cannot be put in order.
-pub(super) fn oldest<F: Feed>(positions: &[Option<F::Position>]) -> Option<F::Position> {
+pub(super) fn oldest<F: Feed>(feed: &F, positions: &[Option<F::Position>]) -> Option<F::Position> {
     let positions: Vec<&F::Position> = positions.iter().map(Option::as_ref).collect::<Option<_>>()?;
-    let is_oldest = |candidate: &&&F::Position| positions.iter().all(|other| F::covers(other, candidate));
+    let is_oldest = |candidate: &&&F::Position| positions.iter().all(|other| feed.covers(other, candidate));
     positions.iter().find(is_oldest).map(|&position| position.clone())
 }

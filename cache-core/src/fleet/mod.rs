@@ -14,7 +14,7 @@
 //! let fleet = Cache::global().fleet();
 //! assert_eq!(fleet.survey().await?.counts()["title"].misses, 1);
 //!
-//! fleet.set_mode(Some("title"), Mode::Off).await?;
+//! fleet.set_name_mode("title", Mode::Off).await?;
 //! let answers = fleet.purge(Target::name("title")).await?;
 //! assert!(answers.is_confirmed());
 //! # Ok(()) }

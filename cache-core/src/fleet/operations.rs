@@ -25,7 +25,9 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 ///
 /// # Errors
 ///
-/// Each operation fails if the store does not answer, or if no pod knows the namespace or the name.
+/// Each operation fails if the store does not answer, or if no pod knows the namespace or the name. A short name
+/// fails if it fits several, and a share of `verify` if it is not between 0 and 1. A name or the whole namespace cannot be
+/// marked as stale while pods of release 0.1 run.
 #[derive(Clone)]
 #[must_use]
 pub struct Fleet {
@@ -68,16 +70,31 @@ impl Fleet {
         self.invalidate(target, Effect::MarkStale).await
     }
 
-    /// Switches one name, or with `None` the whole cache. It holds for pods that start later too.
-    ///
-    /// A name is cached only while its own switch, the whole cache's and the pod's are all on.
-    pub async fn set_mode(&self, name: Option<&str>, mode: Mode) -> Result<Survey, FleetError> {
+    /// Switches the whole cache. It holds for pods that start later too.
+    pub async fn set_mode(&self, mode: Mode) -> Result<Survey, FleetError> {
+        self.change_mode(None, mode).await
+    }
+
+    /// The same for one name. It is cached only while its own switch, the whole cache's and the pod's are all on.
+    pub async fn set_name_mode(&self, name: &str, mode: Mode) -> Result<Survey, FleetError> {
+        self.change_mode(Some(name), mode).await
+    }
+
+    /// As [`set_name_verify`](Self::set_name_verify), for every name. It replaces what was set for single ones.
+    pub async fn set_verify(&self, share: Option<f64>) -> Result<Survey, FleetError> {
+        self.change_verify(None, share).await
+    }
+
+    /// As [`Cache::set_name_verify`], for every pod and those that start later.
+    pub async fn set_name_verify(&self, name: &str, share: Option<f64>) -> Result<Survey, FleetError> {
+        self.change_verify(Some(name), share).await
+    }
+
+    async fn change_mode(&self, name: Option<&str>, mode: Mode) -> Result<Survey, FleetError> {
         self.set(name, move |switches, name| switches.change(name, |switch| switch.mode = mode)).await
     }
 
-    /// As [`Cache::set_verify`], for every pod and those that start later. No `name` is every name, and replaces
-    /// what was set for single ones.
-    pub async fn set_verify(&self, name: Option<&str>, share: Option<f64>) -> Result<Survey, FleetError> {
+    async fn change_verify(&self, name: Option<&str>, share: Option<f64>) -> Result<Survey, FleetError> {
         let share = share.map(Share::exactly).transpose().map_err(|reason| Error::config("verify", reason))?;
         let change = move |switches: &mut Switches, name: Option<&str>| {
             if name.is_none() {

@@ -15,7 +15,7 @@ use crate::observe::Counts;
 use crate::time::duration;
 
 /// The pods' answers to one operation of a [`Fleet`](super::Fleet).
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Survey {
     /// Every pod that the store knows of, by name.
@@ -27,7 +27,7 @@ pub struct Survey {
 }
 
 /// One pod.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Pod {
     /// It changes when the pod restarts.
@@ -42,15 +42,15 @@ pub struct Pod {
 }
 
 /// What a pod says of itself.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PodStatus {
     /// Whether it has applied every invalidation from before the question.
-    pub has_caught_up: bool,
+    pub(super) has_caught_up: bool,
     /// What is wrong with its link to the store.
     pub problem: Option<String>,
     /// Whether that is a wrong password or a missing right.
-    pub is_denied: bool,
+    pub(super) is_denied: bool,
     /// As [`Health::lag`](crate::Health::lag).
     pub lag: Option<Duration>,
     /// As [`Health::follow_problem`](crate::Health::follow_problem).
@@ -58,7 +58,7 @@ pub struct PodStatus {
     /// How long its last read of the store took.
     pub round_trip: Duration,
     /// How far its wall clock is ahead of the store's, in milliseconds.
-    pub clock_offset_ms: i64,
+    pub(super) clock_offset_ms: i64,
     /// The entries in its memory.
     pub entries: u64,
     /// Its functions, layers and `Named` parts. It reports the busiest 1,000.
@@ -68,7 +68,7 @@ pub struct PodStatus {
 }
 
 /// One name in one pod.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct NameStatus {
     /// After the fleet's settings and the pod's own.

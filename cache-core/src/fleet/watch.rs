@@ -13,7 +13,7 @@ use crate::remote::{Effect, Notice};
 pub struct Watch {
     seen: Receiver<Seen>,
     /// Keeps the subscription up.
-    _engine: Arc<Engine>,
+    engine: Arc<Engine>,
 }
 
 /// What a [`Watch`] sees.
@@ -22,9 +22,19 @@ pub struct Watch {
 #[non_exhaustive]
 pub enum Event {
     /// Entries were invalidated.
-    Purge(Scope),
+    #[non_exhaustive]
+    Purge {
+        /// Which ones.
+        #[serde(flatten)]
+        scope: Scope,
+    },
     /// Entries were marked as stale.
-    Stale(Scope),
+    #[non_exhaustive]
+    Stale {
+        /// Which ones.
+        #[serde(flatten)]
+        scope: Scope,
+    },
     /// Some invalidations may not be shown: the subscription broke, or the watcher fell 16,384 behind.
     Gap,
 }
@@ -67,12 +77,13 @@ impl Scope {
 
 impl Watch {
     pub(super) fn new(engine: &Arc<Engine>) -> Self {
-        Self { seen: engine.watch(), _engine: Arc::clone(engine) }
+        Self { seen: engine.watch(), engine: Arc::clone(engine) }
     }
 
-    /// Waits for the next event. It is cancel safe.
-    pub async fn next(&mut self) -> Event {
-        let Ok(Seen::Notice(notice)) = self.seen.recv().await else { return Event::Gap };
+    /// Waits for the next event, or gives `None` once the cache has shut down. It is cancel safe.
+    pub async fn next(&mut self) -> Option<Event> {
+        let seen = self.engine.tasks.stop.run_until_cancelled(self.seen.recv()).await?;
+        let Ok(Seen::Notice(notice)) = seen else { return Some(Event::Gap) };
         let (scope, effect) = match notice {
             Notice::Tag(tag, effect) => (Scope::Tag { digest: tag.to_string() }, effect),
             Notice::Key(key, effect) => {
@@ -81,7 +92,7 @@ impl Watch {
             Notice::Name(name, effect) => (Scope::Name { name: name.to_string() }, effect),
             Notice::Namespace(effect) => (Scope::All, effect),
         };
-        if effect == Effect::Remove { Event::Purge(scope) } else { Event::Stale(scope) }
+        Some(if effect == Effect::Remove { Event::Purge { scope } } else { Event::Stale { scope } })
     }
 }
 

@@ -92,7 +92,7 @@ const END_OF_TEXT: u8 = 0xff;
 impl Tags {
     /// Adds a tag.
     #[must_use]
-    pub fn with(mut self, tag: &(impl Tag + ?Sized)) -> Self {
+    pub fn with(mut self, tag: impl Tag) -> Self {
         self.add(&tag.text());
         self
     }

@@ -205,7 +205,7 @@ impl Names {
     pub fn mode_of(&self, name: &str) -> Mode {
         let tables = self.tables.read();
         let has_shadow_policy = tables.names.get(name).is_some_and(|name| name.has_shadow_policy.load(Relaxed));
-        tables.controls.switch_of(name).mode.max(if has_shadow_policy { Mode::Shadow } else { Mode::On })
+        tables.controls.switch_of(name).mode.stricter(if has_shadow_policy { Mode::Shadow } else { Mode::On })
     }
 
     pub fn fleet_switches(&self) -> Switches {

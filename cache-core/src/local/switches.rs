@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::time::Share;
 
-/// Whether a name is cached. Where several settings apply, the later variant wins.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// Whether a name is cached. Where several settings apply, the one that uses the cache least wins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Mode {
@@ -19,6 +19,17 @@ pub enum Mode {
     Shadow,
     /// Calls go past the cache. Invalidations still apply.
     Off,
+}
+
+impl Mode {
+    /// Whichever of the two uses the cache less.
+    pub(crate) fn stricter(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Off, _) | (_, Self::Off) => Self::Off,
+            (Self::Shadow, _) | (_, Self::Shadow) => Self::Shadow,
+            (Self::On, Self::On) => Self::On,
+        }
+    }
 }
 
 impl std::fmt::Display for Mode {
@@ -43,7 +54,7 @@ pub(crate) struct Switch {
 impl Switch {
     /// Both together. This one's `verify` comes first.
     pub fn and(self, other: Self) -> Self {
-        Self { mode: self.mode.max(other.mode), verify: self.verify.or(other.verify) }
+        Self { mode: self.mode.stricter(other.mode), verify: self.verify.or(other.verify) }
     }
 }
 

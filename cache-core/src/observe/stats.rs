@@ -151,11 +151,6 @@ impl Counts {
         let found = self.hits.saturating_add(self.stale_hits).saturating_add(from_store);
         (self.calls() > 0).then(|| found as f64 / self.calls() as f64)
     }
-
-    /// Another name for [`redis_hits`](Self::redis_hits).
-    pub fn store_hits(&self) -> u64 {
-        self.redis_hits
-    }
 }
 
 /// A snapshot of a cache's counters, from [`Cache::stats`](crate::Cache::stats).

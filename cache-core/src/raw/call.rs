@@ -41,8 +41,9 @@ impl<V: Value, E: 'static> Call<V, E> {
 
     /// Whether the name is switched off, or the call has too many tags. If so the call is counted as
     /// uncached, and the caller should run its origin itself.
-    pub fn take_bypass(&self) -> bool {
-        self.request.take_bypass()
+    #[must_use]
+    pub fn count_if_bypassed(&self) -> bool {
+        self.request.count_if_bypassed()
     }
 
     /// Returns the key's value, and runs `origin` if there is none to serve.

@@ -24,9 +24,10 @@ pub struct Entries<V> {
     counted: OnceLock<Arc<Name>>,
 }
 
-/// What memory has for a key.
+/// What memory has for a key. Treat a variant that you do not know as a [`Miss`](Self::Miss).
 #[derive(Debug)]
 #[must_use]
+#[non_exhaustive]
 pub enum Lookup<V> {
     /// A value that may be served as it is.
     Hit(Served<V>),
@@ -97,12 +98,12 @@ impl<V: Value> Entries<V> {
         self.counted.get_or_init(|| self.engine.names.declare(&self.identity))
     }
 
-    /// For a request that [`find`](Self::find) alone does not answer.
+    /// For a request that [`lookup_uncounted`](Self::lookup_uncounted) alone does not answer.
     pub fn tally(&self) -> Tally {
         Tally::new(Arc::clone(self.counted()))
     }
 
-    /// Counts a request that is answered with a value from [`find`](Self::find).
+    /// Counts a request that is answered with a value from [`lookup_uncounted`](Self::lookup_uncounted).
     #[inline]
     pub fn count_hit<T>(&self, served: &Served<T>) {
         let name = self.counted();
@@ -117,7 +118,7 @@ impl<V: Value> Entries<V> {
     /// Reads memory, without a lock or an allocation, and counts a hit. `is_wanted` says whether the value would do.
     #[inline]
     pub fn lookup(&self, key: &Key, is_wanted: impl FnOnce(&V) -> bool) -> Lookup<V> {
-        let found = self.find(key, is_wanted);
+        let found = self.lookup_uncounted(key, is_wanted);
         if let Lookup::Hit(served) = &found {
             self.count_hit(served);
         }
@@ -126,7 +127,7 @@ impl<V: Value> Entries<V> {
 
     /// As [`lookup`](Self::lookup), but counts nothing. It is for when a hit may still turn out not to answer.
     #[inline]
-    pub fn find(&self, key: &Key, is_wanted: impl FnOnce(&V) -> bool) -> Lookup<V> {
+    pub fn lookup_uncounted(&self, key: &Key, is_wanted: impl FnOnce(&V) -> bool) -> Lookup<V> {
         let read = |entry: &Entry, value: &V| {
             if is_wanted(value) {
                 let (now, is_stale) = hit::check(&self.engine, entry)?;

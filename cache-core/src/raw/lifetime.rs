@@ -13,15 +13,15 @@ pub struct Lifetime {
     /// How old the value is already.
     pub age: Millis,
     /// From here on a call starts a background load.
-    pub refresh: Millis,
+    pub refresh_at: Millis,
     /// The end of the lifetime.
-    pub fresh: Millis,
+    pub fresh_until: Millis,
     /// Until here the value is served while a background load runs.
-    pub stale: Millis,
+    pub stale_until: Millis,
     /// Until here it is served if a load fails.
-    pub stale_if_error: Millis,
+    pub stale_if_error_until: Millis,
     /// Until here it is not served, and the next load gets it from [`Load::previous`](super::Load::previous).
-    pub kept: Millis,
+    pub kept_until: Millis,
 }
 
 impl Lifetime {
@@ -37,14 +37,26 @@ impl Lifetime {
 
     fn from_windows(windows: time::Lifetime) -> Self {
         let time::Lifetime { born, refresh, fresh, stale, if_error, kept } = windows;
-        Self { age: -born, refresh, fresh, stale, stale_if_error: if_error, kept }
+        Self {
+            age: -born,
+            refresh_at: refresh,
+            fresh_until: fresh,
+            stale_until: stale,
+            stale_if_error_until: if_error,
+            kept_until: kept,
+        }
     }
 
     /// Bounds each time, so that no sum of them overflows.
     pub(super) fn windows(self) -> time::Lifetime {
-        let Self { age, refresh, fresh, stale, stale_if_error: if_error, kept } = self;
-        let born = -age.max(0);
-        let windows = time::Lifetime { born, refresh: refresh.min(fresh), fresh, stale, if_error, kept };
+        let windows = time::Lifetime {
+            born: -self.age.max(0),
+            refresh: self.refresh_at.min(self.fresh_until),
+            fresh: self.fresh_until,
+            stale: self.stale_until,
+            if_error: self.stale_if_error_until,
+            kept: self.kept_until,
+        };
         windows.map(|ms| ms.clamp(-TEN_YEARS, 3 * TEN_YEARS))
     }
 }

@@ -26,7 +26,7 @@
 //!     let call = tokens.call(&key, policy.clone(), Tags::default());
 //!     call.get(|_load| async { Ok(("secret".to_owned(), 60_000)) }).await
 //! };
-//! assert_eq!(token_of("acme").await?.source, Source::Stored);
+//! assert_eq!(token_of("acme").await?.source, Source::Loaded);
 //! assert_eq!(token_of("acme").await?.source, Source::Memory);
 //! # Ok(()) }
 //! ```

@@ -32,7 +32,7 @@ impl<V> Served<V> {
     }
 
     pub(super) fn uncached(value: V) -> Self {
-        Self { value, age: 0, fresh_for: 0, source: Source::Unstored, is_stale: false }
+        Self { value, age: 0, fresh_for: 0, source: Source::LoadedUnstored, is_stale: false }
     }
 
     /// Changes the value and keeps the rest.

@@ -22,7 +22,7 @@ impl Tally {
     }
 
     /// The request is answered with this value.
-    pub fn served<V>(&self, served: &Served<V>) {
+    pub fn count_served<V>(&self, served: &Served<V>) {
         self.change(|account| {
             if served.source == Source::Memory {
                 account.hit(&self.name, served.is_stale);
@@ -34,7 +34,7 @@ impl Tally {
     }
 
     /// The request asks the origin outside any call, such as to have a stored value confirmed.
-    pub fn missed(&self, reason: &'static str) {
+    pub fn count_miss(&self, reason: &'static str) {
         self.change(|account| {
             account.miss(&self.name, reason);
             account.outcome = Some("loaded");
@@ -42,12 +42,12 @@ impl Tally {
     }
 
     /// The request goes past the cache.
-    pub fn bypassed(&self, reason: &'static str) {
+    pub fn count_bypass(&self, reason: &'static str) {
         self.change(|account| account.bypass(&self.name, reason));
     }
 
     /// The request is answered by its own run of the origin. `unstored` says why that answer was not stored.
-    pub fn loaded(&self, unstored: Option<&'static str>) {
+    pub fn count_load(&self, unstored: Option<&'static str>) {
         self.change(|account| {
             if !account.is_counted {
                 account.miss(&self.name, "unconfirmed");

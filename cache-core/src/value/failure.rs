@@ -11,12 +11,14 @@ use super::well_known::{self, Rebuild};
 use crate::error::Error;
 use crate::runtime::UserValue;
 
-/// Why a call has no value.
-#[derive(Debug)]
+/// Why a call has no value. There are only these two sides, so it can be matched in full.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault<E> {
     /// The origin's error, or a copy of it.
+    #[error(transparent)]
     Origin(E),
     /// An error of the cache's own.
+    #[error(transparent)]
     Cache(Error),
 }
 

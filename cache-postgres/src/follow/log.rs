@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cache_core::feed::{Changes, Feed, FeedError};
+use cache_core::feed::{ChangeSet, Feed, FeedError};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
@@ -88,7 +88,7 @@ impl Feed for Log {
         &self.identity
     }
 
-    async fn changes(&self, since: Option<&Position>) -> Result<Changes<Position>, FeedError> {
+    async fn changes(&self, since: Option<&Position>) -> Result<ChangeSet<Position>, FeedError> {
         let is_due = Instant::now() >= *self.next_maintenance.lock();
         let maintained = if is_due { self.maintain().await } else { Ok(()) };
         let stretch = match self.read(since, MAX_TAGS).await {
@@ -102,13 +102,13 @@ impl Feed for Log {
         if let Err(error) = maintained {
             tracing::warn!(%error, "the followed database's log was not trimmed, nor were its tables checked");
         }
-        let mut changes = Changes::until(stretch.end);
+        let mut changes = ChangeSet::new(stretch.end);
         for row in &stretch.rows {
             match parts_of(row) {
-                ("remove", tag) => changes.invalidate(tag),
-                ("stale", tag) => changes.mark_stale(tag),
+                ("remove", tag) => changes.invalidate_tag(tag),
+                ("stale", tag) => changes.mark_tag_stale(tag),
                 // A kind from a later release is taken for the worst, too.
-                (_, reason) => changes.everything(reason),
+                (_, reason) => changes.invalidate_all(reason),
             }
         }
         Ok(changes)
@@ -119,7 +119,7 @@ impl Feed for Log {
         Ok(since.filter(|_| stretch.rows.is_empty()).cloned().unwrap_or(stretch.end))
     }
 
-    fn covers(position: &Position, other: &Position) -> bool {
+    fn covers(&self, position: &Position, other: &Position) -> bool {
         position.covers(other)
     }
 

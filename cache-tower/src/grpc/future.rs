@@ -55,7 +55,7 @@ where
         },
         // This is a pass marker. When it is due, one call checks whether the response can be shared now.
         Lookup::Unwanted { is_due, .. } => (!is_due).then_some(Detail::Uncacheable),
-        Lookup::Miss => None,
+        _ => None,
     };
     if let Some(detail) = obstacle {
         return forward(call, &tally, detail).await;
@@ -64,7 +64,7 @@ where
         return forward(call, &tally, Detail::RequestBody).await;
     };
     let engine = common.engine_call((&key, PLACE), &call.head, &policy, tags, Some(&tally));
-    if engine.take_bypass() {
+    if engine.count_if_bypassed() {
         return call.send().await;
     }
     let load = Load { entry: common.hash_of(&key, PLACE), engine, settings };
@@ -76,7 +76,7 @@ fn forward<B: Body + 'static, E: 'static>(
     tally: &Tally,
     detail: Detail,
 ) -> PendingResponse<B, E> {
-    tally.bypassed(detail.as_str());
+    tally.count_bypass(detail.as_str());
     call.send()
 }
 
@@ -87,7 +87,7 @@ fn replay<B: Body>(
     tally: &Tally,
 ) -> Option<Response<ResponseBody<B>>> {
     let stored = served.value.as_ref().filter(|stored| stored.content.admit(&common.limits.budget))?;
-    tally.served(served);
+    tally.count_served(served);
     Some(stored.to_response(&common.per_request))
 }
 
@@ -102,7 +102,7 @@ where
     let has_service_failed = match answer {
         EngineAnswer::Entry(served) => {
             // If this call's own load made the entry, the caller gets the inner service's response itself.
-            let is_own = matches!(served.source, Source::Stored | Source::Unstored);
+            let is_own = matches!(served.source, Source::Loaded | Source::LoadedUnstored);
             if !is_own && let Some(response) = replay(&settings.common, &served, tally) {
                 return Ok(response);
             }
@@ -114,7 +114,7 @@ where
     };
     match lent.reclaim().await {
         Reclaimed::Answered(result) => {
-            tally.loaded(None);
+            tally.count_load(None);
             result
         }
         Reclaimed::Unsent(_) if has_service_failed => Ok(error_response(&Error::origin_failed())),

@@ -18,7 +18,15 @@ use crate::response::body::ResponseBody;
 /// The response has the [`Explanation`] or [`NotCached`] as text, and in its extensions. The request takes its usual
 /// way to the layer, so nested routers, path parameters and authentication all count. Set this only for operators.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Explain;
+
+impl Explain {
+    /// The extension to put in the request.
+    pub fn new() -> Self {
+        Self
+    }
+}
 
 pub(super) async fn explain(settings: &Settings, mut request: Parts) -> Result<Explanation, NotCached> {
     let read = match plan(settings, &mut request, false) {

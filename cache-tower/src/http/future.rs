@@ -142,7 +142,7 @@ impl PendingRead {
         if served.value.may_replace_failed_validation(served.age) && pauses.has(entry) {
             return Ok(self.replay(&self.as_stand_in(served)));
         }
-        self.tally.missed("unconfirmed");
+        self.tally.count_miss("unconfirmed");
         let result = revalidate::send(Arc::clone(&self.settings), call, Some(Arc::clone(&served.value))).await;
         if let Ok(response) = &result
             && blames_service(response.status())
@@ -166,7 +166,7 @@ impl PendingRead {
         E: Send + 'static,
     {
         let Some(engine) = self.engine_call(&mut call.head) else { return self.bypass(call, Detail::RouteParameter) };
-        if engine.take_bypass() {
+        if engine.count_if_bypassed() {
             return self.bypass(call, Detail::Disabled);
         }
         if self.read.has_authorization && !self.read.may_store {
@@ -186,7 +186,7 @@ impl PendingRead {
             asked: Asked::new(Arc::clone(&self.request), &self.read, &call.head),
         };
         if self.read.has_authorization {
-            self.tally.bypassed(Detail::Credentials.as_str());
+            self.tally.count_bypass(Detail::Credentials.as_str());
             let result = load.run_unshared(call).await;
             let report =
                 |response| respond::forwarded(&self.settings, response, ForwardReason::Bypass, Storage::Unstated);
@@ -211,7 +211,7 @@ impl PendingRead {
             EngineAnswer::LoadFailed(_) | EngineAnswer::Streaming => None,
         };
         let (own, from_elsewhere) = match served {
-            Some(served) if matches!(served.source, Source::Stored | Source::Unstored) => (Some(served), None),
+            Some(served) if matches!(served.source, Source::Loaded | Source::LoadedUnstored) => (Some(served), None),
             served => (None, served),
         };
         if let Some(served) = from_elsewhere.as_ref().filter(|served| self.may_replay(served)) {
@@ -271,7 +271,7 @@ impl PendingRead {
         }
         // The request was sent without the client's conditions, so they are applied here.
         let detail = result.as_ref().ok().and_then(|response| response.extensions().get::<Detail>());
-        self.tally.loaded(detail.map(|detail| detail.as_str()));
+        self.tally.count_load(detail.map(|detail| detail.as_str()));
         let mut response = result?;
         respond::adapt_to_request(&mut response, &self.read, &self.request);
         Ok(respond::forwarded(&self.settings, response, self.reason, storage))
@@ -282,7 +282,7 @@ impl PendingRead {
         call: InnerCall<B, E>,
         detail: Detail,
     ) -> ResponseResult<B, E> {
-        self.tally.bypassed(detail.as_str());
+        self.tally.count_bypass(detail.as_str());
         if self.read.only_if_cached {
             return Ok(respond::empty(StatusCode::GATEWAY_TIMEOUT));
         }
@@ -296,7 +296,7 @@ impl PendingRead {
     }
 
     fn replay<B: Body>(&self, served: &Served<Arc<Stored>>) -> Response<ResponseBody<B>> {
-        self.tally.served(served);
+        self.tally.count_served(served);
         respond::from_cache(&self.settings, served, &self.read, &self.request)
     }
 
@@ -318,5 +318,5 @@ fn note_own_entry<B: Body, E>(entry: &Served<Arc<Stored>>, result: &mut Response
     if let (Ok(response), Some(tag)) = (result, entry.value.headers.get(header::ETAG)) {
         _ = response.headers_mut().try_insert(header::ETAG, tag.clone());
     }
-    if entry.source == Source::Stored { Storage::Stored } else { Storage::NotStored(Detail::Overtaken) }
+    if entry.source == Source::Loaded { Storage::Stored } else { Storage::NotStored(Detail::Overtaken) }
 }

@@ -198,7 +198,8 @@ impl<A> CacheLayer<A> {
     }
 
     /// Lets the inner service see the parameters of [`ignore_query`](Self::ignore_query). Whatever it builds from
-    /// one caller's parameters is then shared with all, except a redirect: a caller with such parameters gets its own.
+    /// one caller's parameters is then shared with all, if its status is a success. A caller with such parameters
+    /// always gets its own redirect.
     pub fn pass_ignored_query(mut self) -> Self {
         self.settings.passes_ignored_parameters = true;
         self

@@ -86,7 +86,6 @@ impl SlotSearch {
                 Lookup::Miss if matches!(place, Place::Own(_)) && !is_repeat() => {
                     return Found::Pass(Detail::RareVariant);
                 }
-                Lookup::Miss => return Found::Miss,
                 Lookup::Unwanted { value: Some(other), .. } if !other.is_variant_for(request) => {
                     if !self.advance(&other, request) {
                         return Found::Pass(Detail::RareVariant);
@@ -100,6 +99,7 @@ impl SlotSearch {
                     let detail = if value.is_some() { Detail::Credentials } else { Detail::Uncacheable };
                     return if may_replace { Found::Miss } else { Found::Pass(detail) };
                 }
+                _ => return Found::Miss,
             }
         }
     }

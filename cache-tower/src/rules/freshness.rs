@@ -155,14 +155,14 @@ impl Freshness {
         }
         let mut lifetime = Lifetime::fresh_for(self.fresh_for);
         lifetime.age = self.age;
-        lifetime.refresh = self.refresh_after.map_or(self.fresh_for, |after| after.min(self.fresh_for));
-        lifetime.stale = self.fresh_for + self.stale_while_revalidate;
-        lifetime.stale_if_error = stale_if_error_end;
+        lifetime.refresh_at = self.refresh_after.map_or(self.fresh_for, |after| after.min(self.fresh_for));
+        lifetime.stale_until = self.fresh_for + self.stale_while_revalidate;
+        lifetime.stale_if_error_until = stale_if_error_end;
         if self.has_validator || has_variants {
-            lifetime.kept = lifetime.end() + RETENTION;
+            lifetime.kept_until = lifetime.end() + RETENTION;
         }
         if self.stale_if_unreachable > 0 {
-            lifetime.kept = lifetime.kept.max(self.fresh_for + self.stale_if_unreachable);
+            lifetime.kept_until = lifetime.kept_until.max(self.fresh_for + self.stale_if_unreachable);
         }
         lifetime
     }
@@ -174,7 +174,7 @@ impl Freshness {
 /// refresh often, so that one request finds out whether the response has become shareable.
 pub(crate) fn probing_lifetime(length: Millis) -> Lifetime {
     let mut lifetime = Lifetime::fresh_for(length);
-    lifetime.refresh = PROBE_INTERVAL;
+    lifetime.refresh_at = PROBE_INTERVAL;
     lifetime
 }
 

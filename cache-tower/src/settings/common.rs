@@ -142,7 +142,7 @@ impl CommonSettings {
     /// Looks in this pod's memory, and counts nothing.
     #[inline]
     pub fn lookup(&self, key: &Key, place: Place, is_wanted: impl FnOnce(&Entry) -> bool) -> Lookup<Entry> {
-        self.entries.find(&key_of_place(key, place), is_wanted)
+        self.entries.lookup_uncounted(&key_of_place(key, place), is_wanted)
     }
 
     /// The call adds to the request's `tally`, if it has one.

@@ -23,9 +23,9 @@ fn control_leaves_an_old_pod_no_gap_and_lists_it_as_unable_to_confirm() {
         wait_for("both pods are seen", || runtime.block_on(operator.survey()).unwrap().pods.len() == 2);
         sparing_other_entries(old, |old| {
             let value = old.ask("get named 7");
-            let switched = runtime.block_on(operator.set_mode(Some("named"), Mode::Off)).unwrap();
+            let switched = runtime.block_on(operator.set_name_mode("named", Mode::Off)).unwrap();
             assert_eq!(confirmations(switched), [false, true]);
-            runtime.block_on(operator.set_verify(None, Some(0.5))).unwrap();
+            runtime.block_on(operator.set_verify(Some(0.5))).unwrap();
             runtime.block_on(operator.doctor()).unwrap();
             assert_eq!(old.ask("peek named 7"), value);
 

@@ -30,6 +30,7 @@ fn a_bad_setting_is_named_and_no_password_is_shown() {
         (builder().redis("redis://:hunter2@127.0.0.1:port"), "redis"),
         (builder().redis("redis://:hunter2@127.0.0.1/one"), "redis"),
         (builder().redis(""), "redis"),
+        (builder().redis("redis://127.0.0.1").redis_address_check_interval(ms(0)), "redis_address_check_interval"),
         (builder().redis("localhost,password=hunter2,ssl=True"), "redis"),
         (builder().redis("redis://:hunter2@127.0.0.1").redis_root_certificates("x"), "redis"),
         (builder().redis("rediss://:hunter2@127.0.0.1").redis_root_certificates("x"), "redis"),

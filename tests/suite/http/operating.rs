@@ -74,7 +74,8 @@ async fn a_marked_request_is_explained_inside_a_nested_router_and_never_sent() {
     let articles = Router::new().route_service("/{id}", upstream.service()).route("/", get(async || "")).layer(layer);
     let app = App::new(Router::new().nest("/articles", articles));
     app.send("GET /articles/7").await;
-    let ask = async |head| app.0.clone().oneshot(request(head).extension(Explain).body(Body::empty()).unwrap()).await;
+    let ask =
+        async |head| app.0.clone().oneshot(request(head).extension(Explain::new()).body(Body::empty()).unwrap()).await;
 
     let explanation: Explanation = ask("GET /articles/7").await.unwrap().extensions_mut().remove().unwrap();
     assert!(explanation.memory.is_some() && explanation.has_tag("article:7"), "{explanation}");

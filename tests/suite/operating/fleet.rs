@@ -41,7 +41,8 @@ on_each! { [redis, cluster, serverless, postgres, sqlite]
             eventually("the value is refreshed", async || both().await == [newer; 2]).await;
             newcomer.cache.shutdown().await;
         }
-        assert_eq!(soon(watch.next()).await, Event::Purge(Scope::of_tag("item:1")));
+        let event = soon(watch.next()).await;
+        assert!(matches!(&event, Some(Event::Purge { scope, .. }) if *scope == Scope::of_tag("item:1")), "{event:?}");
     }
 
     async fn a_switch_holds_for_later_pods_and_outlasts_a_flush(fleet) {
@@ -50,7 +51,7 @@ on_each! { [redis, cluster, serverless, postgres, sqlite]
         pod.get(1).await;
         let operator = operator(&fleet);
         listed(&operator, 1).await;
-        assert!(operator.set_mode(Some("item"), Mode::Off).await.unwrap().is_confirmed());
+        assert!(operator.set_name_mode("item", Mode::Off).await.unwrap().is_confirmed());
         assert_eq!(origin.write(), pod.get(1).await);
 
         let later = fleet.pod(&sync_for(HOUR), &origin).await;
@@ -58,11 +59,11 @@ on_each! { [redis, cluster, serverless, postgres, sqlite]
         assert_eq!(origin.write(), later.get(1).await);
 
         fleet.flush();
-        let survey = operator.set_verify(None, Some(0.0)).await.unwrap();
+        let survey = operator.set_verify(Some(0.0)).await.unwrap();
         assert_eq!((survey.pods.len(), survey.is_confirmed(), survey.settings.len()), (2, true, 2), "{:?}", survey.settings);
         assert_eq!(origin.write(), pod.get(1).await);
 
-        assert!(operator.set_mode(Some("item"), Mode::On).await.unwrap().is_confirmed());
+        assert!(operator.set_name_mode("item", Mode::On).await.unwrap().is_confirmed());
         let cached = later.get(2).await;
         origin.write();
         assert_eq!([pod.get(2).await, later.get(2).await], [cached; 2]);
@@ -81,7 +82,7 @@ on_each! { [redis, cluster, serverless, postgres, sqlite]
         // A service that hides its shards does not list its channels.
         let expected = (!matches!(fleet, Fleet::Hosted(_))).then(|| vec!["cache".to_owned()]);
         assert_eq!(*known, expected);
-        assert_eq!(astray.force(true).set_mode(Some("anything"), Mode::Off).await.unwrap().pods.len(), 0);
+        assert_eq!(astray.force(true).set_name_mode("anything", Mode::Off).await.unwrap().pods.len(), 0);
     }
 }
 
@@ -106,14 +107,14 @@ async fn a_pod_that_is_cut_off_is_named_as_not_confirming() {
 async fn a_forced_name_never_hides_the_one_that_pods_know() {
     let cache = Cache::default();
     let fleet = cache.fleet();
-    fleet.clone().force(true).set_mode(Some("gadget"), Mode::Off).await.unwrap();
+    fleet.clone().force(true).set_name_mode("gadget", Mode::Off).await.unwrap();
     cache.named::<u64, u64>("shop::gadget", sync_for(HOUR)).set(&1, 1).await.unwrap();
-    let survey = fleet.clone().force(true).set_verify(Some("gadget"), Some(1.0)).await.unwrap();
+    let survey = fleet.clone().force(true).set_name_verify("gadget", Some(1.0)).await.unwrap();
     assert_eq!(Vec::from_iter(survey.settings.iter().map(|setting| setting.name.as_deref())), [Some("shop::gadget")]);
 
     let findings = fleet.doctor().await.unwrap();
     assert!(findings.iter().any(|finding| finding.detail.contains("100% of hits")), "{findings:?}");
-    assert_eq!(fleet.set_verify(None, None).await.unwrap().settings, []);
+    assert_eq!(fleet.set_verify(None).await.unwrap().settings, []);
 }
 
 #[tokio::test]
@@ -158,6 +159,14 @@ async fn a_thousand_pods_answer_one_question() {
         pods.push(fleet.builder().build().unwrap());
     }
     tokio::time::sleep(secs(1)).await;
-    let survey = operator(&fleet).set_mode(None, Mode::Off).await.unwrap();
+    let survey = operator(&fleet).set_mode(Mode::Off).await.unwrap();
     assert_eq!((survey.pods.len(), survey.is_confirmed()), (1_000, true));
+}
+
+#[tokio::test]
+async fn a_watch_ends_with_its_cache() {
+    let cache = Cache::default();
+    let mut watch = cache.fleet().watch().await.unwrap();
+    cache.shutdown().await;
+    assert_eq!(soon(watch.next()).await, None);
 }

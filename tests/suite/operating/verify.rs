@@ -98,7 +98,7 @@ async fn the_share_can_be_set_at_run_time() {
     let pod = Fleet::alone().pod(&sync_for(HOUR), &origin).await;
     pod.get(1).await;
     for (share, expected) in [(None, 0..=0), (Some(0.1), 120..=280), (Some(1.0), 2_000..=2_000), (None, 0..=0)] {
-        pod.cache.set_verify("item", share).unwrap();
+        pod.cache.set_name_verify("item", share).unwrap();
         let before = pod.counts().verified;
         for _ in 0..2_000 {
             pod.get(1).await;
@@ -108,7 +108,7 @@ async fn the_share_can_be_set_at_run_time() {
         assert!(expected.contains(&checks), "{share:?}: {checks}");
     }
     for wrong in [-0.1, 1.5, f64::NAN] {
-        assert!(pod.cache.set_verify("item", Some(wrong)).unwrap_err().to_string().contains("verify"));
+        assert!(pod.cache.set_name_verify("item", Some(wrong)).unwrap_err().to_string().contains("verify"));
     }
 }
 
@@ -175,7 +175,7 @@ async fn outer(origin: &Origin, page: u64) -> u64 {
 async fn a_function_that_only_other_loads_call_is_verified_too() {
     let (cache, origin) = (Cache::builder().max_concurrent_loads(1).build().unwrap(), Origin::default());
     cache.scope(outer(&origin, 0)).await;
-    cache.set_verify("inner", Some(1.0)).unwrap();
+    cache.set_name_verify("inner", Some(1.0)).unwrap();
     origin.write();
     assert_eq!(cache.scope(outer(&origin, 10)).await, 11);
     sleep(secs(4)).await;

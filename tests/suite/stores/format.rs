@@ -24,7 +24,7 @@ fn is_for_control(key: &str) -> bool {
 fn table_of(fixture: &str) -> Table {
     let record = |line: &str| {
         let (key, bytes) = line.split_once(' ').unwrap();
-        (key.to_owned(), Record { token: 1, bytes: hex::decode(bytes).unwrap() })
+        (key.to_owned(), Record::new(1, hex::decode(bytes).unwrap()))
     };
     let table = Table::default();
     table.change(|content| content.records = fixture.lines().map(record).collect());
@@ -91,8 +91,8 @@ async fn this_release_writes_the_control_records_of_the_fixture() {
     let table = Table::default();
     let (pod, _) = table.pod(&Origin::default()).await;
     pod.get(1).await;
-    pod.cache.fleet().set_verify(None, Some(0.5)).await.unwrap();
-    pod.cache.fleet().set_mode(Some("item"), Mode::Off).await.unwrap();
+    pod.cache.fleet().set_verify(Some(0.5)).await.unwrap();
+    pod.cache.fleet().set_name_mode("item", Mode::Off).await.unwrap();
 
     let fields = |table: Table| {
         let records = table.content().records.into_iter().filter(|(key, _)| is_for_control(key));
@@ -113,7 +113,7 @@ async fn the_control_fixture_opens_whole() {
     // The fixture's pod answers nothing, but its report has a revision that no question will reach.
     let survey = pod.cache.fleet().survey().await.unwrap();
     let old = survey.pods.iter().find(|pod| pod.label() == "web-1").unwrap();
-    let item = old.status.as_ref().unwrap().names["item"];
+    let item = &old.status.as_ref().unwrap().names["item"];
     assert_eq!((item.mode, item.counts.misses, item.counts.loads_started), (Mode::Off, 1, 1));
     assert_eq!(survey.settings[0].verify, Some(0.5));
 }

@@ -106,7 +106,7 @@ async fn a_pod_that_stalls_reads_the_pages_it_missed_or_else_checks_its_memory()
 
         eventually("the pod follows", async || reader.get(7).await == 2).await;
         assert_eq!(reader.get(8).await, 1);
-        assert_eq!(reader.counts().store_hits() > 0, are_pages_lost);
+        assert_eq!(reader.counts().redis_hits > 0, are_pages_lost);
     }
 }
 

@@ -70,7 +70,7 @@ impl Table {
         };
         let is_as_expected = records.get(swap.key()).map(|record| record.token) == expected;
         if is_as_expected {
-            records.insert(swap.key().to_owned(), Record { token: fastrand::u64(..), bytes });
+            records.insert(swap.key().to_owned(), Record::new(fastrand::u64(..), bytes));
         }
         is_as_expected
     }
@@ -99,10 +99,8 @@ impl Store for Path {
             self.pass(Step::BeforeRead, key).await;
             records.push(self.table.0.lock().records.get(key).cloned());
         }
-        Ok(Snapshot {
-            now: SystemTime::UNIX_EPOCH + Duration::from_secs(1_893_456_000) + self.table.0.lock().time,
-            records,
-        })
+        let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_893_456_000) + self.table.0.lock().time;
+        Ok(Snapshot::new(now, records))
     }
 
     async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, StoreError> {

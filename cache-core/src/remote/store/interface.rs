@@ -26,6 +26,7 @@ pub trait Store: Send + Sync + 'static {
 
 /// The answer to [`Store::read`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Snapshot {
     /// The store's own time, to the millisecond. Every deadline is set by it, so that pods' clocks decide nothing.
     pub now: SystemTime,
@@ -33,8 +34,16 @@ pub struct Snapshot {
     pub records: Vec<Option<Record>>,
 }
 
+impl Snapshot {
+    /// The records that were read, at the store's time `now`.
+    pub fn new(now: SystemTime, records: Vec<Option<Record>>) -> Self {
+        Self { now, records }
+    }
+}
+
 /// What a store has under a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Record {
     /// The store makes a new one for each write. No key gets the same twice, not even after an expiry or a
     /// crash. 64 random bits will do.
@@ -43,7 +52,14 @@ pub struct Record {
     pub bytes: Vec<u8>,
 }
 
-/// One write of [`Store::swap`].
+impl Record {
+    /// The bytes of the write that was given this token.
+    pub fn new(token: u64, bytes: Vec<u8>) -> Self {
+        Self { token, bytes }
+    }
+}
+
+/// One write of [`Store::swap`]. A store must handle every kind, so no release adds one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Swap {
     /// Writes the record if the key has none.
