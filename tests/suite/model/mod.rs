@@ -216,10 +216,11 @@ fn play(seed: u64) -> History {
     run.world.history()
 }
 
-fn play_and_check(seed: u64) -> BTreeSet<Situation> {
+/// Returns how many calls were answered, and what they met.
+fn play_and_check(seed: u64) -> (usize, BTreeSet<Situation>) {
     let history = play(seed);
     history.check();
-    Situation::all_in(&history)
+    (history.reads.len(), Situation::all_in(&history))
 }
 
 fn seeds() -> Range<u64> {
@@ -232,12 +233,17 @@ fn seeds() -> Range<u64> {
 fn no_seed_breaks_a_promise() {
     let mut broken = Vec::new();
     let mut unmet = Situation::all();
+    let mut all_calls = 0;
     for seed in seeds() {
         match std::panic::catch_unwind(|| play_and_check(seed)) {
-            Ok(met) => unmet.retain(|situation| !met.contains(situation)),
+            Ok((calls, met)) => {
+                all_calls += calls;
+                unmet.retain(|situation| !met.contains(situation));
+            }
             Err(_) => broken.push(seed),
         }
     }
+    println!("{all_calls} calls were checked");
     if let Some(first) = broken.first() {
         let troubles = Troubles::of(*first);
         panic!("{broken:?} break a promise. Replay the first with MODEL_SEEDS={first}..{}: {troubles:?}", first + 1);
