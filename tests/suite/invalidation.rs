@@ -197,6 +197,34 @@ on_each! { [memory, redis, cluster, postgres, sqlite]
 }
 
 #[tokio::test]
+async fn a_read_that_is_sent_again_does_not_bring_back_an_invalidated_version() {
+    for by in [By::Tag, By::Name, By::Namespace] {
+        let (fleet, origin) = (Fleet::redis(), Origin::default());
+        let (writer, proxy) = (fleet.pod(&sync_for(HOUR), &origin).await, Proxy::to(fleet.server().port).await);
+        let cut_off = Items::new(fleet.builder().redis(proxy.url()).build().unwrap(), sync_for(HOUR), &origin);
+        // A pod's first read may have to wait for the fleet's switches.
+        cut_off.named.peek(&0).await.unwrap();
+
+        // This read gives the name and the tag `all` their versions, and the writer's value is stored with them.
+        proxy.set_replies(Flow::Held);
+        let repeated = cut_off.spawn_get(1);
+        until("Redis has granted the lease", || !fleet.server().keys("*:lock").is_empty()).await;
+        writer.get(2).await;
+        let new = origin.write();
+        match by {
+            By::Tag => writer.cache.invalidate_tag("all").await.unwrap(),
+            _ => invalidate(&writer, 2, by).await.unwrap(),
+        }
+
+        proxy.redirect(fleet.server().port);
+        proxy.set_replies(Flow::Open);
+        value_of(repeated).await;
+        assert_eq!(cut_off.counts().leases_acquired, 1, "the second attempt reached Redis");
+        assert_eq!(writer.get(2).await, new, "{by:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_reply_that_a_notice_overtakes_does_not_enter_memory() {
     let (fleet, origin) = (Fleet::redis(), Origin::default());
     let (a, proxy) = (fleet.pod(&sync_for(HOUR), &origin).await, Proxy::to(fleet.server().port).await);

@@ -19,9 +19,11 @@ local waiter, ignored, max_bytes = ARGV[9], ARGV[10], tonumber(ARGV[11])
 local marked_value, marked_ago, dated_value = ARGV[12], ARGV[13], ARGV[14]
 -- Only for 'replace': where to publish the invalidation, and its text
 local channel, notice = ARGV[15], ARGV[16]
+-- new_version: the version to give a name or tag that has none
+local new_version = ARGV[17]
 -- In a Cluster: the ids of the value and lease that did not match the previous snapshot of the tags,
 -- then the new snapshot: for each tag, its state and how long ago it was marked stale
-local rechecked_value, rechecked_lease, FIRST_TAG = ARGV[17], ARGV[18], 19
+local rechecked_value, rechecked_lease, FIRST_TAG = ARGV[18], ARGV[19], 20
 --
 -- Returns: the next step, its details, then the value's id, remaining windows, format and whether it is
 -- marked, and its bytes
@@ -164,18 +166,17 @@ if holder and holder ~= token then
 end
 if token == '' then return { 'unleased', {}, stored(meta) } end
 
--- Take the lease, after ending any that no longer counts. A name or tag that has no version gets the
--- token as its version.
+-- Take the lease, after ending any that no longer counts. A name or tag that has no version gets one.
 if not holder and remaining ~= -2 then end_lease(lock) end
 local new_tags = {}
 for index = 5, #KEYS do
   if tags[index - 4] == '' then
-    tags[index - 4] = token .. ':0'
+    tags[index - 4] = new_version .. ':0'
     new_tags[index] = true
   end
 end
 local is_taken, refusal =
-  pcall(call, 'HSET', lock, 'token', token, 'field', field, 'version', version or token, 'tags', table.concat(tags, ','))
+  pcall(call, 'HSET', lock, 'token', token, 'field', field, 'version', version or new_version, 'tags', table.concat(tags, ','))
 if not is_taken then
   -- Redis cannot grant a lease when it is out of memory, but the old value is still a useful fallback.
   local reason = refusal.err or refusal
@@ -187,10 +188,10 @@ if name_marks > 0 then call('HSET', lock, 'name_marks', integer(name_marks)) end
 call('PEXPIRE', lock, lease_ms)
 if not version then
   clear_unless_hash(versions)
-  call('HSET', versions, name, token)
+  call('HSET', versions, name, new_version)
 end
 extend(versions, keep_ms)
 for index = 5, #KEYS do
-  if new_tags[index] then call('SET', KEYS[index], token .. ':0:0', 'PX', keep_ms) else extend(KEYS[index], keep_ms) end
+  if new_tags[index] then call('SET', KEYS[index], new_version .. ':0:0', 'PX', keep_ms) else extend(KEYS[index], keep_ms) end
 end
 return { 'load', tags, stored(meta) }
