@@ -169,7 +169,7 @@ impl Remote for Redis {
     }
 
     async fn read(&self, read: &Read<'_>) -> Result<Reply, Outage> {
-        let reply = match self.plain_reads.try_read(&self.router, read).await {
+        let reply = match self.plain_reads.try_read(&self.router, read).await? {
             Some(reply) => reply,
             // Boxed, so that a plain read does not allocate for the state of the longer way.
             None => Box::pin(read::read(&self.router, read)).await?,
@@ -179,7 +179,7 @@ impl Remote for Redis {
     }
 
     async fn commit(&self, commit: &Commit<'_>) -> Result<Committed, Outage> {
-        self.plain_reads.note_commit(&commit.key.name, commit.bytes.len());
+        self.plain_reads.note_size(&commit.key.name, commit.bytes.len());
         read::commit(&self.router, commit).await
     }
 

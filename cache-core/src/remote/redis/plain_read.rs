@@ -19,11 +19,12 @@ use super::layout::Layout;
 use super::read::{MAX_STORED_BYTES, within_bounds};
 use super::router::Router;
 use crate::key::Token;
-use crate::remote::{Format, Next, Read, Reply, Stored, Want};
+use crate::remote::{Format, Next, Outage, Read, Reply, Stored, Want};
 use crate::time::{Lifetime, Millis, Window};
 
-/// How many reads of a name in a row must have found a fresh value. The contract tests need every read to try.
-const HITS_IN_A_ROW: u32 = if cfg!(test) { 0 } else { 8 };
+/// How many reads of a name in a row must have found a fresh value, for each plain read that is under way. So a name
+/// has to show many small values before it may ask for many at once. The contract tests need every read to try.
+const HITS_PER_READ: usize = if cfg!(test) { 0 } else { 8 };
 
 /// A plain command cannot turn down a large value as the script does. So only this many can be under way when a
 /// name shows its first one.
@@ -41,7 +42,7 @@ pub(super) struct PlainReads {
 /// What this pod has seen of a name's values.
 #[derive(Default)]
 struct Record {
-    hits_in_a_row: u32,
+    hits_in_a_row: usize,
     /// From then on it is always read with the script, which keeps large values on their own connection.
     has_large_values: bool,
 }
@@ -51,17 +52,18 @@ impl PlainReads {
         Self { names: Mutex::default(), room: Semaphore::new(MAX_READS_AT_ONCE) }
     }
 
-    /// `None` leaves the read to the script. That also deals with any error.
-    pub async fn try_read(&self, router: &Router, read: &Read<'_>) -> Option<Reply> {
+    /// `None` leaves the read to the script. That also deals with error replies and broken connections.
+    pub async fn try_read(&self, router: &Router, read: &Read<'_>) -> Result<Option<Reply>, Outage> {
         let is_simple = matches!(read.want, Want::Value(_)) && read.ignored.is_none() && read.marked.is_none();
         // With shards, the tags are on other servers than the value.
         if !is_simple || router.layout().is_sharded() || !self.expects_hit(&read.key.name) {
-            return None;
+            return Ok(None);
         }
-        let _permit = self.room.try_acquire().ok()?;
-        let replies = router.try_pipeline(&commands(router.layout(), read)).await?;
-        let stored = fresh_value(&replies, read)?;
-        Some(Reply { stored: Some(stored), next: Next::Serve })
+        let Ok(_permit) = self.room.try_acquire() else { return Ok(None) };
+        let Some(replies) = router.try_pipeline(&commands(router.layout(), read)).await? else { return Ok(None) };
+        // A value that is out of date has crossed the connection too.
+        self.note_size(&read.key.name, largest_field(&replies));
+        Ok(fresh_value(&replies, read).map(|stored| Reply { stored: Some(stored), next: Next::Serve }))
     }
 
     /// Call it for every read, whichever way it took.
@@ -75,15 +77,16 @@ impl PlainReads {
         record.has_large_values |= size > LARGEST_SMALL_VALUE;
     }
 
-    pub fn note_commit(&self, name: &Arc<str>, size: usize) {
+    pub fn note_size(&self, name: &Arc<str>, size: usize) {
         if size > LARGEST_SMALL_VALUE {
             self.names.lock().entry(Arc::clone(name)).or_default().has_large_values = true;
         }
     }
 
     fn expects_hit(&self, name: &str) -> bool {
-        let is_promising =
-            |record: &Record| !record.has_large_values && (HITS_IN_A_ROW..).contains(&record.hits_in_a_row);
+        let under_way = MAX_READS_AT_ONCE - self.room.available_permits();
+        let hits_needed = HITS_PER_READ * (under_way + 1);
+        let is_promising = |record: &Record| !record.has_large_values && record.hits_in_a_row >= hits_needed;
         self.names.lock().get(name).is_some_and(is_promising)
     }
 }
@@ -117,6 +120,13 @@ fn formats(read: &Read<'_>) -> &'static [Format] {
     } else {
         &[Format::WithHeader]
     }
+}
+
+/// The size of the largest field that [`commands`] has read from the value's hash.
+fn largest_field(replies: &[Value]) -> usize {
+    let fields = replies.first().and_then(Value::as_sequence).unwrap_or_default();
+    let size = |field: &Value| if let Value::BulkString(bytes) = field { bytes.len() } else { 0 };
+    fields.iter().map(size).max().unwrap_or(0)
 }
 
 /// Makes the checks of `read.lua` on the replies to [`commands`].

@@ -174,13 +174,14 @@ impl Router {
         self.route(traffic, slot, command).await.and_then(parse).inspect_err(Outage::count)
     }
 
-    /// Sends small commands to the one primary that there is without shards. It is not repeated, and any failure gives
-    /// `None`. Error replies are among the values.
-    pub async fn try_pipeline(&self, pipeline: &Pipeline) -> Option<Vec<Value>> {
-        let shards = self.topology.shards()?;
-        let exchange = self.exchange(shards.node_of(0)?, Traffic::Small, 0, async |lane| lane.call_all(pipeline).await);
-        let (_, replies) = exchange.await.ok()?;
-        replies.ok()
+    /// Sends small commands to the one primary that there is without shards. It is not repeated, so a connection that
+    /// breaks gives `None`. Error replies are among the values.
+    pub async fn try_pipeline(&self, pipeline: &Pipeline) -> Result<Option<Vec<Value>>, Outage> {
+        let shards = self.topology.shards();
+        let Some(node) = shards.as_ref().and_then(|shards| shards.node_of(0)) else { return Ok(None) };
+        let exchange = self.exchange(node, Traffic::Small, 0, async |lane| lane.call_all(pipeline).await);
+        let (_, replies) = exchange.await.inspect_err(Outage::count)?;
+        Ok(replies.ok())
     }
 
     /// Runs a script on one node, over the connection that carries invalidations, and returns that
