@@ -20,6 +20,7 @@ mod world;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use cache_core::Cache;
 use cache_core::testing::MemoryStore;
 use fastrand::Rng;
 
@@ -79,6 +80,9 @@ struct Run {
     world: World,
     store: MemoryStore,
     pods: Vec<Pod>,
+    /// The caches of crashed pods, cut off for good. A cache stops when its last reference goes, and the thread that
+    /// publishes metrics takes one now and then. If they were dropped, real time would decide when they stop.
+    crashed: Vec<Cache>,
     /// Last, so that it outlives the tasks of the pods.
     runtimes: Runtimes,
 }
@@ -91,7 +95,16 @@ impl Run {
         let world = World::new(seed, runtimes.busy().clone(), troubles.faults);
         let store = MemoryStore::new();
         let pods = (0..3).map(|_| Pod::start(&world, &store)).collect();
-        Self { troubles, names: names_of(seed), random: Rng::with_seed(seed), world, store, pods, runtimes }
+        Self {
+            troubles,
+            names: names_of(seed),
+            random: Rng::with_seed(seed),
+            world,
+            store,
+            pods,
+            crashed: Vec::new(),
+            runtimes,
+        }
     }
 
     fn step(&mut self) {
@@ -111,7 +124,10 @@ impl Run {
                 self.store.flush();
                 self.world.note_instant_setback();
             }
-            58..60 if faults => *pod = Pod::start(&self.world, &self.store),
+            58..60 if faults => {
+                self.crashed.push(pod.cache());
+                *pod = Pod::start(&self.world, &self.store);
+            }
             60..64 if idle_runtime => self.drive_idle_runtime(),
             64 if storms => pod.storm(key, target.invalidation_for_storm(&mut self.random)),
             65..95 => self.race(place, name, key),

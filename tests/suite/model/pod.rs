@@ -62,6 +62,10 @@ impl Pod {
         Self { link, service, tasks: JoinSet::new(), fault_setback: None }
     }
 
+    pub fn cache(&self) -> Cache {
+        self.service.cache.clone()
+    }
+
     fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn_on(task, &self.service.world.busy);
     }
