@@ -204,6 +204,8 @@ async fn a_read_that_is_sent_again_does_not_bring_back_an_invalidated_version() 
         let cut_off = Items::new(fleet.builder().redis(proxy.url()).build().unwrap(), sync_for(HOUR), &origin);
         // A pod's first read may have to wait for the fleet's switches.
         cut_off.named.peek(&0).await.unwrap();
+        // Only a connection that has lasted a second is replaced at once.
+        tokio::time::sleep(ms(1_100)).await;
 
         // This read gives the name and the tag `all` their versions, and the writer's value is stored with them.
         proxy.set_replies(Flow::Held);
@@ -216,8 +218,7 @@ async fn a_read_that_is_sent_again_does_not_bring_back_an_invalidated_version() 
             _ => invalidate(&writer, 2, by).await.unwrap(),
         }
 
-        proxy.redirect(fleet.server().port);
-        proxy.set_replies(Flow::Open);
+        proxy.reset_commands();
         value_of(repeated).await;
         assert_eq!(cut_off.counts().leases_acquired, 1, "the second attempt reached Redis");
         assert_eq!(writer.get(2).await, new, "{by:?}");

@@ -29,6 +29,8 @@ struct Flows {
     upstream: u16,
     /// A connection closes when this changes.
     redirects: u32,
+    /// One that has not subscribed also closes when this changes.
+    resets: u32,
     /// What a round trip takes longer.
     delay: Duration,
     bytes_per_second: Option<u32>,
@@ -91,6 +93,14 @@ impl Proxy {
         self.flows.send_modify(|flows| *flows = Flows { upstream, redirects: flows.redirects + 1, ..*flows });
     }
 
+    /// Closes the open connections that have not subscribed. The replies that were held for them are lost.
+    pub fn reset_commands(&self) {
+        self.flows.send_modify(|flows| {
+            flows.resets += 1;
+            flows.replies = Flow::Open;
+        });
+    }
+
     /// Sends new connections elsewhere and leaves the open ones, as a change of a DNS record does.
     pub fn move_to(&self, upstream: u16) {
         self.flows.send_modify(|flows| flows.upstream = upstream);
@@ -120,13 +130,21 @@ impl Proxy {
 }
 
 async fn relay(client: TcpStream, mut flows: watch::Receiver<Flows>, links: Arc<[Link; 2]>) -> io::Result<()> {
-    let Flows { upstream, redirects, .. } = *flows.borrow();
+    let Flows { upstream, redirects, resets, .. } = *flows.borrow();
     let server = TcpStream::connect(("127.0.0.1", upstream)).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.into_split(), server.into_split());
     let has_subscribed = AtomicBool::new(false);
-    let downstream = |flows: &Flows| if has_subscribed.load(SeqCst) { flows.messages } else { flows.replies };
+    let downstream = |flows: &Flows| {
+        if has_subscribed.load(SeqCst) {
+            flows.messages
+        } else if flows.resets != resets {
+            Flow::Cut
+        } else {
+            flows.replies
+        }
+    };
     let up = pump(
         from_client,
         to_server,
