@@ -11,6 +11,10 @@ use tokio::sync::Notify;
 use crate::key::Token;
 use crate::time::{AtomicTick, Millis, Tick};
 
+/// Without `max_lag`, a pod would rather serve than wait for its database. So it doubts the store for no longer than
+/// this, which is enough for another pod to replace a relay that died.
+const LONGEST_DOUBT: Millis = 5_000;
+
 /// One of the feeds that a pod follows.
 #[derive(Clone, Copy)]
 pub(crate) struct FeedId(usize);
@@ -28,8 +32,22 @@ struct Progress {
     applied_until: Option<Tick>,
     /// The connections over which the store was last found to be up to date.
     session: Option<Token>,
+    /// When a read first came over other connections than those.
+    doubted_from: Option<Tick>,
     problem: Option<Arc<str>>,
     check_now: Arc<Notify>,
+}
+
+impl Progress {
+    /// Whether the store may have lost some of the feed's invalidations. If it has not been checked, this asks for that.
+    fn doubts(&mut self, session: Option<Token>, now: Tick) -> bool {
+        if session.is_some() && session == self.session {
+            return false;
+        }
+        self.check_now.notify_one();
+        let doubted_from = *self.doubted_from.get_or_insert(now);
+        self.max_lag.is_some() || now - doubted_from < LONGEST_DOUBT
+    }
 }
 
 impl Default for Lag {
@@ -42,7 +60,15 @@ impl Lag {
     pub(super) fn add_feed(&self, max_lag: Option<Millis>, check_now: Arc<Notify>) -> FeedId {
         let followed_from = Tick::now();
         let mut feeds = self.feeds.lock();
-        feeds.push(Progress { max_lag, followed_from, applied_until: None, session: None, problem: None, check_now });
+        feeds.push(Progress {
+            max_lag,
+            followed_from,
+            applied_until: None,
+            session: None,
+            doubted_from: None,
+            problem: None,
+            check_now,
+        });
         self.update(&feeds);
         FeedId(feeds.len() - 1)
     }
@@ -51,7 +77,10 @@ impl Lag {
         let mut feeds = self.feeds.lock();
         let progress = &mut feeds[feed.0];
         progress.applied_until = Some(until);
-        progress.session = session.or(progress.session);
+        if session.is_some() {
+            progress.session = session;
+            progress.doubted_from = None;
+        }
         self.update(&feeds);
     }
 
@@ -93,16 +122,14 @@ impl Lag {
     /// After a new connection the store may have gone back in time, however small the lag was. So its
     /// cursors must be read again first.
     pub fn allows_store(&self, session: impl FnOnce() -> Option<Token>) -> bool {
-        let behind_from = self.behind_from();
-        if behind_from == Tick::NEVER {
+        if self.feeds.lock().is_empty() {
             return true;
         }
-        let session = session();
-        let mut is_checked = session.is_some();
-        for feed in self.feeds.lock().iter().filter(|feed| feed.max_lag.is_some() && feed.session != session) {
-            feed.check_now.notify_one();
-            is_checked = false;
+        let (session, now) = (session(), Tick::now());
+        let mut is_doubted = false;
+        for feed in self.feeds.lock().iter_mut() {
+            is_doubted |= feed.doubts(session, now);
         }
-        is_checked && Tick::now() < behind_from
+        !is_doubted && now < self.behind_from()
     }
 }

@@ -37,12 +37,11 @@ async fn what_redis_loses_in_a_restart_from_a_snapshot_is_invalidated_again_and_
     assert_eq!([newcomer.price(1, 2).await, newcomer.price(2, 2).await], [2, 1]);
 }
 
-#[tokio::test]
-async fn with_max_lag_a_restored_value_is_not_served_even_before_the_replay() {
-    let (server, mut redis) = (shop().await, Redis::start());
-    let path = Proxy::to(server.port).await;
-    let pod = with_max_lag(patient().redis(redis.url()), &url_of(&path), HOUR).await;
-    pod.price(1, 1).await;
+/// Puts the prices of 1 back into Redis, after item 1 has changed. The pod cannot read the log until the path opens.
+async fn restore_behind_the_pods_back(pod: &Pod, server: &Postgres, redis: &mut Redis, path: &Proxy) {
+    for id in 1..=64 {
+        pod.price(id, 1).await;
+    }
     redis.run::<()>("SAVE");
     server.run("UPDATE items SET price = 2 WHERE id = 1");
     pod.changes.catch_up().await.unwrap();
@@ -51,7 +50,33 @@ async fn with_max_lag_a_restored_value_is_not_served_even_before_the_replay() {
     redis.restart();
     let probe = pod.cache.named::<(), ()>("probe", Policy::new(HOUR));
     eventually("the pod reconnects", async || probe.set(&(), ()).await.is_ok()).await;
-    assert_eq!(pod.price(1, 2).await, 2);
+}
+
+#[tokio::test]
+async fn a_restored_value_is_not_served_even_before_the_replay() {
+    for has_max_lag in [true, false] {
+        let (server, mut redis) = (shop().await, Redis::start());
+        let (builder, path) = (patient().redis(redis.url()), Proxy::to(server.port).await);
+        let url = url_of(&path);
+        let pod = if has_max_lag { with_max_lag(builder, &url, HOUR).await } else { Pod::start(builder, &url).await };
+        restore_behind_the_pods_back(&pod, &server, &mut redis, &path).await;
+        assert_eq!(pod.price(1, 2).await, 2, "with max_lag: {has_max_lag}");
+    }
+}
+
+#[tokio::test]
+async fn without_max_lag_a_pod_that_cannot_check_the_store_soon_uses_it_again() {
+    let (server, mut redis) = (shop().await, Redis::start());
+    let path = Proxy::to(server.port).await;
+    let pod = Pod::start(patient().redis(redis.url()), &url_of(&path)).await;
+    restore_behind_the_pods_back(&pod, &server, &mut redis, &path).await;
+
+    let mut unchanged = 2..=64;
+    eventually("a price comes from Redis", async || {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        pod.price(unchanged.next().expect("every price was loaded again"), 2).await == 1
+    })
+    .await;
 }
 
 #[tokio::test]
