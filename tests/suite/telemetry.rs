@@ -82,6 +82,20 @@ async fn counters_are_exact_and_start_at_zero_whenever_the_recorder_is_installed
 }
 
 #[tokio::test]
+async fn following_a_database_with_no_watched_table_is_warned_of() {
+    let (logs, server) = (Logs::capture(), test_servers::Postgres::start());
+    cache_postgres::install(server.url()).await.unwrap();
+    server.run("CREATE TABLE items (id int)");
+    for (sql, warnings) in
+        [("SELECT", 1), ("SELECT cache.watch('items', 'item:{id}')", 1), ("SELECT cache.unwatch('items')", 2)]
+    {
+        server.run(sql);
+        cache_postgres::follow(&Cache::default(), server.url()).await.unwrap();
+        assert_eq!(logs.count("no table is watched"), warnings, "{sql}");
+    }
+}
+
+#[tokio::test]
 async fn only_making_room_counts_as_an_eviction() {
     let pod = Items::new(Cache::builder().max_entries(10).build().unwrap(), Policy::new(HOUR), &Origin::default());
     pod.get(0).await;

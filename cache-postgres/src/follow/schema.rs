@@ -17,6 +17,11 @@ const RIGHTS: &str = "
     FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
     WHERE nspname = 'cache' AND proname IN ('changes', 'maintain')";
 
+/// Each watched table has a function for its triggers. A pod's role may see those, and may not read `cache.watched`.
+const IS_ANY_WATCHED: &str = "
+    SELECT EXISTS (SELECT FROM pg_proc WHERE pronamespace = 'cache'::regnamespace AND starts_with(proname, 'log_writes_')),
+        current_database()::text";
+
 /// Makes the `cache` schema, unless it is there. Many pods may call it at once.
 ///
 /// # Errors
@@ -43,7 +48,18 @@ pub(super) async fn check(connection: &Connection) -> Result<String, Error> {
         );
         return Err(Error::MissingRight { sql });
     }
+    warn_if_nothing_is_watched(connection).await?;
     query_one(connection, "SELECT cache.identity()").await?.try_get(0).map_err(Error::from_driver)
+}
+
+/// It is no error, since a migration may come later, and `cache.invalidate` needs no watched table.
+async fn warn_if_nothing_is_watched(connection: &Connection) -> Result<(), Error> {
+    let row = query_one(connection, IS_ANY_WATCHED).await?;
+    let (is_any_watched, database): (bool, &str) = (row.get(0), row.get(1));
+    if !is_any_watched {
+        tracing::warn!(database, "no table is watched, so no write invalidates. Run `SELECT cache.watch(table, tag)`");
+    }
+    Ok(())
 }
 
 async fn query_one(connection: &Connection, sql: &str) -> Result<Row, Error> {
