@@ -64,15 +64,19 @@ impl Error {
 
     /// This is no `From`, which would make the driver's release a part of our API.
     pub(crate) fn from_driver(error: tokio_postgres::Error) -> Self {
-        let reason = match (error.as_db_error(), error.source()) {
-            (Some(refusal), _) => refusal.message().to_owned(),
-            (None, Some(cause)) => format!("{error}: {cause}"),
-            (None, None) => error.to_string(),
-        };
-        Self::Database { reason, code: error.code().map(|code| code.code().to_owned()) }
+        Self::Database { reason: describe(&error), code: error.code().map(|code| code.code().to_owned()) }
     }
 
     pub(crate) fn code(&self) -> Option<&str> {
         if let Self::Database { code, .. } = self { code.as_deref() } else { None }
+    }
+}
+
+/// The driver's own message leaves out the cause.
+pub(crate) fn describe(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(refusal), _) => refusal.message().to_owned(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
     }
 }

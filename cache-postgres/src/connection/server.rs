@@ -4,15 +4,17 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use tokio_postgres::config::SslMode;
+use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::{Client, Config};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::keywords::Keywords;
-use crate::error::Error;
+use crate::error::{Error, describe};
 
 /// The driver's `connect_timeout` covers only the socket, and a server may accept that and then say nothing.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+
+const DEFAULT_PORT: u16 = 5432;
 
 #[cfg(feature = "tls-no-provider")]
 type Tls = tokio_postgres_rustls::MakeRustlsConnect;
@@ -72,8 +74,27 @@ impl Server {
 
     /// The connection's socket is served by the runtime that calls this.
     pub async fn connect(&self) -> Result<Connection, Error> {
-        let opened = timeout(HANDSHAKE_TIMEOUT, self.open()).await;
-        opened.map_err(|_| Error::database("the server does not answer"))?.map_err(Error::from_driver)
+        match timeout(HANDSHAKE_TIMEOUT, self.open()).await {
+            Ok(Ok(connection)) => Ok(connection),
+            Ok(Err(refusal)) if refusal.code().is_some() => Err(Error::from_driver(refusal)),
+            Ok(Err(error)) => Err(Error::database(format!("{}: {}", self.addresses(), describe(&error)))),
+            Err(_) => Err(Error::database(format!("{}: the server does not answer", self.addresses()))),
+        }
+    }
+
+    /// The driver's errors do not say where it tried to connect.
+    fn addresses(&self) -> String {
+        let ports = self.config.get_ports();
+        let address = |(index, host): (usize, &Host)| {
+            // One port stands for all hosts.
+            let port = ports.get(index).or(ports.first()).unwrap_or(&DEFAULT_PORT);
+            match host {
+                Host::Tcp(name) => format!("{name}:{port}"),
+                #[cfg(unix)]
+                Host::Unix(directory) => format!("{}:{port}", directory.display()),
+            }
+        };
+        Vec::from_iter(self.config.get_hosts().iter().enumerate().map(address)).join(", ")
     }
 
     async fn open(&self) -> Result<Connection, tokio_postgres::Error> {

@@ -22,7 +22,9 @@ async fn a_password_works_and_is_in_no_error() {
 
     let at = |port: u16, rest: &str| format!("postgres://postgres:hunter@127.0.0.1:{port}/postgres{rest}");
     assert!(error_of(&at(port, "")).await.contains("password authentication failed"));
-    assert!(error_of(&at(free_port(), "")).await.contains("refused"));
+    let closed = free_port();
+    let error = error_of(&at(closed, "")).await;
+    assert!(error.contains("refused") && error.contains(&format!(":{closed}: ")), "{error}");
     assert!(error_of(&at(port, "?sslmod=require")).await.contains("sslmod"));
     assert!(matches!(install(at(port, "?sslmode=always")).await, Err(Error::Url { .. })));
 }
