@@ -34,6 +34,12 @@ pub async fn invalidate(
         let pods = fleet.survey().await?.pods.len();
         ask_to_confirm(format!("Every entry of `{namespace}`, in {pods} pods, will have to be loaded again.")).await?;
     }
+    // It is not refused, since a tag may really have a star in it.
+    if matches!(target, TargetArguments::Tag { tags } if tags.iter().any(|tag| tag.contains('*'))) {
+        eprintln!(
+            "warning: a tag is not a pattern, so `*` matches only itself. Use `name` for all entries of a function"
+        );
+    }
     let (survey, verb) = match invalidation {
         Invalidation::Purge => (fleet.purge(target.to_target()).await?, "Purged"),
         Invalidation::Stale => (fleet.mark_stale(target.to_target()).await?, "Marked as stale:"),

@@ -28,7 +28,8 @@ pub async fn run(fleet: &Fleet, name: Option<&str>, output: Output) -> anyhow::R
         Some(name) => ("POD", by_pod(&survey, &survey.find_name(name)?)),
         None => ("NAME", by_name(&survey)),
     };
-    let header = [label, "MODE", "CALLS", "HIT RATIO", "LOADS", "FAILED", "MEAN LOAD", "VERIFIED", "DIFFERENCES"];
+    let header =
+        [label, "MODE", "CALLS", "HIT RATIO", "WAITED", "LOADS", "FAILED", "MEAN LOAD", "VERIFIED", "DIFFERENCES"];
     let mut text = output::table(header, rows.iter().map(Row::cells)) + &output::settings(&survey);
 
     let silent = Vec::from_iter(survey.pods.iter().filter(|pod| pod.status.is_none()).map(Pod::label));
@@ -75,12 +76,13 @@ impl Row {
         }
     }
 
-    fn cells(&self) -> [String; 9] {
+    fn cells(&self) -> [String; 10] {
         [
             self.pod.as_ref().unwrap_or(&self.name).clone(),
             self.mode.map_or_else(|| "mixed".to_owned(), |mode| mode.to_string()),
             self.calls.to_string(),
             or_dash(self.hit_ratio.map(|ratio| format!("{:.1}%", ratio * 100.0))),
+            self.counts.loads_coalesced.to_string(),
             self.counts.loads_started.to_string(),
             self.counts.loads_failed.to_string(),
             or_dash(self.mean_load_ms.map(|time| format!("{time:.1} ms"))),

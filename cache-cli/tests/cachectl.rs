@@ -211,3 +211,21 @@ async fn a_mistake_gets_a_message_that_names_it() {
         assert_eq!(ended.status, status, "{arguments}");
     }
 }
+
+#[tokio::test]
+async fn stats_count_the_callers_that_waited_and_a_star_in_a_tag_is_warned_of() {
+    let redis = Redis::start();
+    let (cache, ctl) = (pod(Cache::builder().redis(redis.url()), "web-1").await, Ctl { store: redis.url() });
+    let titles = cache.named::<u64, u64>("title", Policy::new(HOUR).sync());
+    let call = || titles.get_or_load(&1, async || anyhow::Ok(1));
+    tokio::try_join!(call(), call(), call()).unwrap();
+
+    let stats = ctl.run("stats --timeout 20s").await.out;
+    let row = Vec::from_iter(stats.lines().nth(1).unwrap().split_whitespace().take(6));
+    assert_eq!(row, ["title", "on", "3", "0.0%", "2", "1"], "{stats}");
+
+    for (tag, is_warned_of) in [("product:*", true), ("product:1", false)] {
+        let ended = ctl.run(&format!("purge tag {tag} --timeout 20s")).await;
+        assert_eq!((ended.status, ended.err.contains("not a pattern")), (0, is_warned_of), "{tag}");
+    }
+}
