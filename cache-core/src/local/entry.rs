@@ -119,9 +119,9 @@ impl Entry {
     }
 
     /// The hit path's form of `window(now) == Window::Fresh`. It may say no where that holds.
-    #[inline]
+    #[inline(always)]
     pub fn is_plainly_fresh(&self, now: Tick) -> bool {
-        now < self.deadlines().refresh
+        now < self.deadlines.refresh()
             && self.extras.get().is_none_or(|extras| extras.are_plain(now))
             && self.fences.is_untouched()
     }

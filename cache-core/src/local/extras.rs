@@ -26,6 +26,7 @@ impl Extras {
     }
 
     /// Whether they leave a hit with nothing to do but count.
+    #[inline(never)]
     pub fn are_plain(&self, now: Tick) -> bool {
         self.verify == Share::NONE
             && !self.is_shadow

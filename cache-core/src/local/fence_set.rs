@@ -204,6 +204,7 @@ impl Several {
         Self { name, fences, late: Vec::new(), missed: Missed::default(), alarm: None, is_incomplete: false }
     }
 
+    #[inline(never)]
     fn is_touched_since(&self, since: Sequence) -> bool {
         preemption_point();
         if self.alarm.as_ref().is_some_and(|alarm| !alarm.load(SeqCst)) {

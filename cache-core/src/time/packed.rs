@@ -3,11 +3,16 @@
 use super::clock::Tick;
 use super::window::{Deadlines, Windows};
 
-pub(crate) enum PackedDeadlines {
-    /// The others are in milliseconds from `born`, which reaches 24 days.
+pub(crate) struct PackedDeadlines {
+    /// The only one that a plain hit reads, so it is kept as it is.
+    refresh: Tick,
+    others: Others,
+}
+
+enum Others {
+    /// In milliseconds from `refresh`, which reaches 24 days.
     Near {
-        born: Tick,
-        refresh: i32,
+        born: i32,
         fresh: i32,
         stale: i32,
         if_error: i32,
@@ -18,19 +23,23 @@ pub(crate) enum PackedDeadlines {
 
 impl PackedDeadlines {
     pub fn new(deadlines: Deadlines) -> Self {
-        let born = deadlines.born;
-        let Windows { refresh, fresh, stale, if_error, kept, .. } = deadlines.map(|deadline| (deadline - born) as i32);
-        let near = Self::Near { born, refresh, fresh, stale, if_error, kept };
-        if near.unpack() == deadlines { near } else { Self::Far(Box::new(deadlines)) }
+        let refresh = deadlines.refresh;
+        let Windows { born, fresh, stale, if_error, kept, .. } = deadlines.map(|deadline| (deadline - refresh) as i32);
+        let near = Self { refresh, others: Others::Near { born, fresh, stale, if_error, kept } };
+        if near.unpack() == deadlines { near } else { Self { refresh, others: Others::Far(Box::new(deadlines)) } }
     }
 
     #[inline]
+    pub fn refresh(&self) -> Tick {
+        self.refresh
+    }
+
     pub fn unpack(&self) -> Deadlines {
-        match *self {
-            Self::Near { born, refresh, fresh, stale, if_error, kept } => {
-                Windows { born: 0, refresh, fresh, stale, if_error, kept }.map(|offset| born + offset.into())
+        match self.others {
+            Others::Near { born, fresh, stale, if_error, kept } => {
+                Windows { born, refresh: 0, fresh, stale, if_error, kept }.map(|offset| self.refresh + offset.into())
             }
-            Self::Far(ref deadlines) => **deadlines,
+            Others::Far(ref deadlines) => **deadlines,
         }
     }
 }
