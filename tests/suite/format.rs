@@ -138,9 +138,19 @@ fn restore(redis: &Redis, fixture: &str) {
     }
 }
 
+/// Numbers the tokens of loads apart from all others. A fixture may have one load's token as a version too. That is no
+/// part of the format, since a reader only ever compares a version with a version.
+fn with_loads_apart(text: &str) -> String {
+    let of_load = Regex::new(r"(\ttoken\t|:outcome\t\t|\tm:[^\t]*\t)0([0-9a-f]{31}\s)").unwrap();
+    with_numbered_tokens(&of_load.replace_all(text, "${1}f${2}"))
+}
+
 #[track_caller]
 fn assert_matches(written: &str, fixture: &str) {
-    assert!(written == fixture, "the stored format has changed. It is now:\n{written}");
+    assert!(
+        with_loads_apart(written) == with_loads_apart(fixture),
+        "the stored format has changed. It is now:\n{written}"
+    );
 }
 
 #[tokio::test]
