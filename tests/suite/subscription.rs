@@ -202,6 +202,38 @@ async fn an_entry_that_inherits_in_an_outage_is_served_no_longer_than_its_inner_
 
 #[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
+async fn an_entry_that_is_built_from_another_callers_error_is_as_old_as_that_load() {
+    let origin = Origin::default();
+    let (_, pod, link) = pair(&origin, Cache::builder().max_disconnected(secs(30)).inherit(true));
+    let page = pod.cache.named::<u64, bool>("page", sync_for(HOUR));
+    let build_page = || async { io::Result::Ok(pod.try_get(7).await.is_ok()) };
+    let page_has_item = async || page.get_or_load_borrowed(&7, build_page).await.unwrap();
+    settle().await;
+    link.set_down(true);
+
+    // The item's load begins now, and fails once the page has joined it 20 s later.
+    origin.fail_with(io::ErrorKind::NotFound);
+    let gate = origin.hold_next();
+    let end_load = async {
+        settle().await;
+        gate.open();
+    };
+    let join_late = async {
+        sleep(secs(20)).await;
+        tokio::join!(page_has_item(), end_load).0
+    };
+    let (_, has_item) = tokio::join!(pod.try_get(7), join_late);
+    assert_eq!((has_item, origin.loads()), (false, 1));
+
+    origin.fail_with(None);
+    sleep(secs(9)).await;
+    assert!(!page_has_item().await);
+    sleep(secs(2)).await;
+    assert!(page_has_item().await);
+}
+
+#[cfg(feature = "paused-clock")]
+#[tokio::test(start_paused = true)]
 async fn an_outer_entry_is_not_built_from_a_value_read_while_the_pods_own_invalidation_travels() {
     let origin = Origin::default();
     let (other, pod, link) = pair(&origin, Cache::builder());

@@ -310,7 +310,7 @@ impl Call {
         }
         let step = self.take_outcome();
         if step.is_some() {
-            self.pass_on_late_dependencies();
+            self.inform_outer_load();
         }
         self.waiter = None;
         self.edge = None;
@@ -369,13 +369,15 @@ impl Call {
         !limit.takes_marked && !limit.allows_entry(entry, Tick::now())
     }
 
-    /// An error has no entry that would carry them to the load around this call.
-    fn pass_on_late_dependencies(&self) {
-        if self.outer.is_some()
-            && let Some(waiter) = &self.waiter
-            && let Some(fences) = waiter.flight.late_fences()
-        {
-            inherit::note_result(self.outer.as_ref(), &self.request, fences.late());
+    /// Tells the load around this call what the flight's result depends on, and how old it is. An error has
+    /// no entry that would carry that.
+    fn inform_outer_load(&self) {
+        let (outer @ Some(_), Some(waiter)) = (self.outer.as_ref(), &self.waiter) else { return };
+        if let Some(fences) = waiter.flight.late_fences() {
+            inherit::note_result(outer, &self.request, fences.late());
+        }
+        if let Some(at) = waiter.flight.failure_verified_at() {
+            inherit::note_verified(outer, &self.request, at);
         }
     }
 
@@ -442,7 +444,7 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        self.pass_on_late_dependencies();
+        self.inform_outer_load();
         if let Some(warming) = &self.request.warming {
             warming.note_result(&self.request);
         }

@@ -144,6 +144,8 @@ struct State {
     unverified: Option<Arc<Entry>>,
     /// The fences of its result, once that is known to have late dependencies.
     late: Option<FenceSet>,
+    /// When its load's error was verified. A value has that in its entry.
+    failure_verified_at: Option<Tick>,
     /// A value in the store that did not decode, is too old for warming, or cites something invalidated.
     ignored: Option<Token>,
     /// The store did not answer this flight, though other shards may answer others.
@@ -194,6 +196,7 @@ impl Flight {
             undecoded_old: None,
             unverified: None,
             late: None,
+            failure_verified_at: None,
             ignored: None,
             met_outage: false,
             may_wait_for_pod: true,
@@ -383,6 +386,14 @@ impl Flight {
     /// The fences of its value or error, if that has late dependencies.
     pub(super) fn late_fences(&self) -> Option<FenceSet> {
         self.state.lock().late.clone()
+    }
+
+    pub(super) fn failure_verified_at(&self) -> Option<Tick> {
+        self.state.lock().failure_verified_at
+    }
+
+    pub(super) fn set_failure_verified_at(&self, at: Tick) {
+        self.state.lock().failure_verified_at = Some(at);
     }
 
     pub(super) fn entry(

@@ -32,7 +32,12 @@ pub(super) fn note_result(outer: Outer<'_>, request: &Request, late: Option<&[De
 /// The same for a value or a remembered error, which also passes on when it was verified.
 pub(super) fn note_entry(outer: Outer<'_>, request: &Request, entry: &Entry) {
     note_result(outer, request, entry.fences.late());
-    if_inheriting(outer, request, |inputs| inputs.note_verified(entry.verified().at));
+    note_verified(outer, request, entry.verified().at);
+}
+
+/// When the value or the error that a call got was last known to be current.
+pub(super) fn note_verified(outer: Outer<'_>, request: &Request, at: Tick) {
+    if_inheriting(outer, request, |inputs| inputs.note_verified(at));
 }
 
 /// A call in a load does not ask for a marked value, but it may get one in place of an error, or from a

@@ -166,7 +166,9 @@ impl Leader {
         let late = inputs.finish(&self.request.id, self.request.tags.digests());
         let attempt = self.flight.attempt();
         let fences = self.flight.fences_of_result(late.dependencies.as_deref().ok(), attempt);
-        (fences, late.limit(attempt.verified))
+        let verified = late.limit(attempt.verified);
+        self.flight.set_failure_verified_at(verified.at);
+        (fences, verified)
     }
 }
 
