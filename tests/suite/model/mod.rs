@@ -204,14 +204,15 @@ impl Run {
         for name in [Name::Stale, Name::Awaited, Name::Local, Name::Late, Name::Page] {
             let expected = if name.is_local() { self.pods.len() } else { 1 };
             for key in 0..KEYS {
-                let before = self.world.loads_of(name);
+                let before = self.world.loads_of(name, key);
                 for pod in &mut self.pods {
                     for _ in 0..3 {
                         pod.call(Request::One(name, key), Manner::Polled);
                     }
                 }
                 self.finish_calls();
-                assert_eq!(self.world.loads_of(name) - before, expected, "loads of {name:?} {key} after the troubles");
+                let loads = self.world.loads_of(name, key) - before;
+                assert_eq!(loads, expected, "loads of {name:?} {key} after the troubles");
             }
         }
     }

@@ -58,7 +58,7 @@ impl Pod {
         let started = world.now();
         let lives = &mut world.state().history.pods;
         lives.push(Life { started, faults: Vec::new(), peak_loads: 0 });
-        let service = Service { id: lives.len() - 1, world: world.clone(), cache, is_nested: false };
+        let service = Service { id: lives.len() - 1, world: world.clone(), cache, is_nested: false, may_stall: false };
         Self { link, service, tasks: JoinSet::new(), fault_setback: None }
     }
 
@@ -71,7 +71,8 @@ impl Pod {
     }
 
     pub fn call(&mut self, request: Request, manner: Manner) {
-        let service = self.service.clone();
+        let may_stall = matches!(manner, Manner::Parks { .. } | Manner::OnIdleRuntime(_));
+        let service = Service { may_stall, ..self.service.clone() };
         let call = service.clone().serve(request.clone());
         match manner {
             Manner::Polled => self.spawn(async move {

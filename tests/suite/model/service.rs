@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 
 use super::history::{Invalidation, Read};
 use super::loads::{InnerCall, Load, Point, Row, error_of, rows_in};
-use super::names::{KEYS, Name, Tag};
+use super::names::{KEYS, LEASE, Name, Tag};
 use super::scopes::Scope;
 use super::world::World;
 
@@ -43,6 +43,8 @@ pub struct Service {
     /// Set inside a load of [`Name::Cyclic`]. Loads that begin there ask for no further keys, or
     /// the recursion would never end.
     pub is_nested: bool,
+    /// Set for a caller that is not always polled.
+    pub may_stall: bool,
 }
 
 /// Calls.
@@ -176,13 +178,19 @@ impl Service {
                 }
             }
         };
-        // The call that breaks a cycle is answered uncached, and such a call takes no permit.
-        let capped_pod = (!self.is_nested).then_some(self.id);
+        let capped_pod = self.must_have_permit(batch_began).then_some(self.id);
         let keys = Vec::from_iter(rows.iter().map(|row| row.key));
         reach(Point::Start);
         let has_succeeded = self.world.query(&keys, capped_pod, batch_began, || reach(Point::Middle)).await;
         reach(Point::End);
         has_succeeded
+    }
+
+    fn must_have_permit(&self, batch_began: Option<u64>) -> bool {
+        // A batch takes its permit before its keys have gathered. If it then stalls for a lease, it loses the permit.
+        let may_have_lost_it = self.may_stall && batch_began.is_some_and(|began| self.world.now().at >= began + LEASE);
+        // The call that breaks a cycle is answered uncached, and such a call takes no permit.
+        !self.is_nested && !may_have_lost_it
     }
 
     /// Says whether the outer load has a value. An error of the cache's own is passed on as it is.

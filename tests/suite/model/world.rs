@@ -92,8 +92,8 @@ impl World {
         self.state().is_calm = true;
     }
 
-    pub fn loads_of(&self, name: Name) -> usize {
-        self.state().history.loads.iter().filter(|load| load.name == name).count()
+    pub fn loads_of(&self, name: Name, key: u8) -> usize {
+        self.state().history.loads.iter().filter(|load| (load.name, load.key) == (name, key)).count()
     }
 
     pub fn version(&self, key: u8) -> u64 {
@@ -226,8 +226,8 @@ impl State {
     fn note_running(&mut self, now: u64, query: Running) {
         let pod = query.pod;
         let is_polled = |polled_at: Arc<AtomicU64>| now < polled_at.load(Relaxed) + LEASE;
-        self.running.retain(|other| other.until > now && other.polled_at.upgrade().is_some_and(is_polled));
         self.running.push(query);
+        self.running.retain(|query| query.until > now && query.polled_at.upgrade().is_some_and(is_polled));
         let in_pod = self.running.iter().filter(|other| other.pod == pod).count();
         let peak = &mut self.history.pods[pod].peak_loads;
         *peak = in_pod.max(*peak);
