@@ -216,3 +216,21 @@ impl Pod {
         heard
     }
 }
+
+/// A cache that has been dropped has no listener, and stays connected while it releases its leases.
+#[tokio::test]
+async fn the_check_of_the_address_needs_no_listener() {
+    let redis = Redis::start();
+    let options = Options { address_check: Duration::from_millis(10), ..Options::default() };
+    let target = Target::new(&Urls::Single(redis.url()), &options).unwrap();
+    let remote = target.open("contract".to_owned(), DEADLINE, DEADLINE, Weak::<Recorder>::new(), Driver::Caller);
+    remote.ready().await;
+    redis.run::<()>("CONFIG RESETSTAT");
+    let many_checks = async {
+        while redis.calls(&["publish"]) < 20 {
+            tokio::time::sleep(options.address_check).await;
+        }
+    };
+    tokio::time::timeout(DEADLINE, many_checks).await.unwrap();
+    assert_eq!(redis.calls(&["subscribe"]), 0, "the subscription was given up");
+}

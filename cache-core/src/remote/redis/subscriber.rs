@@ -277,18 +277,21 @@ impl Subscriber {
         }
     }
 
+    /// For a message to this pod alone. The address is still checked while a dropped cache releases its leases.
+    fn deliver_private(&self, node: &Node, text: &str) {
+        if let Some(Ok(token)) = text.strip_prefix(address::PREFIX).map(str::parse) {
+            node.subscription.note_address_check(token);
+        } else if let (Ok(key), Some(listener)) = (text.parse(), self.listener.upgrade()) {
+            listener.wake(&key);
+        }
+    }
+
     fn deliver(&self, node: &Node, inbox: &Inbox, message: &Msg) {
-        let Some(listener) = self.listener.upgrade() else { return };
         let text = message.get_payload_bytes();
         if message.get_channel_name() != inbox.notice_channel {
-            let text = str::from_utf8(text).unwrap_or_default();
-            if let Ok(key) = text.parse() {
-                listener.wake(&key);
-            } else if let Some(Ok(token)) = text.strip_prefix(address::PREFIX).map(str::parse) {
-                node.subscription.note_address_check(token);
-            }
-            return;
+            return self.deliver_private(node, str::from_utf8(text).unwrap_or_default());
         }
+        let Some(listener) = self.listener.upgrade() else { return };
         // A pod applies its own invalidations when it makes them.
         if Message::is_from(text, self.layout.pod) {
             return;
