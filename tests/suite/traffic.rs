@@ -77,6 +77,40 @@ async fn a_pod_that_writes_many_large_values_at_once_keeps_their_leases() {
     assert_eq!(redis.keys("*:value").len(), 200);
 }
 
+#[tokio::test]
+async fn a_read_takes_no_lease_ahead_of_the_commits_that_are_queued() {
+    const LOADS: usize = 2_000;
+    const COMMITS_AT_ONCE: usize = 1_024;
+    let (redis, origin) = (Redis::start(), Origin::default());
+    let proxy = Proxy::to(redis.port).await;
+    let cache = through(&proxy).redis_timeout(secs(30)).build().unwrap();
+    let pod = Items::new(cache, sync_for(HOUR).lease(HOUR), &origin);
+    // Redis learns the scripts.
+    pod.get(u64::MAX).await;
+    let gate = origin.hold_all();
+    let loads = Vec::from_iter((0..LOADS as u64).map(|key| pod.spawn_get(key)));
+    until("every load has its lease", || origin.running() == LOADS).await;
+
+    proxy.set_replies(Flow::Held);
+    gate.open();
+    until("every load has ended", || origin.running() == 0).await;
+    until("the first commits have arrived", || redis.keys("*:value").len() > COMMITS_AT_ONCE).await;
+    let mut monitor = redis.connect().unwrap();
+    redis::cmd("MONITOR").exec(&mut monitor).unwrap();
+    let late = texts(&pod.cache);
+    let mut read = Box::pin(late.get_or_load(&0, async || io::Result::Ok(String::new())));
+    assert!(futures_util::poll!(&mut read).is_pending());
+    proxy.set_replies(Flow::Open);
+    soon(read).await.unwrap();
+    values_of(loads).await;
+
+    let commands = std::iter::repeat_with(|| redis::from_redis_value::<String>(monitor.recv_response().unwrap()));
+    let before_the_read = commands.map(Result::unwrap).take_while(|command| !command.contains(r#""text""#));
+    let commits = before_the_read.filter(|command| command.contains("EVALSHA") && command.contains(":value")).count();
+    // The last of them get their turn together with the read.
+    assert!(commits > (LOADS - COMMITS_AT_ONCE) / 2, "only {commits} commits went first");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn neither_a_small_read_nor_an_invalidation_waits_behind_bulk() {
     let fleet = Fleet::redis();

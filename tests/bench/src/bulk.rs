@@ -22,6 +22,7 @@ pub fn run(redis: &Redis) {
     }
     for (count, size) in [(2_000, 250_000), (100_000, 5_000)] {
         redis.run::<()>("FLUSHALL");
+        fill(&builder, &bare, count, size);
         read(&builder, &bare, count, size);
     }
 }
@@ -75,14 +76,21 @@ async fn ask_for_all(cache: &Cache, count: u64, size: usize) {
     calls.join_all().await;
 }
 
-/// A new pod reads every value at once, and invalidates another tag every 5 ms meanwhile.
-fn read(builder: &CacheBuilder, bare: &MultiplexedConnection, count: u64, size: usize) {
+/// One pod loads every value at once, under the default lease.
+fn fill(builder: &CacheBuilder, bare: &MultiplexedConnection, count: u64, size: usize) {
+    let cache = builder.clone().build().unwrap();
     RUNTIME.block_on(async {
-        ask_for_all(&builder.clone().build().unwrap(), count, size).await;
+        ask_for_all(&cache, count, size).await;
         for key in 0..count {
             bare.clone().set::<_, _, ()>(key, "x".repeat(size)).await.unwrap();
         }
     });
+    let lost = cache.stats().total().refused_lease_lost;
+    println!("| leases lost by a pod that loads {count} values of {} KB at once | {lost} | | | |", size / 1_000);
+}
+
+/// A new pod reads every value at once, and invalidates another tag every 5 ms meanwhile.
+fn read(builder: &CacheBuilder, bare: &MultiplexedConnection, count: u64, size: usize) {
     let (mut loads, mut invalidations, mut failures) = (0, 0, 0);
     let mut on_new_pod = || {
         let cache = builder.clone().build().unwrap();

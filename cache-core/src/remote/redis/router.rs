@@ -252,9 +252,20 @@ impl Router {
             Traffic::Renewal => self.renewals.acquire_many(calls).await.ok(),
             Traffic::LeaseEnd => self.lease_ends.acquire_many(calls).await.ok(),
             Traffic::Invalidation => self.invalidations.acquire_many(calls).await.ok(),
-            Traffic::Small => self.small_calls.acquire_many(calls).await.ok(),
+            Traffic::Small => {
+                let permit = self.small_calls.acquire_many(calls).await.ok();
+                self.give_way_to_held_leases().await;
+                permit
+            }
             Traffic::Bulk(bytes) => self.bulk_bytes.acquire_many(bytes.min(MAX_BULK_BYTES) as u32).await.ok(),
         }
+    }
+
+    /// A read can take a lease. If a pod takes them faster than it ends them, renewals soon use all its time, and it
+    /// loses them. So a read goes after the commits and renewals that are queued now, but not after later ones.
+    async fn give_way_to_held_leases(&self) {
+        drop(self.lease_ends.acquire().await);
+        drop(self.renewals.acquire().await);
     }
 
     /// Sends these calls to the node. Returns the replies of those that succeeded, by index.
