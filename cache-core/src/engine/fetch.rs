@@ -227,7 +227,11 @@ async fn read(
             lease.disown();
             Ok((reply, None))
         }
-        (Ok(reply), lease) => Ok((reply, lease)),
+        (Ok(reply), lease) => {
+            // Renewals start here, since the check of an old value can take long before the load begins.
+            lease.iter().for_each(Lease::keep);
+            Ok((reply, lease))
+        }
         (Err(outage), Some(lease)) => {
             lease.abandon(&outage);
             Err(outage)
@@ -254,7 +258,6 @@ fn offer_old_once(flight: &Flight, old: Fetched, offered: &mut Option<Token>) {
 
 fn grant(flight: &Flight, lease: Lease, field: String, tag_versions: TagVersions) -> Grant {
     flight.request.counters().leases_acquired.increment();
-    lease.keep();
     Grant { lease, field, tag_versions }
 }
 
