@@ -4,6 +4,7 @@
 
 use std::io;
 
+use cache_core::testing::MemoryStore;
 use cache_core::{Cache, CacheBuilder, Connection, Named};
 use futures_util::future::join_all;
 use test_servers::{Flow, Proxy, Redis};
@@ -94,7 +95,8 @@ async fn a_read_takes_no_lease_ahead_of_the_commits_that_are_queued() {
     proxy.set_replies(Flow::Held);
     gate.open();
     until("every load has ended", || origin.running() == 0).await;
-    until("the first commits have arrived", || redis.keys("*:value").len() > COMMITS_AT_ONCE).await;
+    // The poll for an operator's orders may take the place of one.
+    until("the first commits have arrived", || redis.keys("*:value").len() >= COMMITS_AT_ONCE).await;
     let mut monitor = redis.connect().unwrap();
     redis::cmd("MONITOR").exec(&mut monitor).unwrap();
     let late = texts(&pod.cache);
@@ -107,8 +109,49 @@ async fn a_read_takes_no_lease_ahead_of_the_commits_that_are_queued() {
     let commands = std::iter::repeat_with(|| redis::from_redis_value::<String>(monitor.recv_response().unwrap()));
     let before_the_read = commands.map(Result::unwrap).take_while(|command| !command.contains(r#""text""#));
     let commits = before_the_read.filter(|command| command.contains("EVALSHA") && command.contains(":value")).count();
-    // The last of them get their turn together with the read.
+    // The last few get their turn together with the read, so the count is not exact. A read that does not wait sees none.
     assert!(commits > (LOADS - COMMITS_AT_ONCE) / 2, "only {commits} commits went first");
+}
+
+#[tokio::test]
+async fn a_lock_does_not_queue_behind_a_burst_of_reads() {
+    const READS_AT_ONCE: usize = 1_024;
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.port).await;
+    let cache = through(&proxy).redis_timeout(HOUR).build().unwrap();
+    let pod = Items::new(cache, sync_for(HOUR).lease(HOUR), &Origin::default());
+    // Redis learns the scripts.
+    pod.get(u64::MAX).await;
+    let _first = pod.cache.lock("first", HOUR).acquire(HOUR).await.unwrap();
+
+    proxy.set_replies(Flow::Held);
+    let _reads = Vec::from_iter((0..2_000).map(|key| pod.spawn_get(key)));
+    let leases = || redis.keys("*:lock").len();
+    until("the first reads have arrived", || leases() == 1 + READS_AT_ONCE).await;
+    let second = pod.cache.lock("second", HOUR);
+    let _waiting = tokio::spawn(async move { second.acquire(HOUR).await });
+    until("the lock has been taken", || leases() == 2 + READS_AT_ONCE).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_is_renewed_while_the_late_tags_of_the_old_value_are_checked() {
+    let (store, origin) = (MemoryStore::new(), Origin::default());
+    let pod = async |link| {
+        let cache = Cache::builder().memory(link).store_timeout(secs(10)).build().unwrap();
+        connected(&cache).await;
+        let policy = sync_for(secs(60)).stale_if_error(HOUR).lease(secs(3));
+        Items::new(cache, policy, &origin).with(|named| named.tags_with(|_| ["author"]))
+    };
+    let (fast_link, slow_link) = (store.link(), store.link());
+    let (first, slow) = (pod(&fast_link).await, pod(&slow_link).await);
+    first.get(7).await;
+    tokio::time::sleep(secs(61)).await;
+
+    // A renewal is in time after one round trip of 1.4 s, and too late after two.
+    slow_link.set_latency(ms(700));
+    slow.get(7).await;
+    first.get(7).await;
+    assert_eq!((origin.loads(), slow.counts().refused_lease_lost), (2, 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]

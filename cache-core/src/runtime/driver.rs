@@ -15,9 +15,9 @@ use tracing::subscriber::NoSubscriber;
 use super::disposal::{self, Garbage};
 use crate::error::Error;
 
-/// Work that callers hand over gets every second turn. With tokio's default of 31, the commits of a burst would wait
-/// while the reads that have begun take ever more leases.
-const TURNS_PER_CALLERS_TASK: u32 = 2;
+/// Tasks that other threads spawn wait in tokio's global queue, which by default gets one poll in 31. The commits of
+/// a burst would wait there, while the reads that have begun take ever more leases.
+const GLOBAL_QUEUE_INTERVAL: u32 = 2;
 
 #[derive(Clone)]
 pub(crate) enum Driver {
@@ -52,7 +52,7 @@ impl Driver {
         let (stop, is_stopped) = oneshot::channel();
         thread::Builder::new().name("cache-driver".into()).spawn(move || {
             disposal::forward_to(garbage);
-            match Builder::new_current_thread().global_queue_interval(TURNS_PER_CALLERS_TASK).enable_all().build() {
+            match Builder::new_current_thread().global_queue_interval(GLOBAL_QUEUE_INTERVAL).enable_all().build() {
                 Ok(runtime) => {
                     _ = started.send(Ok(runtime.handle().clone()));
                     _ = runtime.block_on(is_stopped);

@@ -25,6 +25,7 @@ pub(super) enum Traffic {
     Invalidation,
     Small,
     /// A small call on the way to the end of a lease. Behind the reads, every load of a burst would hold its lease at once.
+    /// Any other small call that must not wait for the reads is of this kind too.
     LeaseEnd,
     /// A call that carries about this many bytes, in either direction.
     Bulk(usize),

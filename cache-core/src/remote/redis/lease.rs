@@ -17,7 +17,8 @@ pub(super) async fn lock(
     let layout = router.layout();
     let entry = layout.entry(key);
     let keys = [entry.lock(), entry.queue()];
-    let call = router.run(Traffic::Small, &LOCK, entry.slot, &keys, |command, node| {
+    // Its holder counts the lease from before this call, so it must not queue behind a burst of reads.
+    let call = router.run(Traffic::LeaseEnd, &LOCK, entry.slot, &keys, |command, node| {
         command.arg(token.to_string()).arg(lease).arg(layout.wakes(&node.id)).arg(patience);
     });
     match call.await? {

@@ -261,8 +261,11 @@ impl Router {
         }
     }
 
-    /// A read can take a lease. If a pod takes them faster than it ends them, renewals soon use all its time, and it
-    /// loses them. So a read goes after the commits and renewals that are queued now, but not after later ones.
+    /// A read can take a lease. A pod that takes leases faster than it ends them soon cannot renew them all.
+    ///
+    /// The semaphores are first come, first served. So taking a permit and dropping it waits for the commits and
+    /// renewals that are queued now, and not for later ones. The caller holds its own permit meanwhile, which bounds
+    /// the reads that pass at once.
     async fn give_way_to_held_leases(&self) {
         drop(self.lease_ends.acquire().await);
         drop(self.renewals.acquire().await);

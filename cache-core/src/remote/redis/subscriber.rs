@@ -277,7 +277,8 @@ impl Subscriber {
         }
     }
 
-    /// For a message to this pod alone. The address is still checked while a dropped cache releases its leases.
+    /// For a message to this pod alone. A dropped cache has no listener, and still checks the address while it
+    /// releases its leases.
     fn deliver_private(&self, node: &Node, text: &str) {
         if let Some(Ok(token)) = text.strip_prefix(address::PREFIX).map(str::parse) {
             node.subscription.note_address_check(token);
