@@ -4,7 +4,6 @@
 
 use std::io;
 
-use cache_core::testing::MemoryStore;
 use cache_core::{Cache, CacheBuilder, Connection, Named};
 use futures_util::future::join_all;
 use test_servers::{Flow, Proxy, Redis};
@@ -133,9 +132,10 @@ async fn a_lock_does_not_queue_behind_a_burst_of_reads() {
     until("the lock has been taken", || leases() == 2 + READS_AT_ONCE).await;
 }
 
+#[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_lease_is_renewed_while_the_late_tags_of_the_old_value_are_checked() {
-    let (store, origin) = (MemoryStore::new(), Origin::default());
+    let (store, origin) = (cache_core::testing::MemoryStore::new(), Origin::default());
     let pod = async |link| {
         let cache = Cache::builder().memory(link).store_timeout(secs(10)).build().unwrap();
         connected(&cache).await;
