@@ -53,15 +53,28 @@ through_each_way! { [alone, memory, redis]
     }
 }
 
-through_each_way! { [memory, redis, cluster]
+async fn close_rings_across_pods(setup: Setup<'_>) {
+    let two = async { close_ring(setup, &setup.pods::<2>().await, ACROSS_PODS).await };
+    let three = async { close_ring(setup, &setup.pods::<3>().await, ACROSS_PODS).await };
+    let three_in_two_pods = async {
+        let [first, second] = setup.pods().await;
+        close_ring(setup, &[first.clone(), first, second], ACROSS_PODS).await;
+    };
+    tokio::join!(two, three, three_in_two_pods);
+}
+
+through_each_way! { [memory]
     async fn a_cycle_across_pods_is_broken_within_two_seconds(setup) {
-        let two = async { close_ring(setup, &setup.pods::<2>().await, ACROSS_PODS).await };
-        let three = async { close_ring(setup, &setup.pods::<3>().await, ACROSS_PODS).await };
-        let three_in_two_pods = async {
-            let [first, second] = setup.pods().await;
-            close_ring(setup, &[first.clone(), first, second], ACROSS_PODS).await;
-        };
-        tokio::join!(two, three, three_in_two_pods);
+        close_rings_across_pods(setup).await;
+    }
+}
+
+on_each! { [redis, cluster]
+    async fn a_cycle_across_pods_is_broken_through_a_server(fleet) {
+        // The ways take turns. Together they would start a hundred pods, and on two cores some would lose their leases.
+        for setup in Setup::all(&fleet) {
+            close_rings_across_pods(setup).await;
+        }
     }
 }
 
