@@ -92,9 +92,10 @@ BEGIN
     END IF;
     SELECT h.* INTO present FROM cache.horizon h JOIN cache.genuine_run USING (lineage);
     IF NOT FOUND THEN
-        -- No pod has a position. This is one statement, so it sees no row from after a run began.
+        -- No pod has a position. This is one statement, so it sees no row from after a run began. It does see
+        -- its own transaction's rows. Those must stay, since a pod may take a position before they commit.
         DELETE FROM cache.log
-        WHERE ctid = ANY (ARRAY(SELECT ctid FROM cache.log ORDER BY xid LIMIT max_rows))
+        WHERE ctid = ANY (ARRAY(SELECT ctid FROM cache.log WHERE xid < pg_current_xact_id() ORDER BY xid LIMIT max_rows))
             AND NOT EXISTS (SELECT FROM cache.genuine_run);
         RETURN;
     END IF;

@@ -46,6 +46,45 @@ async fn writers_trim_the_log_when_nobody_has_ever_followed_it() {
 }
 
 #[tokio::test]
+async fn a_writer_that_trims_before_any_pod_has_a_position_keeps_its_own_rows() {
+    for is_after_crash in [false, true] {
+        let mut server = shop().await;
+        if is_after_crash {
+            LogReader::new(&server);
+            server.crash();
+            server.start_again();
+        }
+        let slow = session(&server.url()).await;
+        slow.batch_execute("BEGIN; DELETE FROM items WHERE id = 1; SELECT cache.invalidate('by hand')").await.unwrap();
+        // A statement with a thousand tags always trims.
+        slow.batch_execute("INSERT INTO items SELECT generate_series(1001, 2000)").await.unwrap();
+        let mut log = LogReader::new(&server);
+
+        slow.batch_execute("COMMIT").await.unwrap();
+        let logged = log.read();
+        assert_eq!(logged.len(), 1002, "after a crash: {is_after_crash}");
+        assert_eq!(logged[..2], ["by hand", "item:1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_writer_that_trims_past_its_own_rows_has_the_reader_told() {
+    let server = shop().await;
+    let mut log = LogReader::new(&server);
+    let slow = session(&server.url()).await;
+    slow.batch_execute("BEGIN; DELETE FROM items WHERE id = 1").await.unwrap();
+    assert_eq!(log.after("DELETE FROM items WHERE id = 2"), ["item:2"]);
+    // A transaction's own snapshot does not list it as running, so the horizon takes its rows for committed ones.
+    let trim_later = "UPDATE cache.horizon SET saved_at = saved_at - interval '6 minutes'; SELECT cache.trim(100)";
+    slow.batch_execute(trim_later).await.unwrap();
+    slow.batch_execute(trim_later).await.unwrap();
+
+    slow.batch_execute("COMMIT").await.unwrap();
+    assert_eq!(log_rows(&server), 0);
+    assert_eq!(log.read(), ["*"]);
+}
+
+#[tokio::test]
 async fn writers_trim_the_log_when_its_followers_have_gone() {
     let server = shop().await;
     LogReader::new(&server);
