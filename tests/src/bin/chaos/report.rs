@@ -51,11 +51,10 @@ impl Report {
                         tally.errors += usize::from(value.is_none());
                         let verdict = value.as_ref().map_or(Verdict::Current, |value| judge.read(life, span, value));
                         tally.reads[verdict as usize] += 1;
-                        if verdict == Verdict::Forbidden {
-                            report.breaches.push(format!(
-                                "{event:?} is older than an invalidation, after {:?}",
-                                incident_at(span.began)
-                            ));
+                        if let (Verdict::Forbidden, Some(value)) = (verdict, value) {
+                            let cause = judge.explain(life, span, value);
+                            let incident = incident_at(span.began);
+                            report.breaches.push(format!("{event:?} is forbidden: {cause}, after {incident:?}"));
                         }
                         let tally = report.tallies.entry(row(span.ended)).or_default();
                         tally.longest_wait = tally.longest_wait.max(span.ended - span.began);

@@ -66,12 +66,24 @@ impl<'a> Judge<'a> {
         value.iter().map(|part| self.part(life, span, part)).max().expect("a value has its own part")
     }
 
+    /// Names the pod, and the first invalidation that forbids the read.
+    pub fn explain(&self, life: usize, span: Span, value: &[Part]) -> String {
+        let mut missed = value.iter().flat_map(|part| self.missed_by(span, part));
+        let first = missed.find(|invalidation| self.against(life, span, invalidation) == Verdict::Forbidden);
+        format!("pod {} missed {first:?}", self.lives[life].place)
+    }
+
     fn part(&self, life: usize, span: Span, part: &Part) -> Verdict {
+        let verdicts = self.missed_by(span, part).map(|invalidation| self.against(life, span, invalidation));
+        verdicts.max().unwrap_or(Verdict::Current)
+    }
+
+    /// The invalidations of the part that had ended when the read began.
+    fn missed_by(&self, read: Span, part: &Part) -> impl Iterator<Item = &Invalidation> {
         let all = self.invalidations.get(&part.key).map_or(&[][..], Vec::as_slice);
         let newer = &all[all.partition_point(|invalidation| invalidation.version <= part.version)..];
         let covering = newer.iter().filter(|invalidation| invalidation.scope.covers(part));
-        let finished = covering.filter(|invalidation| invalidation.span.ended < span.began);
-        finished.map(|invalidation| self.against(life, span, invalidation)).max().unwrap_or(Verdict::Current)
+        covering.filter(move |invalidation| invalidation.span.ended < read.began)
     }
 
     fn against(&self, life: usize, read: Span, invalidation: &Invalidation) -> Verdict {
