@@ -25,7 +25,7 @@ impl Records for Redis {
     async fn read(&self, keys: &[String]) -> Result<Snapshot, Outage> {
         let keys = Vec::from_iter(keys.iter().map(|key| self.router.layout().control(key)));
         // Not behind the reads of a burst, which is when an operator may want to switch something off.
-        let call = self.router.run(Traffic::LeaseEnd, &READ_RECORDS, 0, &keys, |_, _| {});
+        let call = self.router.run(Traffic::Expedited, &READ_RECORDS, 0, &keys, |_, _| {});
         let (now, records): (u64, Vec<Vec<u8>>) = call.await?;
         let now = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(now));
         let now = now.filter(|_| records.len() == keys.len()).ok_or_else(unexpected_reply)?;
@@ -40,7 +40,7 @@ impl Records for Redis {
                 Swap::Insert { bytes, ttl, .. } => self.swap_record(key, None, bytes, *ttl).await?,
                 Swap::Replace { token, bytes, ttl, .. } => self.swap_record(key, Some(*token), bytes, *ttl).await?,
                 Swap::Delete { .. } => {
-                    self.router.send::<()>(Traffic::LeaseEnd, 0, |_, _| redis::cmd("DEL").arg(&key).take()).await?;
+                    self.router.send::<()>(Traffic::Expedited, 0, |_, _| redis::cmd("DEL").arg(&key).take()).await?;
                     true
                 }
             });

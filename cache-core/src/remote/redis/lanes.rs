@@ -24,16 +24,16 @@ pub(super) enum Traffic {
     Renewal,
     Invalidation,
     Small,
-    /// A small call on the way to the end of a lease. Behind the reads, every load of a burst would hold its lease at once.
-    /// Any other small call that must not wait for the reads is of this kind too.
-    LeaseEnd,
+    /// A small call that does not queue behind the reads: a commit, a release, a lock, or an operator's order.
+    /// If commits did, every load of a burst would hold its lease at once.
+    Expedited,
     /// A call that carries about this many bytes, in either direction.
     Bulk(usize),
 }
 
 impl Traffic {
     pub fn of_commit(bytes: usize) -> Self {
-        if bytes > LARGEST_SMALL_VALUE { Self::Bulk(bytes) } else { Self::LeaseEnd }
+        if bytes > LARGEST_SMALL_VALUE { Self::Bulk(bytes) } else { Self::Expedited }
     }
 }
 
@@ -55,7 +55,7 @@ impl Lanes {
     pub async fn lane_for(&self, traffic: Traffic, endpoint: &Endpoint) -> Result<&Lane, ServerError> {
         match traffic {
             Traffic::Renewal | Traffic::Invalidation => Ok(&self.urgent),
-            Traffic::Small | Traffic::LeaseEnd => Ok(&self.small),
+            Traffic::Small | Traffic::Expedited => Ok(&self.small),
             Traffic::Bulk(_) => self.bulk.get_or_try_init(|| Box::pin(Lane::open(endpoint))).await,
         }
     }

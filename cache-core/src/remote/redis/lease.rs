@@ -18,7 +18,7 @@ pub(super) async fn lock(
     let entry = layout.entry(key);
     let keys = [entry.lock(), entry.queue()];
     // Its holder counts the lease from before this call, so it must not queue behind a burst of reads.
-    let call = router.run(Traffic::LeaseEnd, &LOCK, entry.slot, &keys, |command, node| {
+    let call = router.run(Traffic::Expedited, &LOCK, entry.slot, &keys, |command, node| {
         command.arg(token.to_string()).arg(lease).arg(layout.wakes(&node.id)).arg(patience);
     });
     match call.await? {
@@ -51,7 +51,7 @@ pub(super) async fn release(router: &Router, key: &KeyId, token: Token, outcome:
         Release::Done => "",
     };
     // On the connection that asked for the lease, so that it cannot overtake a request whose caller left.
-    let call = router.run(Traffic::LeaseEnd, &RELEASE, entry.slot, &keys, |command, _| {
+    let call = router.run(Traffic::Expedited, &RELEASE, entry.slot, &keys, |command, _| {
         command.arg(token.to_string()).arg(failed_field).arg(FIRST_BACKOFF).arg(LONGEST_BACKOFF);
     });
     call.await

@@ -178,7 +178,7 @@ pub(super) async fn commit(router: &Router, commit: &Commit<'_>) -> Result<Commi
     // In a Cluster the script cannot check the tags, so they are checked here. A value is valid only
     // while its tags exist, so the same call makes them outlast it.
     let keep_tags = lifetime.end() + router.deadline().as_millis() as Millis;
-    let current = snapshot_tags(router, Traffic::LeaseEnd, commit.tags, IfMissing::LeaveOut, keep_tags).await?;
+    let current = snapshot_tags(router, Traffic::Expedited, commit.tags, IfMissing::LeaveOut, keep_tags).await?;
     let mut is_marked = false;
     for ((state, _), state_at_lease) in current.iter().zip(&commit.snapshot.0) {
         match (states::parse_version(state), states::parse_version(state_at_lease)) {

@@ -41,7 +41,7 @@ pub(super) struct Router {
     deadline: Duration,
     topology: Arc<Topology>,
     small_calls: Semaphore,
-    lease_ends: Semaphore,
+    expedited_calls: Semaphore,
     renewals: Semaphore,
     invalidations: Semaphore,
     bulk_bytes: Semaphore,
@@ -68,7 +68,7 @@ impl Router {
             deadline,
             topology,
             small_calls: Semaphore::new(MAX_CALLS_OF_A_KIND),
-            lease_ends: Semaphore::new(MAX_CALLS_OF_A_KIND),
+            expedited_calls: Semaphore::new(MAX_CALLS_OF_A_KIND),
             renewals: Semaphore::new(MAX_CALLS_OF_A_KIND),
             invalidations: Semaphore::new(MAX_CALLS_OF_A_KIND),
             bulk_bytes: Semaphore::new(MAX_BULK_BYTES),
@@ -250,7 +250,7 @@ impl Router {
     async fn wait_for_room(&self, traffic: Traffic, calls: u32) -> Option<SemaphorePermit<'_>> {
         match traffic {
             Traffic::Renewal => self.renewals.acquire_many(calls).await.ok(),
-            Traffic::LeaseEnd => self.lease_ends.acquire_many(calls).await.ok(),
+            Traffic::Expedited => self.expedited_calls.acquire_many(calls).await.ok(),
             Traffic::Invalidation => self.invalidations.acquire_many(calls).await.ok(),
             Traffic::Small => {
                 let permit = self.small_calls.acquire_many(calls).await.ok();
@@ -267,7 +267,7 @@ impl Router {
     /// renewals that are queued now, and not for later ones. The caller holds its own permit meanwhile, which bounds
     /// the reads that pass at once.
     async fn give_way_to_held_leases(&self) {
-        drop(self.lease_ends.acquire().await);
+        drop(self.expedited_calls.acquire().await);
         drop(self.renewals.acquire().await);
     }
 

@@ -33,7 +33,7 @@ pub(super) async fn versions(
 ) -> Result<Vec<Version>, Outage> {
     // The entry's lifetime starts with its commit, which is up to three round trips away.
     let keep = keep + 3 * router.deadline().as_millis() as Millis;
-    let states = read(router, Traffic::LeaseEnd, dependencies, IfMissing::Create, keep).await?;
+    let states = read(router, Traffic::Expedited, dependencies, IfMissing::Create, keep).await?;
     let versions: Option<_> = states.iter().map(|(state, _)| parse_version(state)).collect();
     versions.ok_or_else(|| OutageKind::Refused.because("Redis could not store the version of a tag"))
 }
