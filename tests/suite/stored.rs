@@ -224,8 +224,7 @@ async fn fields_of_old_versions_do_not_pile_up() {
 async fn no_key_component_or_tag_reaches_redis_or_the_logs() {
     const SECRET: &str = "ada@example.com";
     let (fleet, logs) = (Fleet::redis(), Logs::capture());
-    let mut monitor = fleet.server().connect().unwrap();
-    redis::cmd("MONITOR").exec(&mut monitor).unwrap();
+    let commands = fleet.server().monitor();
     let cache = fleet.cache().await;
     let profiles =
         cache.named::<String, u8>("profile", sync_for(HOUR).stale(HOUR)).tags(|email| [format!("user:{email}")]);
@@ -238,9 +237,7 @@ async fn no_key_component_or_tag_reaches_redis_or_the_logs() {
     fleet.server().run::<()>("ECHO the-end");
 
     let mut seen = format!("{} {profiles:?} {:?}", logs.text(), cache.stats());
-    while !seen.contains("the-end") {
-        seen += &redis::from_redis_value::<String>(monitor.recv_response().unwrap()).unwrap();
-    }
+    seen.extend(commands.take_while(|command| !command.contains("the-end")));
     assert!(
         ["PUBLISH", "cache.load", "cache.refresh", "digest="].iter().all(|expected| seen.contains(expected)),
         "{seen}"

@@ -96,8 +96,7 @@ async fn a_read_takes_no_lease_ahead_of_the_commits_that_are_queued() {
     until("every load has ended", || origin.running() == 0).await;
     // The poll for an operator's orders may take the place of one.
     until("the first commits have arrived", || redis.keys("*:value").len() >= COMMITS_AT_ONCE).await;
-    let mut monitor = redis.connect().unwrap();
-    redis::cmd("MONITOR").exec(&mut monitor).unwrap();
+    let commands = redis.monitor();
     let late = texts(&pod.cache);
     let mut read = Box::pin(late.get_or_load(&0, async || io::Result::Ok(String::new())));
     assert!(futures_util::poll!(&mut read).is_pending());
@@ -105,8 +104,7 @@ async fn a_read_takes_no_lease_ahead_of_the_commits_that_are_queued() {
     soon(read).await.unwrap();
     values_of(loads).await;
 
-    let commands = std::iter::repeat_with(|| redis::from_redis_value::<String>(monitor.recv_response().unwrap()));
-    let before_the_read = commands.map(Result::unwrap).take_while(|command| !command.contains(r#""text""#));
+    let before_the_read = commands.take_while(|command| !command.contains(r#""text""#));
     let commits = before_the_read.filter(|command| command.contains("EVALSHA") && command.contains(":value")).count();
     // The last few get their turn together with the read, so the count is not exact. A read that does not wait sees none.
     assert!(commits > (LOADS - COMMITS_AT_ONCE) / 2, "only {commits} commits went first");

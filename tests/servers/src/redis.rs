@@ -96,6 +96,13 @@ impl Redis {
         self.run(&format!("KEYS {pattern}"))
     }
 
+    /// The commands that it runs from now on, as `MONITOR` prints them.
+    pub fn monitor(&self) -> impl Iterator<Item = String> + use<> {
+        let mut connection = self.connect().unwrap();
+        redis::cmd("MONITOR").exec(&mut connection).unwrap();
+        std::iter::repeat_with(move || redis::from_redis_value(connection.recv_response().unwrap()).unwrap())
+    }
+
     /// Waits until a replica has all that this primary has written so far.
     pub fn wait_for_replica(&self) {
         let mut connection = self.connect().unwrap();
