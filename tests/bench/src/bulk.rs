@@ -10,7 +10,7 @@ use test_servers::Redis;
 use tokio::task::JoinSet;
 
 use crate::TTL;
-use crate::harness::{RUNTIME, compare, on_worker};
+use crate::harness::{RUNTIME, compare, on_worker, print_text};
 
 pub fn run(redis: &Redis) {
     let patient = redis::AsyncConnectionConfig::new().set_response_timeout(None);
@@ -86,7 +86,7 @@ fn fill(builder: &CacheBuilder, bare: &MultiplexedConnection, count: u64, size: 
         }
     });
     let lost = cache.stats().total().refused_lease_lost;
-    println!("| leases lost by a pod that loads {count} values of {} KB at once | {lost} | | | |", size / 1_000);
+    print_text(&format!("leases lost by a pod that loads {count} values of {} KB at once", size / 1_000), lost);
 }
 
 /// A new pod reads every value at once, and invalidates another tag every 5 ms meanwhile.
@@ -112,5 +112,5 @@ fn read(builder: &CacheBuilder, bare: &MultiplexedConnection, count: u64, size: 
     };
     let work = format!("a new pod reads {count} values of {} KB at once, ms", size / 1_000);
     compare(&work, 3, &mut on_new_pod, &mut [("`GET`", &mut get_all)]);
-    println!("| its loads, and failed invalidations of {invalidations} | {loads}, {failures} | | | |");
+    print_text(&format!("its loads, and failed invalidations of {invalidations}"), format!("{loads}, {failures}"));
 }

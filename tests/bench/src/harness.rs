@@ -70,7 +70,12 @@ pub fn compare(work: &str, rounds: usize, ours: Round<'_>, peers: &mut [(&str, R
 
 /// A row for a figure that has no peer.
 pub fn print_alone(work: &str, figure: f64) {
-    println!("| {work} | {} | | | |", rounded(figure));
+    print_text(work, rounded(figure));
+}
+
+/// The same for counts, which are not rounded.
+pub fn print_text(work: &str, text: impl std::fmt::Display) {
+    println!("| {work} | {text} | | | |");
 }
 
 pub fn session(url: &str) -> tokio_postgres::Client {
