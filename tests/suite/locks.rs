@@ -33,6 +33,38 @@ async fn a_lock_is_renewed_while_it_is_held() {
     assert!(guard.is_held() && fleet.cache().await.lock("job", HOUR).try_acquire().await.unwrap().is_none());
 }
 
+/// The request takes `latency` each way. All later calls are quick.
+#[cfg(feature = "paused-clock")]
+async fn acquire_slowly(lease: std::time::Duration, latency: std::time::Duration) -> (cache_core::LockGuard, Cache) {
+    let store = cache_core::testing::MemoryStore::new();
+    let link = store.link();
+    let [slow, other] = [&link, &store.link()].map(|link| Cache::builder().memory(link).build().unwrap());
+    connected(&slow).await;
+    link.set_latency(latency);
+    let acquiring = tokio::spawn(async move { slow.lock("job", lease).acquire(HOUR).await });
+    sleep(ms(1)).await;
+    link.set_latency(ms(0));
+    (acquiring.await.unwrap().unwrap(), other)
+}
+
+#[cfg(feature = "paused-clock")]
+#[tokio::test(start_paused = true)]
+async fn a_lock_is_kept_however_long_its_request_took_if_the_store_still_has_it() {
+    for latency in [100, 500, 1_000, 1_400, 2_900].map(ms) {
+        let (guard, other) = acquire_slowly(secs(3), latency).await;
+        assert!(tokio::time::timeout(secs(10), guard.lost()).await.is_err(), "{latency:?}");
+        assert!(other.lock("job", HOUR).try_acquire().await.unwrap().is_none());
+    }
+}
+
+#[cfg(feature = "paused-clock")]
+#[tokio::test(start_paused = true)]
+async fn a_lock_that_ran_out_before_its_reply_came_is_not_held() {
+    let (guard, other) = acquire_slowly(secs(3), secs(4)).await;
+    assert!(!guard.is_held());
+    assert!(other.lock("job", HOUR).try_acquire().await.unwrap().is_some());
+}
+
 #[tokio::test]
 async fn work_is_dropped_when_its_lock_is_lost() {
     let fleet = Fleet::redis();

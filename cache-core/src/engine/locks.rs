@@ -218,21 +218,12 @@ async fn acquire_in_store(
 ) -> Result<Lease, Error> {
     remote.ready().await;
     loop {
-        let lease = Lease::new(remote, &line.engine.tasks, &line.key, length);
         // Long enough to ask again after the next pause, and no longer than this caller waits.
         let patience = millis(give_up_at.saturating_duration_since(Instant::now())).min(3 * POLL_INTERVAL);
-        let remaining = match remote.lock(&line.key, lease.token(), length, patience).await {
-            Ok(Ok(())) => {
-                lease.keep();
-                return Ok(lease);
-            }
-            Ok(Err(remaining)) => remaining,
-            Err(outage) => {
-                lease.abandon(&outage);
-                return Err(outage.into());
-            }
+        let remaining = match Lease::lock(remote, &line.engine.tasks, &line.key, length, patience).await? {
+            Ok(lease) => return Ok(lease),
+            Err(remaining) => remaining,
         };
-        lease.disown();
         let left = give_up_at.saturating_duration_since(Instant::now());
         if left.is_zero() {
             return Err(Error::LockTimeout);

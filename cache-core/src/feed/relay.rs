@@ -88,20 +88,10 @@ impl<F: Feed> Relay<F> {
         let key = KeyId { name: "feed".into(), digest: self.id };
         loop {
             self.remote.ready().await;
-            let lease = Lease::new(&self.remote, &self.tasks, &key, LEASE);
-            let pause = match self.remote.lock(&key, lease.token(), LEASE, 0).await {
-                Ok(Ok(())) => {
-                    lease.keep();
-                    return lease;
-                }
-                Ok(Err(remaining)) => {
-                    lease.disown();
-                    LONGEST_STANDBY.min(remaining + 1)
-                }
-                Err(outage) => {
-                    lease.abandon(&outage);
-                    LONGEST_STANDBY / 4
-                }
+            let pause = match Lease::lock(&self.remote, &self.tasks, &key, LEASE, 0).await {
+                Ok(Ok(lease)) => return lease,
+                Ok(Err(remaining)) => LONGEST_STANDBY.min(remaining + 1),
+                Err(_) => LONGEST_STANDBY / 4,
             };
             sleep(duration(pause)).await;
         }

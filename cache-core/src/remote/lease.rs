@@ -55,6 +55,36 @@ impl Lease {
         Self { handle: LeaseHandle(Arc::new(state)), release: Some(Release::Done) }
     }
 
+    /// Asks for a lease that guards no value, and keeps it. If another has it, returns how soon to ask again.
+    pub async fn lock(
+        remote: &Arc<dyn Remote>,
+        tasks: &Tasks,
+        key: &KeyId,
+        length: Millis,
+        patience: Millis,
+    ) -> Result<Result<Self, Millis>, Outage> {
+        let asked_at = Tick::now();
+        let lease = Self::new(remote, tasks, key, length);
+        match remote.lock(key, lease.token(), length, patience).await {
+            Ok(Ok(())) => {}
+            Ok(Err(remaining)) => {
+                lease.disown();
+                return Ok(Err(remaining));
+            }
+            Err(outage) => {
+                lease.abandon(&outage);
+                return Err(outage);
+            }
+        }
+        // The holder counts from before the request, which may have queued for long. Without a renewal now, it
+        // would give up a lock that the store still keeps for it. If this one fails, the lease just runs out.
+        if Tick::now() - asked_at > length / 10 {
+            _ = lease.handle.0.renew().await;
+        }
+        lease.keep();
+        Ok(Ok(lease))
+    }
+
     pub fn token(&self) -> Token {
         self.handle.0.token
     }
@@ -153,17 +183,25 @@ impl State {
         let mut pause = self.length / 3;
         loop {
             _ = timeout(duration(pause), self.renew_now.notified()).await;
-            let asked_at = Tick::now();
-            let wait_chain = self.wait_chain.lock().clone();
-            pause = match self.remote.renew(&self.key, self.token, self.length, &wait_chain).await {
+            pause = match self.renew().await {
                 Ok(false) => return,
-                Ok(true) => {
-                    self.note_granted(asked_at);
-                    self.length / 3
-                }
+                Ok(true) => self.length / 3,
                 Err(_) => self.length / 10,
             };
         }
+    }
+
+    /// Says whether the store still had it.
+    async fn renew(&self) -> Result<bool, Outage> {
+        let asked_at = Tick::now();
+        let wait_chain = self.wait_chain.lock().clone();
+        let is_renewed = self.remote.renew(&self.key, self.token, self.length, &wait_chain).await?;
+        if is_renewed {
+            self.note_granted(asked_at);
+        } else {
+            self.ended.cancel();
+        }
+        Ok(is_renewed)
     }
 
     /// Tries until the lease would have run out anyway.
