@@ -589,7 +589,8 @@ BEGIN
     END IF;
 
     FOR entry IN
-        SELECT effect, tags FROM cache.log WHERE xid >= pg_snapshot_xmax(since)
+        -- The upper bound leaves out rows that were restored from another server after the run began.
+        SELECT effect, tags FROM cache.log WHERE xid >= pg_snapshot_xmax(since) AND xid < pg_snapshot_xmax(snapshot)
         UNION ALL
         SELECT effect, tags FROM cache.log WHERE xid = ANY (ARRAY(SELECT pg_snapshot_xip(since)))
     LOOP

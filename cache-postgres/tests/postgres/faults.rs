@@ -7,7 +7,7 @@ use cache_core::{Cache, CacheBuilder, Connection, Policy};
 use test_servers::{Cluster, Flow, Postgres, Proxy, Redis};
 
 use crate::following::patient;
-use crate::support::{HOUR, Pod, eventually, shop};
+use crate::support::{HOUR, LogReader, Pod, eventually, shop};
 
 const MAX_LAG: Duration = Duration::from_millis(600);
 
@@ -244,4 +244,14 @@ async fn a_damaged_cursor_invalidates_everything_once() {
     assert_eq!(successor.price(1, 2).await, 2);
     successor.changes.catch_up().await.unwrap();
     assert_eq!(successor.price(1, 3).await, 2);
+}
+
+#[tokio::test]
+async fn rows_that_are_restored_after_a_pod_has_begun_are_not_read_again_and_again() {
+    let server = shop().await;
+    let mut log = LogReader::new(&server);
+    // As from the dump of a server whose transactions had higher numbers.
+    server.run("INSERT INTO cache.log VALUES ('1000000', 'all', '{old}'), ('1000001', 'remove', '{item:2}')");
+    log.read();
+    assert_eq!(log.after("DELETE FROM items WHERE id = 1"), ["item:1"]);
 }
