@@ -404,6 +404,12 @@ EXCEPTION WHEN OTHERS THEN
     RETURN SQLERRM;
 END $$;
 
+-- Whether the table has all these templates, and triggers that work.
+CREATE FUNCTION cache.is_watched_with(relation regclass, wanted text[]) RETURNS boolean STABLE RETURN EXISTS (
+    SELECT FROM cache.watched w
+    WHERE w.relation = is_watched_with.relation AND w.templates @> wanted AND cache.find_problem(w) IS NULL
+);
+
 CREATE FUNCTION cache.create_triggers(watched cache.watched) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -475,13 +481,18 @@ BEGIN
     END IF;
     PERFORM cache.tag_query(relation, templates, 'rows');
 
-    -- This comes first, or a migration that has altered the table and then calls this could deadlock with it.
-    EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE', relation);
-    PERFORM pg_advisory_xact_lock(hashtext('cache.watched'));
-    SELECT * INTO watched FROM cache.watched w WHERE w.relation = watch.relation;
-    IF watched.templates @> templates AND cache.find_problem(watched) IS NULL THEN
+    -- With nothing to do, it takes no lock, and so does not wait for a vacuum.
+    IF cache.is_watched_with(relation, templates) THEN
         RETURN;
     END IF;
+    -- This comes first, or a migration that has altered the table and then calls this could deadlock with it.
+    -- It admits one caller at a time. Two that shared it would deadlock when one dropped the old triggers.
+    EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', relation);
+    PERFORM pg_advisory_xact_lock(hashtext('cache.watched'));
+    IF cache.is_watched_with(relation, templates) THEN
+        RETURN;
+    END IF;
+    SELECT * INTO watched FROM cache.watched w WHERE w.relation = watch.relation;
     FOREACH template IN ARRAY coalesce(watched.templates, '{}') LOOP
         BEGIN
             PERFORM cache.compile_template(relation, template);

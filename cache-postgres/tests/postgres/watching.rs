@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 use futures_util::SinkExt;
 
-use crate::support::{LogReader, database, session, shop};
+use crate::support::{LogReader, database, eventually, session, shop};
 
 const NOTHING: [&str; 0] = [];
 
@@ -220,7 +220,7 @@ async fn an_enums_cast_is_not_run_and_a_new_label_invalidates() {
 
 #[tokio::test]
 async fn a_watched_table_may_take_the_place_of_another() {
-    let server = crate::support::shop().await;
+    let server = shop().await;
     server.run("CREATE TABLE next (LIKE items); SELECT cache.watch('next', 'item:{id}')");
     let mut log = LogReader::new(&server);
     assert_eq!(log.after("DROP TABLE items; ALTER TABLE next RENAME TO items"), ["*"]);
@@ -229,7 +229,7 @@ async fn a_watched_table_may_take_the_place_of_another() {
 
 #[tokio::test]
 async fn triggers_that_were_enabled_by_hand_are_reported_until_they_fire_for_replicas_again() {
-    let server = crate::support::shop().await;
+    let server = shop().await;
     let mut log = LogReader::new(&server);
     let logged = log.after("ALTER TABLE items DISABLE TRIGGER ALL; ALTER TABLE items ENABLE TRIGGER ALL");
     assert!(logged.iter().any(|row| row.ends_with("no longer fires for a replica")), "{logged:?}");
@@ -239,9 +239,34 @@ async fn triggers_that_were_enabled_by_hand_are_reported_until_they_fire_for_rep
 
 #[tokio::test]
 async fn tables_are_checked_while_a_migration_watches_another() {
-    let server = crate::support::shop().await;
+    let server = shop().await;
     let mut log = LogReader::new(&server);
-    let migration = crate::support::session(&server.url()).await;
+    let migration = session(&server.url()).await;
     migration.batch_execute("BEGIN; CREATE TABLE other (id int); SELECT cache.watch('other', 'other')").await.unwrap();
     assert_eq!(log.after("ALTER TABLE items ALTER price TYPE bigint USING price + 1"), ["*"]);
+}
+
+#[tokio::test]
+async fn migrations_that_add_templates_at_once_take_turns() {
+    let server = shop().await;
+    let gate = session(&server.url()).await;
+    gate.batch_execute("BEGIN; SELECT pg_advisory_xact_lock(hashtext('cache.watched'))").await.unwrap();
+    let watch = async |template: &str| {
+        session(&server.url()).await.batch_execute(&format!("SELECT cache.watch('items', '{template}')")).await
+    };
+    let open_gate = async {
+        eventually("both wait", async || server.run("SELECT count(*) FROM pg_locks WHERE NOT granted") == "2").await;
+        gate.batch_execute("COMMIT").await
+    };
+    tokio::try_join!(watch("a:{id}"), watch("b:{id}"), open_gate).unwrap();
+    assert_eq!(LogReader::new(&server).after("DELETE FROM items WHERE id = 1"), ["a:1", "b:1", "item:1"]);
+}
+
+#[tokio::test]
+async fn watching_with_nothing_to_add_does_not_wait_for_a_vacuum() {
+    let server = shop().await;
+    let vacuum = session(&server.url()).await;
+    vacuum.batch_execute("BEGIN; LOCK items IN SHARE UPDATE EXCLUSIVE MODE").await.unwrap();
+    let watched = server.try_run("SET lock_timeout = '1s'; SELECT cache.watch('items', 'item:{id}')");
+    assert_eq!(watched.err(), None);
 }
