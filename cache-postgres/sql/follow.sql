@@ -77,10 +77,12 @@ CREATE UNLOGGED TABLE cache.horizon (
     saved    pg_snapshot NOT NULL DEFAULT pg_current_snapshot(),
     saved_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     -- No row before this is left. While a dump keeps deleted rows alive, each trim would otherwise pass over them all.
-    empty_below xid8 NOT NULL DEFAULT '0'
+    empty_below xid8 NOT NULL DEFAULT '0',
+    -- A pod saved that snapshot, and had no rows left to trim when it did.
+    pod_keeps_up boolean NOT NULL DEFAULT true
 );
 
-CREATE FUNCTION cache.trim(max_rows integer) RETURNS void
+CREATE FUNCTION cache.trim(max_rows integer, is_pod boolean) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     present cache.horizon;
@@ -100,12 +102,6 @@ BEGIN
         RETURN;
     END IF;
 
-    -- The second bound is for a clock that has gone back.
-    IF present.saved_at NOT BETWEEN clock_timestamp() - interval '5 minutes' AND clock_timestamp() THEN
-        UPDATE cache.horizon SET trimmed = saved, saved = DEFAULT, saved_at = DEFAULT WHERE lineage = present.lineage;
-        DELETE FROM cache.horizon WHERE lineage NOT IN (SELECT lineage FROM cache.run);
-        present.trimmed := present.saved;
-    END IF;
     WITH deleted AS (
         DELETE FROM cache.log WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM (
@@ -125,15 +121,30 @@ BEGIN
         UPDATE cache.horizon SET empty_below = least(last_deleted, pg_snapshot_xmin(present.trimmed))
         WHERE lineage = present.lineage;
     END IF;
+
+    -- The second bound is for a clock that has gone back.
+    IF present.saved_at NOT BETWEEN clock_timestamp() - interval '5 minutes' AND clock_timestamp() THEN
+        UPDATE cache.horizon
+        SET trimmed = saved, saved = DEFAULT, saved_at = DEFAULT, pod_keeps_up = is_pod AND last_deleted IS NULL
+        WHERE lineage = present.lineage;
+        DELETE FROM cache.horizon WHERE lineage NOT IN (SELECT lineage FROM cache.run);
+    END IF;
 END $$;
 
--- Writers trim too, so that the log stays bounded when no pod follows it.
+-- Writers trim too, so that the log stays bounded when no pod follows it, or none keeps up.
 CREATE FUNCTION cache.trim_for_writer() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1ms' AS $$
 BEGIN
-    -- At a stricter level, trimming could make the writer's commit fail.
-    IF current_setting('transaction_isolation') = 'read committed' THEN
-        PERFORM cache.trim(4000);
+    -- At this level, even reading the log could make the writer's commit fail.
+    IF current_setting('transaction_isolation') = 'serializable' THEN
+        RETURN;
+    END IF;
+    -- A writer keeps the lock until it commits, so one batch after another would shut the pod out. A pod that
+    -- is there saves a snapshot within seconds of the five minutes.
+    PERFORM FROM cache.horizon JOIN cache.genuine_run USING (lineage)
+    WHERE pod_keeps_up AND saved_at BETWEEN clock_timestamp() - interval '5.5 minutes' AND clock_timestamp();
+    IF NOT FOUND THEN
+        PERFORM cache.trim(4000, is_pod => false);
     END IF;
 EXCEPTION WHEN OTHERS THEN
     RAISE LOG 'cache.log was not trimmed: %', SQLERRM;
@@ -554,7 +565,7 @@ BEGIN
         UPDATE cache.watched w SET fingerprint = cache.fingerprint(w), problem = cache.find_problem(w) WHERE id = changed.id;
         INSERT INTO cache.log (effect, tags) VALUES ('all', ARRAY[format('%s was altered', changed.name)]);
     END LOOP;
-    PERFORM cache.trim(20000);
+    PERFORM cache.trim(20000, is_pod => true);
 END $$;
 
 -- Returns what was committed after a position, as rows of these kinds:

@@ -4,6 +4,9 @@ use test_servers::Postgres;
 
 use crate::support::{LogReader, session, shop};
 
+/// A statement with a thousand tags is always its writer's turn to trim.
+const LARGE_WRITE: &str = "INSERT INTO items SELECT generate_series(1001, 2000)";
+
 /// Trimming removes what was visible two of these ago.
 fn pass_retention(server: &Postgres) {
     server.run("UPDATE cache.horizon SET saved_at = saved_at - interval '6 minutes'");
@@ -56,8 +59,7 @@ async fn a_writer_that_trims_before_any_pod_has_a_position_keeps_its_own_rows() 
         }
         let slow = session(&server.url()).await;
         slow.batch_execute("BEGIN; DELETE FROM items WHERE id = 1; SELECT cache.invalidate('by hand')").await.unwrap();
-        // A statement with a thousand tags always trims.
-        slow.batch_execute("INSERT INTO items SELECT generate_series(1001, 2000)").await.unwrap();
+        slow.batch_execute(LARGE_WRITE).await.unwrap();
         let mut log = LogReader::new(&server);
 
         slow.batch_execute("COMMIT").await.unwrap();
@@ -75,9 +77,11 @@ async fn a_writer_that_trims_past_its_own_rows_has_the_reader_told() {
     slow.batch_execute("BEGIN; DELETE FROM items WHERE id = 1").await.unwrap();
     assert_eq!(log.after("DELETE FROM items WHERE id = 2"), ["item:2"]);
     // A transaction's own snapshot does not list it as running, so the horizon takes its rows for committed ones.
-    let trim_later = "UPDATE cache.horizon SET saved_at = saved_at - interval '6 minutes'; SELECT cache.trim(100)";
-    slow.batch_execute(trim_later).await.unwrap();
-    slow.batch_execute(trim_later).await.unwrap();
+    let trim_later =
+        "UPDATE cache.horizon SET saved_at = saved_at - interval '6 minutes'; SELECT cache.trim_for_writer()";
+    for _ in 0..3 {
+        slow.batch_execute(trim_later).await.unwrap();
+    }
 
     slow.batch_execute("COMMIT").await.unwrap();
     assert_eq!(log_rows(&server), 0);
@@ -86,13 +90,56 @@ async fn a_writer_that_trims_past_its_own_rows_has_the_reader_told() {
 
 #[tokio::test]
 async fn writers_trim_the_log_when_its_followers_have_gone() {
+    for level in ["read committed", "repeatable read"] {
+        let server = shop().await;
+        LogReader::new(&server);
+        server.run(&format!("ALTER DATABASE postgres SET default_transaction_isolation = '{level}'"));
+        for _ in 0..5 {
+            pass_retention(&server);
+            write_often(&server, 200);
+        }
+        assert!(log_rows(&server) < 600, "{level}");
+    }
+}
+
+#[tokio::test]
+async fn a_writer_whose_snapshot_is_too_old_to_trim_still_commits() {
+    let server = shop().await;
+    let late = session(&server.url()).await;
+    late.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM items").await.unwrap();
+    server.run("INSERT INTO items SELECT generate_series(3001, 4000)");
+    late.batch_execute(LARGE_WRITE).await.unwrap();
+    let mut log = LogReader::new(&server);
+    late.batch_execute("COMMIT").await.unwrap();
+    assert_eq!(log.read().len(), 1000);
+}
+
+#[tokio::test]
+async fn an_open_batch_does_not_keep_a_pod_from_trimming() {
+    let server = shop().await;
+    let mut log = LogReader::new(&server);
+    write_often(&server, 10);
+    let batch = session(&server.url()).await;
+    batch.batch_execute(&format!("BEGIN; {LARGE_WRITE}")).await.unwrap();
+    for _ in 0..3 {
+        pass_retention(&server);
+        log.read();
+    }
+    assert_eq!(log_rows(&server), 0);
+}
+
+#[tokio::test]
+async fn writers_help_a_pod_that_cannot_trim_as_fast_as_they_write() {
     let server = shop().await;
     LogReader::new(&server);
-    for _ in 0..5 {
+    server.run("INSERT INTO cache.log (effect, tags) SELECT 'remove', '{a}' FROM generate_series(1, 50000)");
+    for _ in 0..3 {
         pass_retention(&server);
-        write_often(&server, 200);
+        server.run("SELECT cache.maintain()");
     }
-    assert!(log_rows(&server) < 600);
+    let left_by_pod = log_rows(&server);
+    server.run(LARGE_WRITE);
+    assert!(log_rows(&server) < left_by_pod);
 }
 
 #[tokio::test]
