@@ -7,11 +7,14 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use cache_core::store::Swap;
 use rusqlite::Connection;
 
-/// What a record's key and index entries take, at most.
-const OVERHEAD: u64 = 600;
+/// What one write may take beside the pages of its value. It changes three B-trees, the table and its two indexes, and
+/// may split a page at each level of each. Even with millions of records they have fewer than 20 levels together.
+const RESERVED_PAGES: u64 = 32;
+
+/// Each page of a long value begins with the number of the next.
+const PAGE_LINK_BYTES: u64 = 4;
 
 const EVICTED_AT_ONCE: usize = 250;
 
@@ -49,33 +52,53 @@ impl RecentReads {
     }
 }
 
-/// Evicts until these swaps fit.
-pub(crate) fn make_room(
-    connection: &Connection,
-    swaps: &[Swap],
-    max_bytes: u64,
-    recent: &RecentReads,
-    now: i64,
-) -> rusqlite::Result<()> {
-    let needed: u64 = swaps.iter().filter_map(length_of).map(|length| length + OVERHEAD).sum();
-    let limit = max_bytes.saturating_sub(needed);
-    if needed == 0 || used_bytes(connection)? <= limit {
-        return Ok(());
+/// The limit on the file's size, in SQLite's pages.
+pub(crate) struct Capacity<'a> {
+    connection: &'a Connection,
+    recent: &'a RecentReads,
+    page_bytes: u64,
+    max_pages: u64,
+}
+
+impl<'a> Capacity<'a> {
+    pub fn new(connection: &'a Connection, max_bytes: u64, recent: &'a RecentReads) -> rusqlite::Result<Self> {
+        let page_bytes = pragma(connection, "PRAGMA page_size")?;
+        Ok(Self { connection, recent, page_bytes, max_pages: max_bytes / page_bytes })
     }
-    // A little more goes than must, so that not every write has to look for candidates.
-    let target = limit.saturating_sub((max_bytes / 16).min(1 << 20));
-    let mut delete = connection.prepare_cached("DELETE FROM records WHERE rowid = ?1")?;
-    loop {
-        let rows = candidates(connection, recent, now)?;
-        if rows.is_empty() {
+
+    /// Evicts until one record with a value of this length fits.
+    pub fn make_room(&self, length: usize, now: i64) -> rusqlite::Result<()> {
+        let value_pages = (length as u64).div_ceil(self.page_bytes - PAGE_LINK_BYTES);
+        let limit = self.max_pages.saturating_sub(value_pages + RESERVED_PAGES);
+        if self.used_pages()? <= limit {
             return Ok(());
         }
-        for row in rows {
-            delete.execute([row])?;
-            if used_bytes(connection)? <= target {
+        // A little more goes than must, so that not every write has to look for candidates.
+        let extra_pages = (self.max_pages / 16).min((1 << 20) / self.page_bytes);
+        self.evict_down_to(limit.saturating_sub(extra_pages), now)
+    }
+
+    fn evict_down_to(&self, pages: u64, now: i64) -> rusqlite::Result<()> {
+        let mut delete = self.connection.prepare_cached("DELETE FROM records WHERE rowid = ?1")?;
+        loop {
+            let rows = candidates(self.connection, self.recent, now)?;
+            if rows.is_empty() {
                 return Ok(());
             }
+            for row in rows {
+                delete.execute([row])?;
+                if self.used_pages()? <= pages {
+                    return Ok(());
+                }
+            }
         }
+    }
+
+    /// SQLite fills its free pages before it makes the file longer.
+    fn used_pages(&self) -> rusqlite::Result<u64> {
+        let all = pragma(self.connection, "PRAGMA page_count")?;
+        let free = pragma(self.connection, "PRAGMA freelist_count")?;
+        Ok(all.saturating_sub(free))
     }
 }
 
@@ -104,17 +127,6 @@ fn candidates(connection: &Connection, recent: &RecentReads, now: i64) -> rusqli
     Ok(if rows.is_empty() { spared } else { rows })
 }
 
-/// `None` for a delete.
-pub(crate) fn length_of(swap: &Swap) -> Option<u64> {
-    match swap {
-        Swap::Insert { bytes, .. } | Swap::Replace { bytes, .. } => Some(bytes.len() as u64),
-        Swap::Delete { .. } => None,
-    }
-}
-
-/// SQLite fills its free pages before it makes the file longer.
-fn used_bytes(connection: &Connection) -> rusqlite::Result<u64> {
-    let pragma = |statement| connection.prepare_cached(statement)?.query_row([], |row| row.get::<_, u32>(0));
-    let pages = pragma("PRAGMA page_count")?.saturating_sub(pragma("PRAGMA freelist_count")?);
-    Ok(u64::from(pages) * u64::from(pragma("PRAGMA page_size")?))
+fn pragma(connection: &Connection, statement: &str) -> rusqlite::Result<u64> {
+    connection.prepare_cached(statement)?.query_row([], |row| row.get::<_, u32>(0)).map(u64::from)
 }

@@ -6,7 +6,7 @@ use cache_core::store::{Record, Snapshot, Swap};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use crate::error::Failure;
-use crate::eviction::{RecentReads, make_room};
+use crate::eviction::{Capacity, RecentReads};
 use crate::file::content_of;
 
 /// Few enough that other processes wait only a moment for the lock.
@@ -38,13 +38,13 @@ pub(crate) fn swap(
 ) -> Result<Vec<bool>, Failure> {
     begin_write(connection)?;
     let now = time_of(SystemTime::now());
-    make_room(connection, swaps, max_bytes, recent, now)?;
-    let made = swaps.iter().map(|swap| swap_one(connection, swap, now)).collect::<Result<_, _>>()?;
+    let capacity = Capacity::new(connection, max_bytes, recent)?;
+    let made = swaps.iter().map(|swap| swap_one(connection, &capacity, swap, now)).collect::<Result<_, _>>()?;
     run(connection, "COMMIT")?;
     Ok(made)
 }
 
-fn swap_one(connection: &Connection, swap: &Swap, now: i64) -> rusqlite::Result<bool> {
+fn swap_one(connection: &Connection, capacity: &Capacity<'_>, swap: &Swap, now: i64) -> rusqlite::Result<bool> {
     let key = swap.key();
     let (expected, bytes, ttl) = match swap {
         Swap::Insert { bytes, ttl, .. } => (None, bytes, ttl),
@@ -58,6 +58,7 @@ fn swap_one(connection: &Connection, swap: &Swap, now: i64) -> rusqlite::Result<
     if select.query_row(params![key, now], |row| row.get(0)).optional()? != expected {
         return Ok(false);
     }
+    capacity.make_room(bytes.len(), now)?;
     // Unlike an UPDATE, this gives the row a new number, by which eviction knows what was written last.
     let mut replace = connection.prepare_cached("REPLACE INTO records VALUES (?1, random(), ?2, ?3)")?;
     replace.execute(params![key, now.saturating_add(millis(*ttl)), bytes])?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use cache_core::store::{Snapshot, StoreError, Swap};
 
 use crate::error::{Error, Failure};
-use crate::eviction::{RecentReads, length_of};
+use crate::eviction::RecentReads;
 use crate::worker::Worker;
 use crate::{file, records};
 
@@ -64,6 +64,14 @@ fn without_scheme(given: &Path) -> &Path {
     let text = given.to_str().unwrap_or_default();
     let rest = ["sqlite://", "sqlite:", "file://", "file:"].iter().find_map(|scheme| text.strip_prefix(scheme));
     rest.map_or(given, |rest| Path::new(rest.split_once('?').map_or(rest, |(path, _)| path)))
+}
+
+/// `None` for a delete.
+fn length_of(swap: &Swap) -> Option<u64> {
+    match swap {
+        Swap::Insert { bytes, .. } | Swap::Replace { bytes, .. } => Some(bytes.len() as u64),
+        Swap::Delete { .. } => None,
+    }
 }
 
 impl cache_core::store::Store for Store {

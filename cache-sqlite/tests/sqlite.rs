@@ -227,6 +227,46 @@ async fn the_file_stays_within_its_size_and_keeps_its_locks_and_newest_values() 
     }
 }
 
+/// SQLite takes room in pages, so a write may need far more than its length: a row of just over half a page has the page
+/// to itself, and a new key may split a page at each level of an index.
+#[tokio::test]
+async fn no_write_makes_the_file_longer_than_its_size() {
+    const MAX_BYTES: u64 = 4 << 20;
+    for (lengths, at_once, calls) in
+        [(1_800..2_400, 1, 9_500), (0..100, 1_000, 12), (1_800..2_400, 300, 12), (90_000..110_000, 100, 2)]
+    {
+        let (_directory, path) = new_path();
+        let store = Store::new(&path).unwrap().max_bytes(MAX_BYTES);
+        let mut inserts = (0_u64..).map(|number| {
+            // This scatters the keys over the index, as digests are.
+            let scattered = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let length = lengths.start + (scattered >> 32) as usize % lengths.len();
+            Swap::Insert { key: format!("{scattered:0250}"), bytes: vec![0; length], ttl: HOUR }
+        });
+        for _ in 0..calls {
+            let swaps = Vec::from_iter(inserts.by_ref().take(at_once));
+            assert_eq!(store.swap(&swaps).await.unwrap(), vec![true; at_once]);
+        }
+
+        run(&path, "PRAGMA wal_checkpoint(FULL)");
+        let size = path.metadata().unwrap().len();
+        let is_just_full = (MAX_BYTES * 9 / 10..=MAX_BYTES).contains(&size);
+        assert!(is_just_full, "{size} bytes, with values of {lengths:?} bytes, {at_once} at once");
+    }
+}
+
+#[tokio::test]
+async fn a_batch_as_large_as_the_file_evicts_no_lock() {
+    let (_directory, path) = new_path();
+    let store = Store::new(&path).unwrap().max_bytes(4 << 20);
+    let lock = Swap::Insert { key: "lock".into(), bytes: vec![0; 16], ttl: Duration::from_secs(50) };
+    store.swap(&[lock]).await.unwrap();
+
+    let values = (0..50).map(|key| Swap::Insert { key: key.to_string(), bytes: vec![0; 100_000], ttl: HOUR });
+    store.swap(&Vec::from_iter(values)).await.unwrap();
+    assert!(store.read(&["lock".into()]).await.unwrap().records[0].is_some());
+}
+
 #[tokio::test]
 async fn a_sweep_frees_what_has_expired() {
     let (_directory, path) = new_path();
