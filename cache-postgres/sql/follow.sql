@@ -78,7 +78,7 @@ CREATE UNLOGGED TABLE cache.horizon (
     saved_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     -- No row before this is left. While a dump keeps deleted rows alive, each trim would otherwise pass over them all.
     empty_below xid8 NOT NULL DEFAULT '0',
-    -- A pod saved that snapshot, and had no rows left to trim when it did.
+    -- True if `saved` was taken by a pod that had no rows left to trim.
     pod_keeps_up boolean NOT NULL DEFAULT true
 );
 
@@ -496,8 +496,9 @@ BEGIN
     IF cache.is_watched_with(relation, templates) THEN
         RETURN;
     END IF;
-    -- This comes first, or a migration that has altered the table and then calls this could deadlock with it.
-    -- It admits one caller at a time. Two that shared it would deadlock when one dropped the old triggers.
+    -- The table's lock comes before the advisory one, as it does in a migration that alters the table and then
+    -- watches it. The other order could deadlock with such a migration.
+    -- This mode admits one caller at a time. Two that shared a lock would deadlock when one dropped the old triggers.
     EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', relation);
     PERFORM pg_advisory_xact_lock(hashtext('cache.watched'));
     IF cache.is_watched_with(relation, templates) THEN

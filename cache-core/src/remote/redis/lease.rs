@@ -17,7 +17,7 @@ pub(super) async fn lock(
     let layout = router.layout();
     let entry = layout.entry(key);
     let keys = [entry.lock(), entry.queue()];
-    // Its holder counts the lease from before this call, so it must not queue behind a burst of reads.
+    // Behind a burst of reads, the grant would come late, and its holder would have to renew it at once.
     let call = router.run(Traffic::Expedited, &LOCK, entry.slot, &keys, |command, node| {
         command.arg(token.to_string()).arg(lease).arg(layout.wakes(&node.id)).arg(patience);
     });
