@@ -8,8 +8,10 @@ use crate::support::{LogReader, session, shop};
 const LARGE_WRITE: &str = "INSERT INTO items SELECT generate_series(1001, 2000)";
 
 /// Trimming removes what was visible two of these ago.
+const PASS_RETENTION: &str = "UPDATE cache.horizon SET saved_at = saved_at - interval '6 minutes'";
+
 fn pass_retention(server: &Postgres) {
-    server.run("UPDATE cache.horizon SET saved_at = saved_at - interval '6 minutes'");
+    server.run(PASS_RETENTION);
 }
 
 fn log_rows(server: &Postgres) -> u32 {
@@ -77,10 +79,9 @@ async fn a_writer_that_trims_past_its_own_rows_has_the_reader_told() {
     slow.batch_execute("BEGIN; DELETE FROM items WHERE id = 1").await.unwrap();
     assert_eq!(log.after("DELETE FROM items WHERE id = 2"), ["item:2"]);
     // A transaction's own snapshot does not list it as running, so the horizon takes its rows for committed ones.
-    let trim_later =
-        "UPDATE cache.horizon SET saved_at = saved_at - interval '6 minutes'; SELECT cache.trim_for_writer()";
     for _ in 0..3 {
-        slow.batch_execute(trim_later).await.unwrap();
+        slow.batch_execute(PASS_RETENTION).await.unwrap();
+        slow.batch_execute("SELECT cache.trim_for_writer()").await.unwrap();
     }
 
     slow.batch_execute("COMMIT").await.unwrap();
