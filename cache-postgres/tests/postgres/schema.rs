@@ -7,6 +7,8 @@ use test_servers::Postgres;
 
 use crate::support::{LogReader, Pod, session};
 
+const VERSION_1: &str = include_str!("../formats/follow-1.sql");
+
 fn url_of(server: &Postgres, role: &str) -> String {
     server.url().replace("postgres@", &format!("{role}@"))
 }
@@ -18,6 +20,31 @@ async fn many_pods_install_at_once_and_again() {
     let identity = server.run("SELECT cache.identity()");
     server.run(FOLLOW_SQL);
     assert_eq!(server.run("SELECT cache.identity(), cache.version()"), format!("{identity}|1"));
+}
+
+/// `install` leaves a schema of its own version as it is, so an edit would reach only new databases.
+#[test]
+fn the_schema_changes_only_with_its_version() {
+    let code =
+        |sql: &'static str| sql.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("--"));
+    for (present, released) in code(FOLLOW_SQL).zip(code(VERSION_1)) {
+        assert_eq!(present, released, "a change needs a new `cache.version`, and a migration from version 1");
+    }
+    assert_eq!(code(FOLLOW_SQL).count(), code(VERSION_1).count());
+}
+
+#[tokio::test]
+async fn a_database_in_version_1_is_followed() {
+    let server = Postgres::start();
+    server.run(VERSION_1);
+    server.run("CREATE TABLE items (id int); SELECT cache.watch('items', 'item:{id}')");
+    install(server.url()).await.unwrap();
+
+    let pod = Pod::start(Cache::builder(), &server.url()).await;
+    assert_eq!([pod.price(7, 1).await, pod.price(8, 1).await], [1, 1]);
+    server.run("INSERT INTO items VALUES (7)");
+    pod.changes.catch_up().await.unwrap();
+    assert_eq!([pod.price(7, 2).await, pod.price(8, 2).await], [2, 1]);
 }
 
 #[tokio::test]
