@@ -1,9 +1,10 @@
 //! Keeps the file within its size.
 //!
-//! What has expired goes first, and then what was written longest ago. A small record that this process has read lately
-//! goes last, since it may be the version of a tag or a name that many entries cite. So does a small one that is about
-//! to expire anyway, since it may be a lease or a lock.
+//! What has expired goes first, and then what was written longest ago. A small record goes last if it was just written,
+//! or if this process has read it lately, since it may be the version of a tag or a name that entries cite. So does a
+//! small one that is about to expire anyway, since it may be a lease or a lock.
 
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -22,6 +23,9 @@ const EVICTED_AT_ONCE: usize = 250;
 const SMALL_RECORD: i64 = 500;
 
 const SOON_MS: i64 = 60_000;
+
+/// A record counts as just written for this many further writes. That is twice the tags that one entry may have.
+const RECENT_WRITES: i64 = 2_000;
 
 const REMEMBERED_READS: usize = 1_024;
 
@@ -52,22 +56,24 @@ impl RecentReads {
     }
 }
 
-/// The limit on the file's size, in SQLite's pages.
+/// Holds the writes of one transaction to the file's limit, which it counts in SQLite's pages.
 pub(crate) struct Capacity<'a> {
     connection: &'a Connection,
     recent: &'a RecentReads,
     page_bytes: u64,
     max_pages: u64,
+    /// The next rows to go. Finding them may take a pass over the whole table, so the writes of a batch share them.
+    candidates: VecDeque<i64>,
 }
 
 impl<'a> Capacity<'a> {
     pub fn new(connection: &'a Connection, max_bytes: u64, recent: &'a RecentReads) -> rusqlite::Result<Self> {
         let page_bytes = pragma(connection, "PRAGMA page_size")?;
-        Ok(Self { connection, recent, page_bytes, max_pages: max_bytes / page_bytes })
+        Ok(Self { connection, recent, page_bytes, max_pages: max_bytes / page_bytes, candidates: VecDeque::new() })
     }
 
     /// Evicts until one record with a value of this length fits.
-    pub fn make_room(&self, length: usize, now: i64) -> rusqlite::Result<()> {
+    pub fn make_room(&mut self, length: usize, now: i64) -> rusqlite::Result<()> {
         let value_pages = (length as u64).div_ceil(self.page_bytes - PAGE_LINK_BYTES);
         let limit = self.max_pages.saturating_sub(value_pages + RESERVED_PAGES);
         if self.used_pages()? <= limit {
@@ -78,20 +84,16 @@ impl<'a> Capacity<'a> {
         self.evict_down_to(limit.saturating_sub(extra_pages), now)
     }
 
-    fn evict_down_to(&self, pages: u64, now: i64) -> rusqlite::Result<()> {
+    fn evict_down_to(&mut self, pages: u64, now: i64) -> rusqlite::Result<()> {
         let mut delete = self.connection.prepare_cached("DELETE FROM records WHERE rowid = ?1")?;
-        loop {
-            let rows = candidates(self.connection, self.recent, now)?;
-            if rows.is_empty() {
-                return Ok(());
+        while self.used_pages()? > pages {
+            if self.candidates.is_empty() {
+                self.candidates = find_candidates(self.connection, self.recent, now)?.into();
             }
-            for row in rows {
-                delete.execute([row])?;
-                if self.used_pages()? <= pages {
-                    return Ok(());
-                }
-            }
+            let Some(row) = self.candidates.pop_front() else { break };
+            delete.execute([row])?;
         }
+        Ok(())
     }
 
     /// SQLite fills its free pages before it makes the file longer.
@@ -103,7 +105,7 @@ impl<'a> Capacity<'a> {
 }
 
 /// The next rows to go, in order.
-fn candidates(connection: &Connection, recent: &RecentReads, now: i64) -> rusqlite::Result<Vec<i64>> {
+fn find_candidates(connection: &Connection, recent: &RecentReads, now: i64) -> rusqlite::Result<Vec<i64>> {
     let mut expired = connection.prepare_cached("SELECT rowid FROM records WHERE expires_at <= ?1")?;
     let mut rows: Vec<i64> =
         expired.query_map([now], |row| row.get(0))?.take(EVICTED_AT_ONCE).collect::<Result<_, _>>()?;
@@ -112,10 +114,13 @@ fn candidates(connection: &Connection, recent: &RecentReads, now: i64) -> rusqli
     }
     let mut oldest =
         connection.prepare_cached("SELECT rowid, key, length(bytes) < ?1, expires_at FROM records ORDER BY rowid")?;
+    let mut newest = connection.prepare_cached("SELECT coalesce(max(rowid), 0) FROM records")?;
+    let newest_row: i64 = newest.query_row([], |row| row.get(0))?;
     let mut spared = Vec::new();
     for record in oldest.query_map([SMALL_RECORD], |row| <(i64, String, bool, i64)>::try_from(row))? {
         let (row, key, is_small, expires_at) = record?;
-        if is_small && (expires_at < now + SOON_MS || recent.has(&key)) {
+        let is_new = row > newest_row - RECENT_WRITES;
+        if is_small && (is_new || expires_at < now + SOON_MS || recent.has(&key)) {
             spared.push(row)
         } else {
             rows.push(row)

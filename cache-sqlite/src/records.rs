@@ -38,19 +38,21 @@ pub(crate) fn swap(
 ) -> Result<Vec<bool>, Failure> {
     begin_write(connection)?;
     let now = time_of(SystemTime::now());
-    let capacity = Capacity::new(connection, max_bytes, recent)?;
-    let made = swaps.iter().map(|swap| swap_one(connection, &capacity, swap, now)).collect::<Result<_, _>>()?;
+    let mut capacity = Capacity::new(connection, max_bytes, recent)?;
+    let made = swaps.iter().map(|swap| swap_one(connection, &mut capacity, swap, now)).collect::<Result<_, _>>()?;
     run(connection, "COMMIT")?;
     Ok(made)
 }
 
-fn swap_one(connection: &Connection, capacity: &Capacity<'_>, swap: &Swap, now: i64) -> rusqlite::Result<bool> {
+fn swap_one(connection: &Connection, capacity: &mut Capacity<'_>, swap: &Swap, now: i64) -> rusqlite::Result<bool> {
     let key = swap.key();
     let (expected, bytes, ttl) = match swap {
         Swap::Insert { bytes, ttl, .. } => (None, bytes, ttl),
         Swap::Replace { token, bytes, ttl, .. } => (Some(token.cast_signed()), bytes, ttl),
         Swap::Delete { .. } => {
             connection.prepare_cached("DELETE FROM records WHERE key = ?1")?.execute([key])?;
+            // A delete can take room too, when a longer key takes this one's place in an inner page of the index.
+            capacity.make_room(0, now)?;
             return Ok(true);
         }
     };

@@ -217,7 +217,7 @@ async fn the_file_stays_within_its_size_and_keeps_its_locks_and_newest_values() 
             pod.get(key, &text).await;
         }
         held.release().await.unwrap();
-        assert!(path.metadata().unwrap().len() <= MAX_BYTES);
+        assert!(file_length(&path) <= MAX_BYTES);
         let other = Pod::at(&path).await;
         assert_eq!(other.get(count - 1, "evicted").await, text);
         assert_eq!(other.get(0, "evicted").await, "evicted");
@@ -225,6 +225,17 @@ async fn the_file_stays_within_its_size_and_keeps_its_locks_and_newest_values() 
         assert_eq!(pod.get(count, &"x".repeat(2 << 20)).await.len(), 2 << 20);
         assert_eq!(*pod.cache.health().connection(), Connection::Connected);
     }
+}
+
+/// With all that the write-ahead log still holds.
+fn file_length(path: &Path) -> u64 {
+    run(path, "PRAGMA wal_checkpoint(FULL)");
+    path.metadata().unwrap().len()
+}
+
+/// Spreads keys over the index, as digests are spread.
+fn scatter(number: u64) -> u64 {
+    number.wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// SQLite takes room in pages, so a write may need far more than its length: a row of just over half a page has the page
@@ -238,8 +249,7 @@ async fn no_write_makes_the_file_longer_than_its_size() {
         let (_directory, path) = new_path();
         let store = Store::new(&path).unwrap().max_bytes(MAX_BYTES);
         let mut inserts = (0_u64..).map(|number| {
-            // This scatters the keys over the index, as digests are.
-            let scattered = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let scattered = scatter(number);
             let length = lengths.start + (scattered >> 32) as usize % lengths.len();
             Swap::Insert { key: format!("{scattered:0250}"), bytes: vec![0; length], ttl: HOUR }
         });
@@ -248,10 +258,56 @@ async fn no_write_makes_the_file_longer_than_its_size() {
             assert_eq!(store.swap(&swaps).await.unwrap(), vec![true; at_once]);
         }
 
-        run(&path, "PRAGMA wal_checkpoint(FULL)");
-        let size = path.metadata().unwrap().len();
+        let size = file_length(&path);
         let is_just_full = (MAX_BYTES * 9 / 10..=MAX_BYTES).contains(&size);
         assert!(is_just_full, "{size} bytes, with values of {lengths:?} bytes, {at_once} at once");
+    }
+}
+
+/// When a short key leaves an inner page of the index, a long one may take its place and split the page.
+#[tokio::test]
+async fn no_delete_makes_the_file_longer_than_its_size() {
+    let (_directory, path) = new_path();
+    let key = |number: u64| {
+        let width = if number.is_multiple_of(2) { 20 } else { 250 };
+        format!("{:x<width$}", scatter(number))
+    };
+    let numbers = Vec::from_iter(0..140_000);
+    let filling = Store::new(&path).unwrap();
+    for numbers in numbers.chunks(5_000) {
+        let inserts = numbers.iter().map(|number| Swap::Insert { key: key(*number), bytes: vec![], ttl: HOUR });
+        filling.swap(&Vec::from_iter(inserts)).await.unwrap();
+    }
+
+    let max_bytes = file_length(&path) + 20 * 4096;
+    let store = Store::new(&path).unwrap().max_bytes(max_bytes);
+    for numbers in numbers.chunks(5_000) {
+        let deletes = numbers.iter().step_by(2).map(|number| Swap::Delete { key: key(*number) });
+        store.swap(&Vec::from_iter(deletes)).await.unwrap();
+    }
+    assert!(file_length(&path) <= max_bytes, "{} bytes of {max_bytes}", file_length(&path));
+}
+
+/// Each of those might be a lock, so eviction looks for something else first.
+#[tokio::test]
+async fn new_tags_get_room_in_a_file_full_of_small_short_lived_values() {
+    let (_directory, path) = new_path();
+    let store = Store::new(&path).unwrap().max_bytes(4 << 20);
+    let keys = |round: u64| Vec::from_iter((0..1_000).map(|place| scatter(round * 1_000 + place).to_string()));
+    let insert = async |keys: &[String], length, ttl| {
+        let inserts = keys.iter().map(|key| Swap::Insert { key: key.clone(), bytes: vec![0; length], ttl });
+        store.swap(&Vec::from_iter(inserts)).await.unwrap();
+    };
+    for round in 0..12 {
+        insert(&keys(round), 400, Duration::from_secs(59)).await;
+    }
+
+    for round in 12..20 {
+        let tags = keys(round);
+        insert(&tags, 16, HOUR).await;
+        insert(&[format!("entry:{round}")], 300_000, HOUR).await;
+        let records = store.read(&tags).await.unwrap().records;
+        assert_eq!(records.iter().flatten().count(), tags.len());
     }
 }
 
