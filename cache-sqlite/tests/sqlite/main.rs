@@ -1,0 +1,5 @@
+//! The store on real files.
+
+mod eviction;
+mod file;
+mod support;
