@@ -5,10 +5,10 @@
 //! small one that is about to expire anyway, since it may be a lease or a lock.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rusqlite::Connection;
+
+use crate::recent::RecentReads;
 
 /// What one write may take beside the pages of its value. It changes three B-trees, the table and its two indexes, and
 /// may split a page at each level of each. Even with millions of records they have fewer than 20 levels together.
@@ -26,35 +26,6 @@ const SOON_MS: i64 = 60_000;
 
 /// A record counts as just written for this many further writes. That is twice the tags that one entry may have.
 const RECENT_WRITES: i64 = 2_000;
-
-const REMEMBERED_READS: usize = 1_024;
-
-/// Hashes of keys, in a fixed space. A later one overwrites an earlier one in the same cell.
-#[derive(Debug)]
-pub(crate) struct RecentReads {
-    cells: Box<[AtomicU64]>,
-    hasher: RandomState,
-}
-
-impl RecentReads {
-    pub fn new() -> Self {
-        Self { cells: (0..REMEMBERED_READS).map(|_| AtomicU64::new(0)).collect(), hasher: RandomState::new() }
-    }
-
-    pub fn note(&self, key: &str) {
-        let hash = self.hasher.hash_one(key);
-        self.cell(hash).store(hash, Relaxed);
-    }
-
-    fn has(&self, key: &str) -> bool {
-        let hash = self.hasher.hash_one(key);
-        self.cell(hash).load(Relaxed) == hash
-    }
-
-    fn cell(&self, hash: u64) -> &AtomicU64 {
-        &self.cells[hash as usize % REMEMBERED_READS]
-    }
-}
 
 /// Holds the writes of one transaction to the file's limit, which it counts in SQLite's pages.
 pub(crate) struct Capacity<'a> {

@@ -16,6 +16,7 @@
 mod error;
 mod eviction;
 mod file;
+mod recent;
 mod records;
 mod store;
 mod worker;

@@ -6,8 +6,9 @@ use cache_core::store::{Record, Snapshot, Swap};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use crate::error::Failure;
-use crate::eviction::{Capacity, RecentReads};
+use crate::eviction::Capacity;
 use crate::file::content_of;
+use crate::recent::RecentReads;
 
 /// Few enough that other processes wait only a moment for the lock.
 const SWEPT_AT_ONCE: usize = 500;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use cache_core::store::{Snapshot, StoreError, Swap};
 
 use crate::error::{Error, Failure};
-use crate::eviction::RecentReads;
+use crate::recent::RecentReads;
 use crate::worker::Worker;
 use crate::{file, records};
 
@@ -47,7 +47,7 @@ impl Store {
             reader: start("cache-sqlite-read")?,
             writer: start("cache-sqlite-write")?,
             max_bytes: DEFAULT_MAX_BYTES,
-            recent: Arc::new(RecentReads::new()),
+            recent: Arc::default(),
         })
     }
 

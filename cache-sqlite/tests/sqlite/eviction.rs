@@ -116,6 +116,20 @@ async fn new_tags_get_room_in_a_file_full_of_small_short_lived_values() {
 }
 
 #[tokio::test]
+async fn every_small_record_that_was_read_lately_outlasts_newer_values() {
+    let (_directory, path) = new_path();
+    let store = Store::new(&path).unwrap().max_bytes(4 << 20);
+    let insert = |key: String, length| Swap::Insert { key, bytes: vec![0; length], ttl: HOUR };
+    let tags = Vec::from_iter((0..1_000).map(|number| format!("tag:{number}")));
+    store.swap(&Vec::from_iter(tags.iter().map(|tag| insert(tag.clone(), 16)))).await.unwrap();
+    store.read(&tags).await.unwrap();
+
+    store.swap(&Vec::from_iter((0..5_000).map(|number| insert(format!("value:{number}"), 1_500)))).await.unwrap();
+    let records = store.read(&tags).await.unwrap().records;
+    assert_eq!(records.iter().flatten().count(), tags.len());
+}
+
+#[tokio::test]
 async fn a_batch_as_large_as_the_file_evicts_no_lock() {
     let (_directory, path) = new_path();
     let store = Store::new(&path).unwrap().max_bytes(4 << 20);
