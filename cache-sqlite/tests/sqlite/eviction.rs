@@ -15,6 +15,12 @@ fn file_length(path: &Path) -> u64 {
     path.metadata().unwrap().len()
 }
 
+/// Writes a value of this length under each key, in one batch.
+async fn insert_all(store: &Store, keys: impl IntoIterator<Item: ToString>, length: usize, ttl: Duration) {
+    let inserts = keys.into_iter().map(|key| Swap::Insert { key: key.to_string(), bytes: vec![0; length], ttl });
+    store.swap(&Vec::from_iter(inserts)).await.unwrap();
+}
+
 /// Spreads keys over the index, as digests are spread.
 fn scatter(number: u64) -> u64 {
     number.wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -79,8 +85,7 @@ async fn no_delete_makes_the_file_longer_than_its_size() {
     let numbers = Vec::from_iter(0..140_000);
     let filling = Store::new(&path).unwrap();
     for numbers in numbers.chunks(5_000) {
-        let inserts = numbers.iter().map(|number| Swap::Insert { key: key(*number), bytes: vec![], ttl: HOUR });
-        filling.swap(&Vec::from_iter(inserts)).await.unwrap();
+        insert_all(&filling, numbers.iter().map(|number| key(*number)), 0, HOUR).await;
     }
 
     let max_bytes = file_length(&path) + 20 * 4096;
@@ -98,18 +103,14 @@ async fn new_tags_get_room_in_a_file_full_of_small_short_lived_values() {
     let (_directory, path) = new_path();
     let store = Store::new(&path).unwrap().max_bytes(4 << 20);
     let keys = |round: u64| Vec::from_iter((0..1_000).map(|place| scatter(round * 1_000 + place).to_string()));
-    let insert = async |keys: &[String], length, ttl| {
-        let inserts = keys.iter().map(|key| Swap::Insert { key: key.clone(), bytes: vec![0; length], ttl });
-        store.swap(&Vec::from_iter(inserts)).await.unwrap();
-    };
     for round in 0..12 {
-        insert(&keys(round), 400, Duration::from_secs(59)).await;
+        insert_all(&store, keys(round), 400, Duration::from_secs(59)).await;
     }
 
     for round in 12..20 {
         let tags = keys(round);
-        insert(&tags, 16, HOUR).await;
-        insert(&[format!("entry:{round}")], 300_000, HOUR).await;
+        insert_all(&store, &tags, 16, HOUR).await;
+        insert_all(&store, [format!("entry:{round}")], 300_000, HOUR).await;
         let records = store.read(&tags).await.unwrap().records;
         assert_eq!(records.iter().flatten().count(), tags.len());
     }
@@ -119,12 +120,11 @@ async fn new_tags_get_room_in_a_file_full_of_small_short_lived_values() {
 async fn every_small_record_that_was_read_lately_outlasts_newer_values() {
     let (_directory, path) = new_path();
     let store = Store::new(&path).unwrap().max_bytes(4 << 20);
-    let insert = |key: String, length| Swap::Insert { key, bytes: vec![0; length], ttl: HOUR };
     let tags = Vec::from_iter((0..1_000).map(|number| format!("tag:{number}")));
-    store.swap(&Vec::from_iter(tags.iter().map(|tag| insert(tag.clone(), 16)))).await.unwrap();
+    insert_all(&store, &tags, 16, HOUR).await;
     store.read(&tags).await.unwrap();
 
-    store.swap(&Vec::from_iter((0..5_000).map(|number| insert(format!("value:{number}"), 1_500)))).await.unwrap();
+    insert_all(&store, (0..5_000).map(|number| format!("value:{number}")), 1_500, HOUR).await;
     let records = store.read(&tags).await.unwrap().records;
     assert_eq!(records.iter().flatten().count(), tags.len());
 }
@@ -133,11 +133,9 @@ async fn every_small_record_that_was_read_lately_outlasts_newer_values() {
 async fn a_batch_as_large_as_the_file_evicts_no_lock() {
     let (_directory, path) = new_path();
     let store = Store::new(&path).unwrap().max_bytes(4 << 20);
-    let lock = Swap::Insert { key: "lock".into(), bytes: vec![0; 16], ttl: Duration::from_secs(50) };
-    store.swap(&[lock]).await.unwrap();
+    insert_all(&store, ["lock"], 16, Duration::from_secs(50)).await;
 
-    let values = (0..50).map(|key| Swap::Insert { key: key.to_string(), bytes: vec![0; 100_000], ttl: HOUR });
-    store.swap(&Vec::from_iter(values)).await.unwrap();
+    insert_all(&store, 0..50, 100_000, HOUR).await;
     assert!(store.read(&["lock".into()]).await.unwrap().records[0].is_some());
 }
 
@@ -145,9 +143,8 @@ async fn a_batch_as_large_as_the_file_evicts_no_lock() {
 async fn a_sweep_frees_what_has_expired() {
     let (_directory, path) = new_path();
     let store = Store::new(&path).unwrap();
-    let insert = |key: u32, ttl| Swap::Insert { key: key.to_string(), bytes: vec![], ttl };
-    store.swap(&Vec::from_iter((1..1_200).map(|key| insert(key, Duration::from_millis(1))))).await.unwrap();
-    store.swap(&[insert(0, HOUR)]).await.unwrap();
+    insert_all(&store, 1..1_200, 0, Duration::from_millis(1)).await;
+    insert_all(&store, [0], 0, HOUR).await;
     eventually("they expire", async || store.read(&["1".into()]).await.unwrap().records == [None]).await;
     store.sweep().await.unwrap();
     assert_eq!(run(&path, "").query_row("SELECT count(*) FROM records", [], |row| row.get(0)), Ok(1));
