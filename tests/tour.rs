@@ -69,7 +69,7 @@ async fn the_attribute_the_plain_api_and_the_layers_work_together() -> anyhow::R
     let db = PgPool::connect(&postgres.url()).await?;
     let [ttl, window, lease, wait] = [45, 900, 10, 5].map(Duration::from_secs);
 
-    let cache = Cache::builder().redis(redis.url()).redis_timeout(wait).namespace("shop").build()?;
+    let cache = Cache::builder().redis(redis.url()).store_timeout(wait).namespace("shop").build()?;
     cache.install()?;
     let title = async || anyhow::Ok(product(&db, "acme", 42).await?.map(|product| product.title));
     assert_eq!(title().await?.as_deref(), Some("a pen"));

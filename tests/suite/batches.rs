@@ -154,7 +154,7 @@ async fn overlapping_batches_neither_deadlock_nor_load_a_key_twice() {
 async fn every_key_is_asked_for_and_committed_before_any_reply_comes() {
     let (redis, table) = (Redis::start(), Table::default());
     let proxy = Proxy::to(redis.port).await;
-    let cache = Cache::builder().redis(proxy.url()).redis_timeout(secs(20)).build().unwrap();
+    let cache = Cache::builder().redis(proxy.url()).store_timeout(secs(20)).build().unwrap();
     let pod = Rows::new(cache, sync_for(HOUR).lease(secs(60)), &table);
     pod.get([0]).await;
     let count = |suffix: &str| redis.keys(&format!("*{suffix}")).len();

@@ -205,7 +205,7 @@ async fn a_refresh_has_a_span_that_follows_from_its_caller() {
 #[test]
 fn a_cache_works_on_a_second_runtime_after_the_first_ended_in_a_refresh() {
     let (redis, origin) = (Redis::start(), Origin::default());
-    let cache = Cache::builder().redis(redis.url()).redis_timeout(secs(10)).build().unwrap();
+    let cache = Cache::builder().redis(redis.url()).store_timeout(secs(10)).build().unwrap();
     let pod = Items::new(cache, sync_for(HOUR).stale(HOUR).lease(ms(300)), &origin);
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime().block_on(async {

@@ -345,7 +345,7 @@ async fn batched_notices_and_those_behind_a_proxy_are_sent_as_in_the_fixture() {
     let mut connection = redis.connect().unwrap();
     let mut listener = connection.as_pubsub();
     listener.psubscribe("*notices").unwrap();
-    let builder = Cache::builder().redis_timeout(secs(10)).redis_batch_notices(true);
+    let builder = Cache::builder().store_timeout(secs(10));
     let direct = builder.clone().redis(redis.url()).build().unwrap();
     direct.invalidate_tags(["all", "author"]).await.unwrap();
     let proxied = builder.redis_proxy(redis.url()).build().unwrap();

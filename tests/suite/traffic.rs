@@ -1,6 +1,6 @@
 //! A pod's own traffic, which must not be taken for an outage.
 //!
-//! The links here are so slow that the work takes more than twice `redis_timeout`.
+//! The links here are so slow that the work takes more than twice `store_timeout`.
 
 use std::io;
 
@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use crate::support::*;
 
 fn through(proxy: &Proxy) -> CacheBuilder {
-    Cache::builder().redis(proxy.url()).redis_timeout(secs(2)).max_bytes(1 << 30)
+    Cache::builder().redis(proxy.url()).store_timeout(secs(2)).max_bytes(1 << 30)
 }
 
 /// A debug build on a busy machine needs a longer lease than the default.
@@ -83,7 +83,7 @@ async fn a_read_takes_no_lease_ahead_of_the_commits_that_are_queued() {
     const COMMITS_AT_ONCE: usize = 1_024;
     let (redis, origin) = (Redis::start(), Origin::default());
     let proxy = Proxy::to(redis.port).await;
-    let cache = through(&proxy).redis_timeout(secs(30)).build().unwrap();
+    let cache = through(&proxy).store_timeout(secs(30)).build().unwrap();
     let pod = Items::new(cache, sync_for(HOUR).lease(HOUR), &origin);
     // Redis learns the scripts.
     pod.get(u64::MAX).await;
@@ -115,7 +115,7 @@ async fn a_lock_does_not_queue_behind_a_burst_of_reads() {
     const READS_AT_ONCE: usize = 1_024;
     let redis = Redis::start();
     let proxy = Proxy::to(redis.port).await;
-    let cache = through(&proxy).redis_timeout(HOUR).build().unwrap();
+    let cache = through(&proxy).store_timeout(HOUR).build().unwrap();
     let pod = Items::new(cache, sync_for(HOUR).lease(HOUR), &Origin::default());
     // Redis learns the scripts.
     pod.get(u64::MAX).await;
@@ -163,7 +163,7 @@ async fn neither_a_small_read_nor_an_invalidation_waits_behind_bulk() {
     // The large value would take two minutes.
     proxy.set_bandwidth(100_000);
 
-    let pod = Items::new(through(&proxy).redis_timeout(secs(10)).build().unwrap(), sync_for(HOUR), &origin);
+    let pod = Items::new(through(&proxy).store_timeout(secs(10)).build().unwrap(), sync_for(HOUR), &origin);
     let _bulk = ask_for_all(&pod.cache, 1, 12_000_000);
     let is_large_output = |line: &str| {
         line.strip_prefix("total_net_output_bytes:").is_some_and(|bytes| bytes.parse::<u64>().unwrap() > 2_000_000)
@@ -192,7 +192,6 @@ async fn many_entries_with_many_late_tags_are_written_and_read_at_once() {
 
 on_each! { [redis, cluster, serverless, postgres, sqlite]
     async fn twenty_thousand_tags_are_invalidated_in_one_call_in_redis_and_in_other_pods(fleet) {
-        for batches in [false, true] {
             let origin = Origin::default();
             let reader = fleet.pod(&sync_for(HOUR), &origin).await;
             let keys = [0, 255, 256, 8_192, 19_999];
@@ -201,14 +200,13 @@ on_each! { [redis, cluster, serverless, postgres, sqlite]
             reader.get(20_000).await;
             origin.write();
 
-            let writer = fleet.builder().redis_batch_notices(batches).build().unwrap();
+            let writer = fleet.builder().build().unwrap();
             writer.invalidate_tags(tags(20_000)).await.unwrap();
             let newcomer = fleet.pod(&sync_for(HOUR), &origin).await;
             assert_eq!(join_all(keys.map(|key| newcomer.get(key))).await, [2; 5]);
             hear(&reader.cache, &writer).await;
             assert_eq!(join_all(keys.map(|key| reader.get(key))).await, [2; 5]);
             assert_eq!(reader.get(20_000).await, 1);
-        }
     }
 }
 
@@ -216,7 +214,7 @@ on_each! { [redis, cluster, serverless, postgres, sqlite]
 async fn many_invalidations_take_a_few_round_trips_whether_new_or_owed() {
     let redis = Redis::start();
     let proxy = Proxy::to(redis.port).await;
-    let cache = through(&proxy).redis_timeout(secs(10)).build().unwrap();
+    let cache = through(&proxy).store_timeout(secs(10)).build().unwrap();
     connected(&cache).await;
     // One round trip for each would take five minutes.
     proxy.set_delay(ms(100));
@@ -229,13 +227,14 @@ async fn many_invalidations_take_a_few_round_trips_whether_new_or_owed() {
     assert!(join_all(keys.iter().map(|key| named.invalidate(key))).await.iter().all(Result::is_err));
     redis.run::<()>("CONFIG RESETSTAT");
     proxy.set_all(Flow::Open);
-    until("all that is owed has been sent", || redis.calls(&["publish"]) >= 6_000).await;
+    // Each key has a notice of its own, and 256 tags share one.
+    until("all that is owed has been sent", || redis.calls(&["publish"]) >= 3_000 + 12).await;
 }
 
 #[tokio::test]
 async fn shutdown_ends_though_redis_never_answers_what_is_owed() {
     let redis = Redis::start();
-    let cache = Cache::builder().redis(redis.url()).redis_timeout(HOUR).build().unwrap();
+    let cache = Cache::builder().redis(redis.url()).store_timeout(HOUR).build().unwrap();
     connected(&cache).await;
     redis.process.pause();
     assert!(tokio::time::timeout(ms(10), cache.invalidate_tags(tags(3_000))).await.is_err());
@@ -244,17 +243,14 @@ async fn shutdown_ends_though_redis_never_answers_what_is_owed() {
 }
 
 #[tokio::test]
-async fn a_notice_names_several_tags_only_on_request() {
+async fn a_notice_names_up_to_256_tags() {
     let fleet = Fleet::redis();
     let mut connection = fleet.server().connect().unwrap();
     let mut listener = connection.as_pubsub();
     listener.psubscribe("*:notices").unwrap();
-    for (batches, expected) in [(false, &[1; 300][..]), (true, &[256, 44])] {
-        let cache = fleet.builder().redis_batch_notices(batches).build().unwrap();
-        cache.invalidate_tags(tags(300)).await.unwrap();
-        for tags in expected {
-            assert_eq!(listener.get_message().unwrap().get_payload::<String>().unwrap().split(',').count(), *tags);
-        }
+    fleet.cache().await.invalidate_tags(tags(300)).await.unwrap();
+    for tags in [256, 44] {
+        assert_eq!(listener.get_message().unwrap().get_payload::<String>().unwrap().split(',').count(), tags);
     }
 }
 
@@ -263,7 +259,7 @@ async fn invalidations_that_are_made_while_one_is_on_its_way_share_a_notice() {
     let (fleet, origin) = (Fleet::redis(), Origin::default());
     let reader = fleet.pod(&sync_for(HOUR), &origin).await;
     let proxy = test_servers::Proxy::to(fleet.server().port).await;
-    let writer = fleet.builder().redis(proxy.url()).redis_batch_notices(true).build().unwrap();
+    let writer = fleet.builder().redis(proxy.url()).build().unwrap();
     writer.invalidate_tag("warm-up").await.unwrap();
     for key in 0..200 {
         reader.get(key).await;

@@ -49,8 +49,7 @@ pub struct CacheBuilder {
     #[cfg(feature = "redis")]
     redis: redis::Options,
     namespace: String,
-    /// With the name of the method that set it.
-    timeout: Option<(&'static str, Duration)>,
+    timeout: Option<Duration>,
     on_outage: OnOutage,
     inherits: bool,
     is_shadow: bool,
@@ -180,28 +179,12 @@ impl CacheBuilder {
         self
     }
 
-    /// Lets one notice name up to 256 tags, which spares Redis and every pod work when writes name many. It has
-    /// no effect on a Cluster, where each tag is deleted in one step with its own notice. On one server, the tags
-    /// that are invalidated while an earlier notice is on its way also travel together.
-    ///
-    /// Turn it on only once no pod runs release 0.1.0. Such a pod takes each of these notices for a gap,
-    /// and checks all its entries against Redis again.
-    pub fn redis_batch_notices(mut self, batches: bool) -> Self {
-        self.redis.batches_notices = batches;
-        self
-    }
-
     /// How often a pod opens a connection to learn whether its one address now leads to another server: every
     /// 2 s by default. A longer time spares a large fleet TLS handshakes. If the old server goes on as a
     /// primary, a pod may miss invalidations for this long.
     pub fn redis_address_check_interval(mut self, interval: Duration) -> Self {
         self.redis.address_check = interval;
         self
-    }
-
-    /// Another name for [`store_timeout`](Self::store_timeout).
-    pub fn redis_timeout(self, redis_timeout: Duration) -> Self {
-        Self { timeout: Some(("redis_timeout", redis_timeout)), ..self }
     }
 }
 
@@ -214,7 +197,7 @@ impl CacheBuilder {
     /// How long the store may make no progress while calls wait for it. Past that the breaker opens. By default
     /// 250 ms for Redis, and 2 s for another store.
     pub fn store_timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(("store_timeout", timeout)), ..self }
+        Self { timeout: Some(timeout), ..self }
     }
 
     /// Shares the cache through a [`MemoryStore`](crate::testing::MemoryStore), in place of Redis.
@@ -366,7 +349,7 @@ impl CacheBuilder {
             ("max_concurrent_loads", self.max_concurrent_loads == Some(0)),
             #[cfg(feature = "redis")]
             ("redis_address_check_interval", self.redis.address_check.is_zero()),
-            self.timeout.map_or(("store_timeout", false), |(setting, timeout)| (setting, timeout.is_zero())),
+            ("store_timeout", self.timeout == Some(Duration::ZERO)),
         ];
         zeros
             .iter()
@@ -380,7 +363,7 @@ impl CacheBuilder {
         let namespace = self.namespace.clone();
         let default_timeout =
             if matches!(self.store, Sharing::Store(_)) { DEFAULT_STORE_TIMEOUT } else { DEFAULT_REDIS_TIMEOUT };
-        let deadline = self.timeout.map_or(default_timeout, |(_, timeout)| duration(millis(timeout)));
+        let deadline = self.timeout.map_or(default_timeout, |timeout| duration(millis(timeout)));
         Ok(match &self.store {
             Sharing::None => (Driver::Caller, None),
             Sharing::Store(store) => {

@@ -16,7 +16,7 @@ async fn call(tools: &Arc<Tools>, tool: &str, item: &str) -> String {
 async fn tenants_and_scopes_with_equal_arguments_get_their_own_results_on_every_pod() {
     let (redis, acme, globex) = (Redis::start(), Shop::new("acme", 12), Shop::new("globex", 3));
     for _pod in 0..2 {
-        let cache = Cache::builder().redis(redis.url()).redis_timeout(Duration::from_secs(10)).build().unwrap();
+        let cache = Cache::builder().redis(redis.url()).store_timeout(Duration::from_secs(10)).build().unwrap();
         for (shop, scope, tenant) in [(&acme, "read", "acme"), (&globex, "read", "globex"), (&acme, "admin", "acme")] {
             assert!(call(&shop.connect(&cache, scope).await.unwrap(), "document", "pen").await.starts_with(tenant));
         }

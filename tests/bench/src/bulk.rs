@@ -1,4 +1,4 @@
-//! Much work for Redis at once, with the default `redis_timeout`.
+//! Much work for Redis at once, with the default `store_timeout`.
 
 use std::time::Instant;
 
@@ -56,10 +56,7 @@ fn invalidate(builder: &CacheBuilder, bare: &MultiplexedConnection, count: u64) 
         &format!("invalidating {count} tags, ms"),
         7,
         &mut || through(builder.clone()),
-        &mut [
-            ("a pipeline of `DEL` and `PUBLISH`", &mut pipeline),
-            ("ours, with `redis_batch_notices`", &mut || through(builder.clone().redis_batch_notices(true))),
-        ],
+        &mut [("a pipeline of `DEL` and `PUBLISH`", &mut pipeline)],
     );
 }
 

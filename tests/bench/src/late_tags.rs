@@ -77,7 +77,7 @@ fn read_all(cache: Cache, late_tags: u64) -> f64 {
 fn round_trips(redis: &Redis, late_tags: u64) -> f64 {
     const DELAY: std::time::Duration = std::time::Duration::from_millis(100);
     let proxy = RUNTIME.block_on(test_servers::Proxy::to(redis.port));
-    let cache = Cache::builder().redis(proxy.url()).namespace(Main::NAME).redis_timeout(10 * DELAY).build().unwrap();
+    let cache = Cache::builder().redis(proxy.url()).namespace(Main::NAME).store_timeout(10 * DELAY).build().unwrap();
     RUNTIME.block_on(list(&cache, 0, late_tags));
     proxy.set_delay(DELAY);
     let began = Instant::now();

@@ -21,9 +21,7 @@ pub fn run(redis: &Redis) {
         print_fleet::<Main>(redis, size);
         print_fleet::<Released>(redis, size);
     }
-    println!(
-        "\n| Pods | Redis CPU per invalidation, µs, with `redis_batch_notices` and 100 at once | With 1,000 at once |"
-    );
+    println!("\n| Pods | Redis CPU per invalidation, µs, with 100 at once | With 1,000 at once |");
     println!("|---|---|---|");
     for size in [2, 8, 32] {
         print_batched(redis, size);
@@ -52,7 +50,7 @@ fn print_fleet<O: Ours>(redis: &Redis, size: usize) {
 
 fn print_batched(redis: &Redis, size: usize) {
     const TAGS: u64 = 100_000;
-    let builder = Main::builder().redis(redis.url()).namespace("batched").redis_batch_notices(true);
+    let builder = Main::builder().redis(redis.url()).namespace("batched");
     let pods = Vec::from_iter((0..size).map(|_| builder.clone().build().unwrap()));
     test_servers::wait_for("the pods to connect", || pods.iter().all(|pod| pod.health().is_ready()));
     let [hundred, thousand] = [100, 1_000].map(|at_once| {

@@ -34,7 +34,7 @@ enum Task {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let Arguments { redis, task } = Arguments::parse();
-    let cache = Cache::builder().redis(redis).redis_timeout(Duration::from_secs(10)).build()?;
+    let cache = Cache::builder().redis(redis).store_timeout(Duration::from_secs(10)).build()?;
     tokio::time::timeout(LIFETIME, run(&cache, task)).await?
 }
 

@@ -57,7 +57,7 @@ async fn the_rights_that_release_0_1_0_documents_are_still_enough() {
     const GRANT: &str = "ACL SETUSER shop on >secret ~shop:* &shop:* +eval +evalsha +subscribe +ping +select +publish \
         +time +type +get +set +del +pttl +pexpire +hget +hmget +hset +hdel +hkeys +hstrlen";
     let as_shop = |server: &Redis| format!("redis://shop:secret@127.0.0.1:{}", server.port);
-    let shop = || Cache::builder().namespace("shop").redis_batch_notices(true);
+    let shop = || Cache::builder().namespace("shop");
     for server in [Redis::start(), Redis::oldest()] {
         // Redis 6.2 gives a new user every channel, and then refuses a pattern.
         server.run::<()>("ACL SETUSER shop resetchannels");

@@ -30,7 +30,7 @@ async fn a_cluster_works_from_one_seed_and_survives_a_failover() {
 async fn a_frozen_shard_opens_only_its_own_breaker() {
     let (cluster, origin) = (Cluster::start(), Origin::default());
     let deadline = secs(2);
-    let cache = Cache::builder().redis_cluster(cluster.urls()).redis_timeout(deadline).build().unwrap();
+    let cache = Cache::builder().redis_cluster(cluster.urls()).store_timeout(deadline).build().unwrap();
     let pod = Items::new(cache, sync_for(HOUR), &origin).with(|named| named.tags(|_| [""; 0]));
     connected(&pod.cache).await;
     cluster.nodes[1].process.pause();
@@ -119,7 +119,7 @@ async fn a_tag_that_is_marked_while_its_slot_moves_stays_and_its_notice_is_heard
     let cluster = Cluster::start();
     let origin = Origin::default();
     let builder = Cache::builder().redis_cluster(cluster.urls());
-    let writer = builder.clone().redis_timeout(secs(1)).build().unwrap();
+    let writer = builder.clone().store_timeout(secs(1)).build().unwrap();
     let reader = pod(&builder, &origin).await.with(|named| named.tags(|_| ["all"]));
     reader.get(7).await;
     connected(&writer).await;

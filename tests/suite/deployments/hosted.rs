@@ -31,7 +31,7 @@ async fn what_cannot_work_is_refused_with_the_way_out_and_confirms_no_invalidati
     ];
     for (rules, connect, way_out) in cases {
         let service = Hosted::start(rules);
-        let cache = connect(Cache::builder(), service.url()).redis_timeout(secs(10)).build().unwrap();
+        let cache = connect(Cache::builder(), service.url()).store_timeout(secs(10)).build().unwrap();
         // At once, as a program's first write may come.
         assert!(cache.invalidate_tag("all").await.is_err(), "{way_out}");
         until(way_out, || format!("{:?}", cache.health()).contains(way_out)).await;
@@ -138,7 +138,7 @@ async fn an_invalidation_starts_over_for_a_pod_that_subscribed_after_its_announc
 async fn an_invalidation_starts_over_if_the_listeners_have_given_up_on_its_notice() {
     let origin = Origin::default();
     let (service, [reader]) = serverless_pods(&origin).await;
-    let writer = Cache::builder().redis_proxy(service.url()).redis_timeout(HOUR).build().unwrap();
+    let writer = Cache::builder().redis_proxy(service.url()).store_timeout(HOUR).build().unwrap();
     connected(&writer).await;
     let page = |cache: &Cache| cache.named::<u64, u64>("page", sync_for(HOUR).inherit());
     reader.get(7).await;

@@ -15,7 +15,7 @@ use test_servers::{Cluster, Hosted, Redis, Rules, free_port};
 use crate::support::*;
 
 async fn pod(builder: &CacheBuilder, origin: &Origin) -> Items {
-    let cache = builder.clone().redis_timeout(secs(10)).build().unwrap();
+    let cache = builder.clone().store_timeout(secs(10)).build().unwrap();
     connected(&cache).await;
     Items::new(cache, sync_for(HOUR).stale(HOUR), origin)
 }

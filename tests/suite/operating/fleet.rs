@@ -121,7 +121,7 @@ async fn a_forced_name_never_hides_the_one_that_pods_know() {
 async fn a_pod_that_has_been_stalled_for_long_keeps_its_name_and_is_a_problem() {
     let fleet = Fleet::Redis(Redis::with_own_clock(""));
     let proxy = Proxy::to(fleet.server().port).await;
-    let stalled = Cache::builder().redis(proxy.url()).redis_timeout(HOUR).pod_name("stalled").build().unwrap();
+    let stalled = Cache::builder().redis(proxy.url()).store_timeout(HOUR).pod_name("stalled").build().unwrap();
     stalled.fleet().survey().await.unwrap();
     proxy.set_all(Flow::Held);
     fleet.server().set_clock(60);

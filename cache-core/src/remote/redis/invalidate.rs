@@ -85,25 +85,21 @@ pub(super) async fn remove_tags(router: &Router, tags: &[Digest]) -> Vec<Result<
         }
         return results;
     }
-    delete_tags(router, tags, |tags| {
-        let text = |tags| Message::text_of_removed_tags(layout.pod, Phase::Whole, tags);
-        tags.chunks(if layout.batches_notices { TAGS_AT_ONCE } else { 1 }).map(text).collect()
-    })
-    .await
+    delete_tags(router, tags, |tags| Message::text_of_removed_tags(layout.pod, Phase::Whole, tags)).await
 }
 
 async fn remove_tags_in_steps(router: &Router, tags: &[Digest]) -> Result<(), Outage> {
     let batches = Vec::from_iter(tags.chunks(TAGS_AT_ONCE));
     let text = |index: usize, phase| Message::text_of_removed_tags(router.layout().pod, phase, batches[index]);
-    let delete = || async { delete_tags(router, tags, |_| Vec::new()).await.into_iter().collect() };
+    let delete = || async { delete_tags(router, tags, |_| String::new()).await.into_iter().collect() };
     in_steps(router, batches.len(), text, delete).await
 }
 
-/// `notices` gives what the script that deletes some of the tags is to publish.
+/// `notice` gives what the script that deletes some of the tags is to publish.
 async fn delete_tags(
     router: &Router,
     tags: &[Digest],
-    notices: impl Fn(&[Digest]) -> Vec<String>,
+    notice: impl Fn(&[Digest]) -> String,
 ) -> Vec<Result<(), Outage>> {
     let layout = router.layout();
     let groups = Vec::from_iter(tags.chunks(if layout.is_sharded() { 1 } else { TAGS_AT_ONCE }));
@@ -113,7 +109,7 @@ async fn delete_tags(
     };
     let calls = Vec::from_iter(groups.iter().map(call_for));
     let results = router.run_all(Traffic::Invalidation, &REMOVE_TAGS, &calls, |index, command, node| {
-        command.arg(layout.notices(&node.id)).arg(notices(groups[index]));
+        command.arg(layout.notices(&node.id)).arg(notice(groups[index]));
     });
     let results = results.await.into_iter().zip(&groups);
     results.flat_map(|(result, tags)| std::iter::repeat_n(result, tags.len())).collect()

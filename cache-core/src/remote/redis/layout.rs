@@ -19,8 +19,6 @@ pub(super) struct Layout {
     pub database: i64,
     pub pod: Token,
     pub sharding: Sharding,
-    /// Whether one notice may name several tags.
-    pub batches_notices: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

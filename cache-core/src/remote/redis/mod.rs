@@ -76,7 +76,6 @@ use crate::time::Millis;
 /// Connection settings that have been validated.
 pub(crate) struct Target {
     deployment: Deployment,
-    batches_notices: bool,
     address_check: Duration,
     credential_tasks: Option<Tasks>,
 }
@@ -93,8 +92,7 @@ impl Target {
             tasks.spawn_until_stopped(feed.keep_fresh(provider));
             credential_tasks = Some(tasks);
         }
-        let Options { batches_notices, address_check, .. } = *options;
-        Ok(Self { deployment, batches_notices, address_check, credential_tasks })
+        Ok(Self { deployment, address_check: options.address_check, credential_tasks })
     }
 
     /// Makes the client. It connects when it is first started.
@@ -106,14 +104,13 @@ impl Target {
         listener: Weak<dyn Listener>,
         driver: Driver,
     ) -> Redis {
-        let Self { deployment, batches_notices, address_check, credential_tasks } = self;
+        let Self { deployment, address_check, credential_tasks } = self;
         let sharding = match deployment {
             Deployment::Single(_) | Deployment::Sentinel { .. } => Sharding::None,
             Deployment::Cluster { .. } => Sharding::Cluster,
             Deployment::Proxy(_) => Sharding::Proxy,
         };
-        let layout =
-            Layout { namespace, database: deployment.database(), pod: Token::new(), sharding, batches_notices };
+        let layout = Layout { namespace, database: deployment.database(), pod: Token::new(), sharding };
         let tasks = Tasks::new(driver);
         let topology = Arc::new(Topology::new(tasks.stop.clone()));
         // Sentinels and Cluster nodes name each server by its own address, which does not move.
@@ -213,7 +210,7 @@ impl Remote for Redis {
         let layout = self.router.layout();
         match notice {
             // With shards, a slow one would hold up the invalidations of the others.
-            Notice::Tag(tag, Effect::Remove) if layout.batches_notices && !layout.is_sharded() => {
+            Notice::Tag(tag, Effect::Remove) if !layout.is_sharded() => {
                 self.gatherer.remove_tag(&self.router, *tag).await
             }
             _ => invalidate::invalidate(&self.router, notice).await,

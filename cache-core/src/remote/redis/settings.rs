@@ -22,7 +22,6 @@ pub(crate) enum Urls {
 pub(crate) struct Options {
     pub tls: Tls,
     pub credentials: Option<Provider>,
-    pub batches_notices: bool,
     pub address_check: Duration,
 }
 
@@ -30,7 +29,7 @@ impl Default for Options {
     fn default() -> Self {
         // Under the 3 s within which pods follow an invalidation.
         let address_check = Duration::from_secs(2);
-        Self { tls: Tls::default(), credentials: None, batches_notices: false, address_check }
+        Self { tls: Tls::default(), credentials: None, address_check }
     }
 }
 

@@ -33,7 +33,7 @@ impl Site {
 
         let mut pods = Vec::new();
         for _ in 0..3 {
-            let cache = Cache::builder().redis(redis.url()).redis_timeout(PATIENCE).build().unwrap();
+            let cache = Cache::builder().redis(redis.url()).store_timeout(PATIENCE).build().unwrap();
             eventually("the pod connects", async || *cache.health().connection() == Connection::Connected).await;
             pods.push(Pod::new(db.clone(), &url, cache).await);
         }

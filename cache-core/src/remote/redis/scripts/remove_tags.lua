@@ -1,8 +1,8 @@
 -- Removes the versions of some tags.
 --
 -- KEYS: the tags
--- After the channel come the notices to publish there: one for each tag, one for all, or none
-local channel, FIRST_NOTICE = ARGV[1], 2
+-- The notice is empty behind a proxy, where a script may not publish.
+local channel, notice = ARGV[1], ARGV[2]
 
 call('DEL', unpack(KEYS))
-for index = FIRST_NOTICE, #ARGV do publish(channel, ARGV[index]) end
+publish(channel, notice)
