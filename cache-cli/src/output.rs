@@ -63,7 +63,6 @@ pub fn percent(share: f64) -> String {
 pub fn why_unconfirmed(pod: &Pod) -> Option<&str> {
     match &pod.status {
         _ if pod.has_confirmed() => None,
-        None if pod.release.is_none() => Some("runs release 0.1.0, which cannot answer"),
         None => Some("did not answer"),
         Some(status) => Some(status.problem.as_deref().unwrap_or("hears no invalidations")),
     }

@@ -5,8 +5,8 @@
 //! - A pod answers a new revision with its [`report`], after it has handled all notices so far.
 //! - [`members`] lists the pods, so that the operator knows whose report is missing.
 //!
-//! So a pod costs the store one read and at most one report a second, however many operators there are. Nothing here
-//! is a notice, so a pod of release 0.1.0 sees none of it. The records are MessagePack with field names.
+//! So a pod costs the store one read and at most one report a second, however many operators there are.
+//! The records are MessagePack with field names.
 
 pub(crate) mod members;
 pub(crate) mod orders;

@@ -100,7 +100,7 @@ fn rights(survey: &Survey) -> Finding {
 
 fn connection(survey: &Survey) -> Finding {
     let trouble = |pod: &Pod| match &pod.status {
-        None => pod.name.as_ref().map(|_| "did not answer".to_owned()),
+        None => Some("did not answer".to_owned()),
         Some(status) if status.is_denied => None,
         Some(status) => status.problem.clone().or((!status.has_caught_up).then(|| "hears no invalidations".to_owned())),
     };
@@ -160,25 +160,15 @@ fn releases(survey: &Survey, store: Option<&StoreFacts>) -> Finding {
     const CHECK: &str = "releases";
     let releases =
         Vec::from_iter(BTreeSet::from_iter(survey.pods.iter().filter_map(|pod| pod.release.as_deref()))).join(", ");
-    let unlisted = survey.pods.iter().filter(|pod| pod.release.is_none()).count();
-    let is_mixed = survey.pods.iter().any(|pod| pod.release != survey.pods[0].release);
-    if unlisted > 0 {
-        let detail = format!("{unlisted} of {} pods run release 0.1.0", survey.pods.len());
-        Finding::warning(CHECK, detail, "finish the upgrade. They get purges, but obey no switch and confirm nothing")
-    } else if is_mixed {
+    if releases.contains(',') {
         Finding::warning(
             CHECK,
             format!("the pods run {releases}"),
             "finish the upgrade. They can share the store meanwhile",
         )
     } else if store.is_some_and(|store| !store.policies.is_empty() && !store.lists_pods) {
-        let detail =
-            format!("the listed pods run {releases}, and Redis does not say whether any are stalled or run 0.1.0");
-        Finding::warning(
-            CHECK,
-            detail,
-            "give this user `+pubsub`, or confirmations may leave such pods out. Behind a proxy, no pod can run 0.1.0",
-        )
+        let detail = format!("the listed pods run {releases}, and Redis does not say whether any others are stalled");
+        Finding::warning(CHECK, detail, "give this user `+pubsub`, or confirmations may leave such pods out")
     } else {
         Finding::ok(CHECK, format!("every pod runs {releases}"))
     }

@@ -31,14 +31,6 @@ pub enum FleetError {
         unanswered: usize,
     },
 
-    /// A name or the namespace cannot be marked as stale, since pods of release 0.1.0 would serve on as before.
-    #[error("{pods} pods run release 0.1.0, which can mark only tags as stale; purge instead")]
-    #[non_exhaustive]
-    OlderPods {
-        /// How many there are.
-        pods: usize,
-    },
-
     /// Several names end like this one.
     #[error("`{name}` could be any of: {}", candidates.join(", "))]
     #[non_exhaustive]

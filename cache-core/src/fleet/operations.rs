@@ -26,8 +26,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// # Errors
 ///
 /// Each operation fails if the store does not answer, or if no pod knows the namespace or the name. A short name
-/// fails if it fits several, and a share of `verify` if it is not between 0 and 1. A name or the whole namespace cannot be
-/// marked as stale while pods of release 0.1 run.
+/// fails if it fits several, and a share of `verify` if it is not between 0 and 1.
 #[derive(Clone)]
 #[must_use]
 pub struct Fleet {
@@ -129,9 +128,6 @@ impl Fleet {
 
     async fn invalidate(&self, target: Target, effect: Effect) -> Result<Survey, FleetError> {
         self.connect().await?;
-        if effect == Effect::MarkStale && !matches!(target.0, Selection::Tags(_)) {
-            self.require_no_older_pods().await?;
-        }
         let mut whole_name = None;
         let notices = match target.0 {
             Selection::Tags(tags) => tags.into_iter().map(|tag| Notice::Tag(tag, effect)).collect(),
@@ -168,15 +164,6 @@ impl Fleet {
         };
         let survey = self.ask(Some(Box::new(change))).await?;
         Ok(Survey { name, ..survey })
-    }
-
-    async fn require_no_older_pods(&self) -> Result<(), FleetError> {
-        // They are found by their subscriptions, so there is no need to wait for any answer.
-        let survey = self.clone().timeout(Duration::ZERO).ask(None).await?;
-        match survey.pods.iter().filter(|pod| pod.release.is_none()).count() {
-            0 => Ok(()),
-            pods => Err(FleetError::OlderPods { pods }),
-        }
     }
 
     async fn find_name(&self, name: &str) -> Result<String, FleetError> {

@@ -65,15 +65,15 @@ pub(super) async fn ask(
         }
     };
 
-    // A new pod subscribes a moment before it is listed, so only one that has listened all along is an older one.
+    // A new pod subscribes a moment before it is listed, so only one that has listened all along is stalled.
     let listeners_after = listeners(store).await;
     let is_unlisted = |id: &&Token| !members.iter().any(|member| member.id == **id);
     let unlisted = listeners_before.intersection(&listeners_after).filter(is_unlisted);
-    let stalled_or_older = |id: &Token| match lapsed.iter().find(|member| member.id == *id) {
+    let as_stalled = |id: &Token| match lapsed.iter().find(|member| member.id == *id) {
         Some(stalled) => (!stalled.is_operator).then(|| Pod::of_member(stalled.clone(), None)),
         None => Some(Pod::unlisted(*id)),
     };
-    let mut pods = Vec::from_iter(unlisted.filter_map(stalled_or_older));
+    let mut pods = Vec::from_iter(unlisted.filter_map(as_stalled));
     for member in members.into_iter().filter(|member| !member.is_operator && asked.contains(&member.id)) {
         let report = reports.remove(&member.id);
         pods.push(Pod::of_member(member, report));

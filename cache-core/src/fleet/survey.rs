@@ -33,7 +33,7 @@ pub struct Pod {
     /// It changes when the pod restarts.
     pub id: String,
     /// Its [name](crate::CacheBuilder::pod_name). `None` for a pod that listens for invalidations and is not in the
-    /// list of members: it runs release 0.1.0, or has been stalled for ten minutes.
+    /// list of members: it has been stalled for ten minutes.
     pub name: Option<String>,
     /// The version of `cache-core` in it. `None` as for `name`.
     pub release: Option<String>,
