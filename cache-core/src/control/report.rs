@@ -15,6 +15,9 @@ const LIFETIME: Millis = 30_000;
 /// Bounds a report's size. A pod with more names reports the busiest.
 pub(crate) const MAX_NAMES: usize = 1_000;
 
+/// The same for its advice.
+pub(crate) const MAX_ADVICE: usize = 64;
+
 /// Bounds the size of one reply.
 const READ_AT_ONCE: usize = 32;
 
@@ -37,6 +40,9 @@ pub(crate) struct Report {
     /// Each with its counts, in the order in which they are declared.
     pub names: BTreeMap<String, (Mode, Vec<u64>)>,
     pub omitted_names: u64,
+    /// What costs names their hits. Each text begins with its name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub advice: Vec<String>,
 }
 
 pub(crate) async fn write(records: &dyn Records, pod: Token, report: &Report) -> Result<bool, Outage> {

@@ -11,8 +11,9 @@ use tokio::time::{Instant, timeout};
 use super::pod::Engine;
 use crate::control::members::{self, Member, RENEWAL_INTERVAL};
 use crate::control::orders::{self, Orders};
-use crate::control::report::{self, MAX_NAMES, Report};
+use crate::control::report::{self, MAX_ADVICE, MAX_NAMES, Report};
 use crate::key::Token;
+use crate::local::Name;
 use crate::observe::CacheSource;
 use crate::remote::{Connection, Outage, Remote};
 use crate::runtime::Singleton;
@@ -138,6 +139,7 @@ impl Agent {
             let mode = engine.names.mode_of(&name);
             (name, (mode, counts.to_list()))
         };
+        let advice_of = |name: Arc<Name>| name.advice().into_iter().map(move |text| format!("{}: {text}", name.text));
         let connection = engine.remote().map(|remote| remote.connection());
         Report {
             has_caught_up: true,
@@ -151,6 +153,7 @@ impl Agent {
             entries: engine.memory.len() as u64,
             names: names.into_iter().map(with_mode).collect(),
             omitted_names,
+            advice: engine.names.all().into_iter().flat_map(advice_of).take(MAX_ADVICE).collect(),
             ..Report::default()
         }
     }

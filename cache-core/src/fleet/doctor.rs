@@ -28,7 +28,7 @@ const NAMED_PODS: usize = 5;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// `rights`, `connection`, `eviction`, `round-trip`, `clocks`, `releases`, `follower` or `switches`.
+    /// `rights`, `connection`, `eviction`, `round-trip`, `clocks`, `releases`, `follower`, `switches` or `names`.
     pub check: &'static str,
     /// How bad it is.
     pub severity: Severity,
@@ -86,6 +86,7 @@ pub(super) fn examine(survey: &Survey, store: Option<&StoreFacts>) -> Vec<Findin
     let policies = store.iter().flat_map(|store| &store.policies);
     findings.extend(policies.map(|(server, policy)| eviction(server, policy.as_ref())));
     findings.extend([round_trip(survey), clocks(survey), releases(survey, store), follower(survey), switches(survey)]);
+    findings.extend(advice(survey));
     findings
 }
 
@@ -213,6 +214,12 @@ fn switches(survey: &Survey) -> Finding {
             "once it is no longer needed, run `cachectl on [NAME]` or `cachectl verify default`",
         ),
     }
+}
+
+/// One finding for each text, however many pods have it. The text has its own fix.
+fn advice(survey: &Survey) -> impl Iterator<Item = Finding> {
+    let texts = BTreeSet::from_iter(survey.pods.iter().flat_map(|pod| &pod.status).flat_map(|status| &status.advice));
+    texts.into_iter().map(|text| Finding { severity: Severity::Warning, ..Finding::ok("names", text) })
 }
 
 fn describe_pods(survey: &Survey, trouble: impl Fn(&PodStatus) -> Option<String>) -> Option<String> {

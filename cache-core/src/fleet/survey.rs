@@ -65,6 +65,8 @@ pub struct PodStatus {
     pub names: BTreeMap<String, NameStatus>,
     /// How many more it has.
     pub omitted_names: u64,
+    /// What costs its names their hits.
+    pub(super) advice: Vec<String>,
 }
 
 /// One name in one pod.
@@ -178,6 +180,7 @@ impl PodStatus {
             entries: report.entries,
             names: report.names.into_iter().map(name_status).collect(),
             omitted_names: report.omitted_names,
+            advice: report.advice,
         }
     }
 }

@@ -17,6 +17,10 @@ use crate::runtime::{Mutex, MutexGuard};
 use crate::time::{Durations, Overrides, Policy};
 use crate::value::{ValueType, without_paths};
 
+/// A client can cause advice, as with a header that splits a layer's entries. So a name keeps only this many texts.
+const MAX_ADVICE: usize = 8;
+const MAX_ADVICE_CHARS: usize = 400;
+
 /// Which function's or which [`Named`](crate::Named)'s entries these are.
 #[derive(Clone, Debug)]
 pub struct Identity {
@@ -70,6 +74,8 @@ pub(crate) struct Name {
     pub counters: Counters,
     pub timings: Timings,
     pub warnings: Throttle,
+    /// What costs this name its hits, and how to mend it. `doctor` shows it.
+    advice: RwLock<Vec<String>>,
 }
 
 impl Name {
@@ -90,9 +96,27 @@ impl Name {
     }
 
     pub fn note_uncacheable(&self, cause: &str) {
-        if self.counters.uncacheable.increment() == 0 {
-            tracing::warn!(name = &*self.text, "answering uncached: {cause}; further cases are only counted");
+        self.counters.uncacheable.increment();
+        self.advise(&format!("answering uncached: {cause}; further cases are only counted"));
+    }
+
+    /// Logs the text as a warning, unless it has been logged before.
+    pub fn advise(&self, text: &str) {
+        let text = format!("{text:.MAX_ADVICE_CHARS$}");
+        let is_new = |advice: &[String]| advice.len() < MAX_ADVICE && !advice.contains(&text);
+        if !is_new(&self.advice.read()) {
+            return;
         }
+        let mut advice = self.advice.write();
+        if is_new(&advice) {
+            advice.push(text.clone());
+            drop(advice);
+            tracing::warn!(name = &*self.text, "{text}");
+        }
+    }
+
+    pub fn advice(&self) -> Vec<String> {
+        self.advice.read().clone()
     }
 }
 
@@ -244,6 +268,7 @@ impl Tables {
                 counters: Counters::default(),
                 timings: Timings::of(text),
                 warnings: Throttle::default(),
+                advice: RwLock::default(),
             });
             self.controls.apply_to(&name);
             observe::watch_name(name.clone());

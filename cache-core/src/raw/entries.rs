@@ -115,6 +115,12 @@ impl<V: Value> Entries<V> {
         note_bypass(self.counted(), reason);
     }
 
+    /// Tells the user what costs these entries their hits, and how to mend it. Each text is logged once as a warning,
+    /// and [`doctor`](crate::fleet::Fleet::doctor) shows it. A name keeps its first 8 texts, of up to 400 characters.
+    pub fn advise(&self, advice: &str) {
+        self.counted().advise(advice);
+    }
+
     /// Reads memory, without a lock or an allocation, and counts a hit. `is_wanted` says whether the value would do.
     #[inline]
     pub fn lookup(&self, key: &Key, is_wanted: impl FnOnce(&V) -> bool) -> Lookup<V> {
