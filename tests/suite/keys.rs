@@ -190,5 +190,5 @@ async fn digests_are_pinned() {
         digests += &format!("{} {label}\n", fleet.server().keys("*:value").concat());
         named.invalidate(&key).await.unwrap();
     }
-    assert_eq!(digests, include_str!("formats/1/digests.txt"));
+    assert_eq!(digests, include_str!("fixtures/1/digests.txt"));
 }

@@ -1,4 +1,4 @@
-//! The records of format 1, as `formats/records-1.txt` has them. Once released, that file is never edited.
+//! The records of format 1, as `fixtures/records-1.txt` has them. Once released, that file is never edited.
 
 use std::collections::BTreeSet;
 
@@ -8,10 +8,10 @@ use cache_core::store::Record;
 use super::table::Table;
 use crate::support::{HOUR, Origin, eventually, secs, until};
 
-const FIXTURE: &str = include_str!("../formats/records-1.txt");
+const FIXTURE: &str = include_str!("../fixtures/records-1.txt");
 
 /// The control channel's records have the same content in every store.
-const CONTROL: &str = include_str!("../formats/control-1.txt");
+const CONTROL: &str = include_str!("../fixtures/control-1.txt");
 
 fn table_of_fixture() -> Table {
     table_of(FIXTURE)

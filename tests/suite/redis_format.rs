@@ -1,4 +1,4 @@
-//! The stored format, pinned by the fixtures in `formats/`.
+//! The stored format, pinned by the fixtures in `fixtures/`.
 //!
 //! A released fixture is never edited: a new format adds its own, and the old ones are still read.
 //! In a fixture, tokens are numbered from 1, times are relative, and bytes are percent-encoded.
@@ -18,16 +18,16 @@ use crate::grpc::{self, Shop};
 use crate::http::Upstream;
 use crate::support::*;
 
-const ENTRIES: &str = include_str!("formats/1/entries.txt");
-const LEASES: &str = include_str!("formats/1/leases.txt");
-const NOTICES: &str = include_str!("formats/1/notices.txt");
-const CLUSTER_KEYS: &str = include_str!("formats/1/cluster-keys.txt");
+const ENTRIES: &str = include_str!("fixtures/1/entries.txt");
+const LEASES: &str = include_str!("fixtures/1/leases.txt");
+const NOTICES: &str = include_str!("fixtures/1/notices.txt");
+const CLUSTER_KEYS: &str = include_str!("fixtures/1/cluster-keys.txt");
 
-const DEPENDENT_ENTRIES: &str = include_str!("formats/2/entries.txt");
-const MARKS: &str = include_str!("formats/2/marks.txt");
-const NAME_MARKS: &str = include_str!("formats/2/name-marks.txt");
-const LOCKS: &str = include_str!("formats/2/locks.txt");
-const NOTICES_IN_STEPS: &str = include_str!("formats/2/notices.txt");
+const DEPENDENT_ENTRIES: &str = include_str!("fixtures/2/entries.txt");
+const MARKS: &str = include_str!("fixtures/2/marks.txt");
+const NAME_MARKS: &str = include_str!("fixtures/2/name-marks.txt");
+const LOCKS: &str = include_str!("fixtures/2/locks.txt");
+const NOTICES_IN_STEPS: &str = include_str!("fixtures/2/notices.txt");
 
 const MINUTE_MS: f64 = 60_000.0;
 

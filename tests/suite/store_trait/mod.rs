@@ -1,6 +1,6 @@
 //! What the cache builds on a `Store`. Tests that list `postgres` and `sqlite` among their fleets cover the rest.
 
 mod bursts;
-mod format;
 mod races;
+mod record_format;
 mod table;
