@@ -1,0 +1,37 @@
+//! Compiles and runs the examples in the manual, some of which pause tokio's clock.
+#![cfg(all(doctest, feature = "paused-clock"))]
+
+macro_rules! pages {
+    ($($name:ident = $path:literal)*) => {$(
+        #[doc = include_str!(concat!("../../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme = "README.md"
+    equivalents = "docs/equivalents.md"
+    guarantees = "docs/guarantees.md"
+    http = "docs/http.md"
+    invalidation = "docs/invalidation.md"
+    keys = "docs/keys.md"
+    metrics = "docs/metrics.md"
+    operations = "docs/operations.md"
+    options = "docs/options.md"
+    performance = "docs/performance.md"
+    postgres = "docs/postgres.md"
+    redis = "docs/redis.md"
+    redis_keys = "docs/redis-keys.md"
+    rfc_9111 = "docs/rfc-9111.md"
+    service = "docs/service.md"
+    stores = "docs/stores.md"
+    testing = "docs/testing.md"
+    tuning = "docs/tuning.md"
+    upgrading = "docs/upgrading.md"
+}
+
+/// The examples of release 0.1.0, as `tests/parts/released-docs/pages` takes them from git.
+#[cfg(feature = "released-docs")]
+mod released {
+    include!("../../../target/released/doc-examples/modules.rs");
+}
