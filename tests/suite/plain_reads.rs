@@ -25,9 +25,8 @@ async fn expecting_hits(fleet: &Fleet, writer: &Items, origin: &Origin) -> Items
     reader
 }
 
-#[tokio::test]
-async fn after_a_run_of_hits_a_read_takes_no_script_until_one_misses() {
-    for fleet in [Fleet::redis(), Fleet::oldest_redis(), Fleet::valkey()] {
+on_each! { [redis, oldest_redis, valkey]
+    async fn after_a_run_of_hits_a_read_takes_no_script_until_one_misses(fleet) {
         let origin = Origin::default();
         let writer = fleet.pod(&sync_for(HOUR), &origin).await;
         let reader = expecting_hits(&fleet, &writer, &origin).await;

@@ -299,6 +299,7 @@ async fn random_jitter_spreads_keys_evenly_and_anew_on_each_write() {
 }
 
 #[test]
+#[ignore = "needs faketime: tests/full servers"]
 fn steps_of_a_pods_wall_clock_change_no_lifetime() {
     let (redis, clock) = (test_servers::Redis::start(), tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&clock, "+0").unwrap();

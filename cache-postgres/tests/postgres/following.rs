@@ -56,6 +56,13 @@ async fn with_the_store_in_memory() {
 }
 
 #[tokio::test]
+async fn with_redis() {
+    let (server, redis) = (shop().await, Redis::start());
+    assert_pods_follow(&server, &server.url(), || patient().redis(redis.url())).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer: tests/full servers"]
 async fn with_redis_and_through_pgbouncer() {
     let (server, redis) = (shop().await, Redis::start());
     let pooler = PgBouncer::to(&server);
@@ -77,6 +84,14 @@ async fn with_shards_behind_a_proxy() {
 
 #[tokio::test]
 async fn with_the_same_database_as_the_store() {
+    let server = shop().await;
+    assert_pods_follow(&server, &server.url(), || patient().store(cache_postgres::Store::new(server.url()).unwrap()))
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer: tests/full servers"]
+async fn with_the_same_database_as_the_store_through_pgbouncer() {
     let server = shop().await;
     let pooler = PgBouncer::to(&server);
     assert_pods_follow(&server, &pooler.url(), || patient().store(cache_postgres::Store::new(pooler.url()).unwrap()))

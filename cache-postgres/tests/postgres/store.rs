@@ -36,12 +36,19 @@ async fn assert_denied(cache: &Cache, cause: &str) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn it_conforms_directly_through_pgbouncer_and_at_the_strictest_level() {
+async fn it_conforms_at_the_default_level_and_at_the_strictest() {
     let (server, strict) = (Postgres::start(), Postgres::with(&["-c", "default_transaction_isolation=serializable"]));
-    let pooler = PgBouncer::to(&server);
-    for url in [server.url(), pooler.url(), strict.url()] {
+    for url in [server.url(), strict.url()] {
         conformance::check(Store::new(url).unwrap()).await.unwrap();
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PgBouncer: tests/full servers"]
+async fn it_conforms_through_pgbouncer() {
+    let server = Postgres::start();
+    let pooler = PgBouncer::to(&server);
+    conformance::check(Store::new(pooler.url()).unwrap()).await.unwrap();
 }
 
 #[tokio::test]

@@ -15,6 +15,7 @@ pub struct Haproxy {
 
 impl Haproxy {
     pub fn to(upstream: u16) -> Self {
+        crate::others::assert_allowed("HAProxy");
         let directory = TempDir::new().unwrap();
         let port = free_port();
         let admin = directory.path().join("admin");

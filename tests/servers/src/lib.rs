@@ -4,6 +4,7 @@ mod clock;
 mod cluster;
 mod haproxy;
 mod hosted;
+mod others;
 mod pgbouncer;
 mod postgres;
 mod process;

@@ -10,6 +10,7 @@ pub struct PgBouncer {
 
 impl PgBouncer {
     pub fn to(server: &Postgres) -> Self {
+        crate::others::assert_allowed("PgBouncer");
         let home = Home::new();
         let port = free_port();
         let settings = format!(

@@ -13,7 +13,9 @@ impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         let program = command.get_program().to_owned();
         Self(
-            command.spawn().unwrap_or_else(|error| panic!("cannot start {program:?} (tests/run installs it): {error}")),
+            command.spawn().unwrap_or_else(|error| {
+                panic!("cannot start {program:?} (tests/run or tests/full installs it): {error}")
+            }),
         )
     }
 

@@ -123,13 +123,21 @@ impl Redis {
 fn launch(program: &str, directory: &TempDir) -> Process {
     let log = directory.path().join("log");
     std::fs::write(&log, "").unwrap();
-    let mut command = Command::new(program);
+    let mut command = match program {
+        // It is the server in another mode, which saves installing a package.
+        "redis-sentinel" | "redis-server" => Command::new("redis-server"),
+        other => {
+            crate::others::assert_allowed(other);
+            Command::new(other)
+        }
+    };
+    command.arg(directory.path().join("conf")).args((program == "redis-sentinel").then_some("--sentinel"));
     let clock = directory.path().join("clock");
     if clock.exists() {
         command.env("LD_PRELOAD", libfaketime()).env("FAKETIME_TIMESTAMP_FILE", clock);
         command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
     }
-    let mut process = Process::spawn(command.arg(directory.path().join("conf")).stdin(Stdio::null()));
+    let mut process = Process::spawn(command.stdin(Stdio::null()));
     wait_for("Redis to start", || {
         let log = std::fs::read_to_string(&log).unwrap();
         assert!(process.0.try_wait().unwrap().is_none(), "{program} ended: {log}");

@@ -18,31 +18,36 @@ async fn a_password_works_and_a_wrong_one_is_reported_once_without_being_shown()
     }
 }
 
-/// The rights are read from the manual, so that it cannot drift.
 #[tokio::test]
 async fn the_documented_rights_are_enough_and_each_missing_one_is_named() {
+    check_documented_rights(Redis::start()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Valkey: tests/full servers"]
+async fn the_documented_rights_are_the_same_on_valkey() {
+    check_documented_rights(Redis::of("valkey-server", "")).await;
+}
+
+/// The rights are read from the manual, so that it cannot drift.
+async fn check_documented_rights(server: Redis) {
     let manual = include_str!("../../../docs/redis.md");
     let grant = manual.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
-    for server in [Redis::start(), Redis::of("valkey-server", "")] {
-        let user =
-            || Cache::builder().namespace("shop").redis(format!("redis://shop:secret@127.0.0.1:{}/1", server.port));
+    let user = || Cache::builder().namespace("shop").redis(format!("redis://shop:secret@127.0.0.1:{}/1", server.port));
+    server.run::<()>(grant);
+    exercise(user()).await;
+    for command in grant.split(' ').filter_map(|word| word.strip_prefix('+')).filter(|command| !command.contains('|')) {
+        server.run::<()>(&format!("ACL SETUSER shop -{command}"));
+        let (cache, reason) = denial(user()).await;
+        assert!(
+            reason.to_lowercase().contains(command) && reason.contains("user `shop` lacks a right"),
+            "{command}: {reason}"
+        );
         server.run::<()>(grant);
-        exercise(user()).await;
-        for command in
-            grant.split(' ').filter_map(|word| word.strip_prefix('+')).filter(|command| !command.contains('|'))
-        {
-            server.run::<()>(&format!("ACL SETUSER shop -{command}"));
-            let (cache, reason) = denial(user()).await;
-            assert!(
-                reason.to_lowercase().contains(command) && reason.contains("user `shop` lacks a right"),
-                "{command}: {reason}"
-            );
-            server.run::<()>(grant);
-            connected(&cache).await;
-        }
-        server.run::<()>("ACL SETUSER shop resetchannels");
-        assert!(denial(user()).await.1.contains("channel"));
+        connected(&cache).await;
     }
+    server.run::<()>("ACL SETUSER shop resetchannels");
+    assert!(denial(user()).await.1.contains("channel"));
 }
 
 #[tokio::test]
@@ -52,24 +57,40 @@ async fn a_password_in_the_users_place_is_not_shown() {
     assert!(reason.contains("`redis://:password@host`") && !reason.contains("hunter2"), "{reason}");
 }
 
+/// What the first release's manual told operators to grant. No later release may need more.
+const FIRST_GRANT: &str = "ACL SETUSER shop on >secret ~shop:* &shop:* +eval +evalsha +subscribe +ping +select \
+    +publish +time +type +get +set +del +pttl +pexpire +hget +hmget +hset +hdel +hkeys +hstrlen";
+
+fn as_shop(server: &Redis) -> String {
+    format!("redis://shop:secret@127.0.0.1:{}", server.port)
+}
+
+fn shop() -> CacheBuilder {
+    Cache::builder().namespace("shop")
+}
+
+async fn check_first_grant(server: Redis) {
+    // Redis 6.2 gives a new user every channel, and then refuses a pattern.
+    server.run::<()>("ACL SETUSER shop resetchannels");
+    server.run::<()>(FIRST_GRANT);
+    exercise(shop().redis(as_shop(&server))).await;
+    exercise(shop().redis_proxy(as_shop(&server))).await;
+    assert_eq!(server.run::<redis::Value>("ACL LOG"), redis::Value::Array(Vec::new()));
+}
+
 #[tokio::test]
-async fn the_rights_that_release_0_1_0_documents_are_still_enough() {
-    const GRANT: &str = "ACL SETUSER shop on >secret ~shop:* &shop:* +eval +evalsha +subscribe +ping +select +publish \
-        +time +type +get +set +del +pttl +pexpire +hget +hmget +hset +hdel +hkeys +hstrlen";
-    let as_shop = |server: &Redis| format!("redis://shop:secret@127.0.0.1:{}", server.port);
-    let shop = || Cache::builder().namespace("shop");
-    for server in [Redis::start(), Redis::oldest()] {
-        // Redis 6.2 gives a new user every channel, and then refuses a pattern.
-        server.run::<()>("ACL SETUSER shop resetchannels");
-        server.run::<()>(GRANT);
-        exercise(shop().redis(as_shop(&server))).await;
-        exercise(shop().redis_proxy(as_shop(&server))).await;
-        assert_eq!(server.run::<redis::Value>("ACL LOG"), redis::Value::Array(Vec::new()));
-    }
+#[ignore = "needs Redis 6.2: tests/full servers"]
+async fn the_rights_of_the_first_release_are_still_enough_on_the_oldest_redis() {
+    check_first_grant(Redis::oldest()).await;
+}
+
+#[tokio::test]
+async fn the_rights_of_the_first_release_are_still_enough() {
+    check_first_grant(Redis::start()).await;
 
     let cluster = Cluster::start();
     for node in &cluster.nodes {
-        node.run::<()>(&format!("{GRANT} +asking +cluster|nodes"));
+        node.run::<()>(&format!("{FIRST_GRANT} +asking +cluster|nodes"));
     }
     exercise(shop().redis_cluster([as_shop(&cluster.nodes[0])])).await;
 }

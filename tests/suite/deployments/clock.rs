@@ -16,6 +16,7 @@ async fn clock_is_noted(redis: &Redis) {
 }
 
 #[tokio::test]
+#[ignore = "needs Redis 6.2 and faketime: tests/full servers"]
 async fn a_jump_either_way_lengthens_no_lifetime() {
     for jump in [-DAY, DAY] {
         let redis = Redis::with_own_clock("");
@@ -30,6 +31,7 @@ async fn a_jump_either_way_lengthens_no_lifetime() {
 }
 
 #[tokio::test]
+#[ignore = "needs Redis 6.2, faketime and HAProxy: tests/full servers"]
 async fn a_value_ends_in_time_after_a_failover_to_a_slower_clock_though_no_pod_saw_it() {
     let old = Redis::oldest();
     let new = Redis::with_own_clock(&format!("replicaof 127.0.0.1 {}", old.port));
@@ -51,6 +53,7 @@ async fn a_value_ends_in_time_after_a_failover_to_a_slower_clock_though_no_pod_s
 }
 
 #[tokio::test]
+#[ignore = "needs Redis 6.2 and faketime: tests/full servers"]
 async fn a_jump_back_lengthens_no_lease_of_a_pod_that_died() {
     let redis = Redis::with_own_clock("");
     let mut loading = PodProcess::start(&redis, &["hang"]);
@@ -69,6 +72,7 @@ async fn a_jump_back_lengthens_no_lease_of_a_pod_that_died() {
 }
 
 #[tokio::test]
+#[ignore = "needs Redis 6.2 and faketime: tests/full servers"]
 async fn a_jump_back_lengthens_no_back_off() {
     let redis = Redis::with_own_clock("");
     let origin = Origin::default();

@@ -65,6 +65,7 @@ async fn pods_follow_the_address(program: &str, old_primary: OldPrimary) {
 }
 
 #[tokio::test]
+#[ignore = "needs HAProxy: tests/full servers"]
 async fn pods_follow_an_address_whose_old_server_stays_a_primary() {
     pods_follow_the_address("redis-server", OldPrimary::StaysPrimary).await;
 }
@@ -84,6 +85,7 @@ async fn a_pod_that_keeps_invalidating_follows_the_address_of_a_proxy_over_a_slo
 }
 
 #[tokio::test]
+#[ignore = "needs HAProxy, Redis 6.2 and Valkey: tests/full servers"]
 async fn pods_follow_an_address_whose_old_server_is_demoted() {
     for program in ["redis-server", "redis-server-6.2", "valkey-server"] {
         pods_follow_the_address(program, OldPrimary::BecomesReplica).await;

@@ -55,12 +55,14 @@ async fn denial(builder: CacheBuilder) -> (Cache, String) {
 }
 
 #[tokio::test]
+#[ignore = "needs Valkey: tests/full servers"]
 async fn valkey_works() {
     let valkey = Redis::of("valkey-server", "");
     exercise(Cache::builder().redis(valkey.url())).await;
 }
 
 #[tokio::test]
+#[ignore = "needs Redis 6.2: tests/full servers"]
 async fn redis_6_2_works() {
     let redis = Redis::oldest();
     exercise(Cache::builder().redis(redis.url())).await;

@@ -19,10 +19,7 @@ macro_rules! through_each_way {
     (@test alone) => { through_each_way!(@paused alone); };
     (@test memory) => { through_each_way!(@paused memory); };
     (@test $kind:ident) => {
-        #[tokio::test]
-        async fn $kind() {
-            Setup::run_all(&Fleet::$kind(), run).await;
-        }
+        test_servers::test_on!($kind, Setup::run_all(&Fleet::$kind(), run).await);
     };
     (@paused $kind:ident) => {
         #[cfg(feature = "paused-clock")]

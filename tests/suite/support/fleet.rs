@@ -17,8 +17,9 @@ pub enum Fleet {
     Cluster(Cluster),
     Haproxy(Haproxy, Redis),
     Hosted(Hosted),
-    /// Through transaction pooling, which allows the least.
-    Postgres(PgBouncer, Postgres),
+    Postgres(Postgres),
+    /// PostgreSQL through transaction pooling, which allows the least.
+    PgBouncer(PgBouncer, Postgres),
     Sqlite(TempDir),
 }
 
@@ -61,8 +62,12 @@ impl Fleet {
     }
 
     pub fn postgres() -> Self {
+        Self::Postgres(Postgres::start())
+    }
+
+    pub fn pgbouncer() -> Self {
         let server = Postgres::start();
-        Self::Postgres(PgBouncer::to(&server), server)
+        Self::PgBouncer(PgBouncer::to(&server), server)
     }
 
     pub fn sqlite() -> Self {
@@ -79,7 +84,8 @@ impl Fleet {
             Self::Cluster(cluster) => builder.redis_cluster(cluster.urls()),
             Self::Haproxy(proxy, _) => builder.redis(proxy.url()),
             Self::Hosted(service) => builder.redis_proxy(service.url()),
-            Self::Postgres(pooler, _) => builder.store(cache_postgres::Store::new(pooler.url()).unwrap()),
+            Self::Postgres(server) => builder.store(cache_postgres::Store::new(server.url()).unwrap()),
+            Self::PgBouncer(pooler, _) => builder.store(cache_postgres::Store::new(pooler.url()).unwrap()),
             Self::Sqlite(directory) => {
                 builder.store(cache_sqlite::Store::new(directory.path().join("cache.db")).unwrap())
             }
@@ -108,7 +114,7 @@ impl Fleet {
     pub fn flush(&self) {
         match self {
             Self::Memory(store) => store.flush(),
-            Self::Postgres(_, server) => _ = server.run("TRUNCATE cache.store"),
+            Self::Postgres(server) | Self::PgBouncer(_, server) => _ = server.run("TRUNCATE cache.store"),
             Self::Sqlite(directory) => {
                 let file = rusqlite::Connection::open(directory.path().join("cache.db")).unwrap();
                 file.execute_batch("DELETE FROM records").unwrap();
@@ -120,7 +126,7 @@ impl Fleet {
     /// Every Redis server that holds the fleet's data.
     pub fn primaries(&self) -> &[Redis] {
         match self {
-            Self::Alone(_) | Self::Memory(_) | Self::Postgres(..) | Self::Sqlite(_) => &[],
+            Self::Alone(_) | Self::Memory(_) | Self::Postgres(_) | Self::PgBouncer(..) | Self::Sqlite(_) => &[],
             Self::Redis(redis) | Self::Haproxy(_, redis) => std::slice::from_ref(redis),
             Self::Cluster(cluster) => &cluster.nodes,
             Self::Hosted(service) => &service.shards,
@@ -151,7 +157,7 @@ pub async fn hear(listener: &Cache, sender: &Cache) {
     }
 }
 
-/// Runs `async fn name(fleet: Fleet)` once on each kind of fleet that is listed.
+/// Runs `async fn name(fleet: Fleet)` once on each kind of fleet that is listed. `postgres` stands for `pgbouncer` too.
 macro_rules! on_each {
     ($kinds:tt $(async fn $name:ident($fleet:ident) $body:block)*) => {$(
         mod $name {
@@ -162,9 +168,14 @@ macro_rules! on_each {
         }
     )*};
     (@tests [$($kind:ident),*]) => {$(
-        #[tokio::test]
-        async fn $kind() {
-            run(Fleet::$kind()).await;
-        }
+        on_each!(@test $kind);
     )*};
+    (@test postgres) => {
+        on_each!(@kind postgres);
+        on_each!(@kind pgbouncer);
+    };
+    (@test $kind:ident) => { on_each!(@kind $kind); };
+    (@kind $kind:ident) => {
+        test_servers::test_on!($kind, run(Fleet::$kind()).await);
+    };
 }

@@ -14,11 +14,10 @@ macro_rules! claims {
         }
     )*};
     (@on $($server:ident)*) => {$(
-        #[tokio::test]
-        async fn $server() {
+        test_servers::test_on!($server, {
             let server = Server::$server();
             run(server.pod().await, server.pod().await, Entry::new("item", 7)).await;
-        }
+        });
     )*};
 }
 

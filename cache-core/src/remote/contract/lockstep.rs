@@ -170,6 +170,7 @@ async fn a_cluster_answers_as_memory_does() {
 }
 
 #[tokio::test]
+#[ignore = "needs Redis 6.2: tests/full servers"]
 async fn the_oldest_redis_answers_as_memory_does() {
     agrees_with_memory(Server::oldest_redis()).await;
 }

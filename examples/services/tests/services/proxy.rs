@@ -117,6 +117,7 @@ async fn a_dead_upstream_is_a_502_and_a_bad_flag_names_its_cause() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs curl: tests/full servers"]
 async fn curl_gets_the_right_bytes_for_a_range_and_resumes_a_download() {
     // The second is past the largest body that is stored.
     for (length, expected_requests) in [(3_000_000, 1), (9_000_000, 3)] {
