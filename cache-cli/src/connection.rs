@@ -16,14 +16,7 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The pods' store: a Redis or PostgreSQL URL, or the path of a SQLite file
-    #[arg(
-        long,
-        visible_alias = "redis",
-        global = true,
-        env = "CACHE_STORE",
-        hide_env_values = true,
-        value_name = "URL"
-    )]
+    #[arg(long, global = true, env = "CACHE_STORE", hide_env_values = true, value_name = "URL")]
     store: Option<String>,
     /// The pods' namespace
     #[arg(long, short, global = true, env = "CACHE_NAMESPACE", default_value = "cache")]

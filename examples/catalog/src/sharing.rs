@@ -1,4 +1,4 @@
-//! The flags that choose what the pods share their cache through.
+//! The flag that chooses what the pods share their cache through.
 
 use cache_core::CacheBuilder;
 use serde::{Deserialize, Serialize};
@@ -8,21 +8,10 @@ pub struct Sharing {
     /// What the pods share their cache through: a Redis or PostgreSQL URL, or the path of a SQLite file
     #[arg(long, value_name = "URL")]
     pub store: Option<String>,
-    /// The same for Redis alone, such as redis://127.0.0.1
-    #[arg(long, value_name = "URL", conflicts_with = "store")]
-    redis: Option<String>,
 }
 
 impl Sharing {
-    /// The flag that was given, if any.
-    pub fn flag(&self) -> Option<&'static str> {
-        self.redis.as_ref().map(|_| "--redis").or(self.store.as_ref().map(|_| "--store"))
-    }
-
     pub fn apply_to(&self, builder: CacheBuilder) -> anyhow::Result<CacheBuilder> {
-        if let Some(url) = &self.redis {
-            return Ok(builder.redis(url));
-        }
         let Some(store) = self.store.as_deref().map(str::trim) else { return Ok(builder) };
         let (scheme, path) = store.split_once("://").unwrap_or(("sqlite", store.trim_start_matches("sqlite:")));
         Ok(match scheme.to_ascii_lowercase().as_str() {

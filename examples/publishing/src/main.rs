@@ -8,7 +8,7 @@ use clap::Parser;
 use example_publishing::{database, router};
 use tokio::net::TcpListener;
 
-/// Serves articles, authors, lists and a front page. Pods that get the same --database and --redis share a cache
+/// Serves articles, authors, lists and a front page. Pods that get the same --database and --store share a cache
 #[derive(Parser)]
 struct Arguments {
     /// The public address
@@ -19,7 +19,7 @@ struct Arguments {
     database: String,
     /// The Redis that pods share, such as redis://127.0.0.1
     #[arg(long, value_name = "URL")]
-    redis: Option<String>,
+    store: Option<String>,
 }
 
 #[tokio::main]
@@ -29,10 +29,10 @@ async fn main() -> anyhow::Result<()> {
 
     let db = database::open(&arguments.database).await.context("cannot open --database")?;
     let mut builder = Cache::builder().namespace("publishing");
-    if let Some(url) = arguments.redis {
+    if let Some(url) = arguments.store {
         builder = builder.redis(url);
     }
-    let cache = builder.build()?;
+    let cache = builder.build().context("cannot use --store")?;
     let changes = cache_postgres::follow(&cache, &arguments.database).await?;
 
     let address = arguments.listen;

@@ -71,11 +71,11 @@ async fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let embedded = format!("sqlite://{}?mode=rwc", directory.path().join("catalog.db").display());
     let database = arguments.database.as_deref().map_or(embedded, |url| url.trim().to_owned());
     let mut sharing = arguments.sharing.clone();
-    if arguments.pods > 1 && sharing.flag().is_none() {
+    if arguments.pods > 1 && sharing.store.is_none() {
         sharing.store = Some(directory.path().join("cache.db").display().to_string());
     }
     let settings = Settings { mode: Mode::Sync, database, tables, sharing };
-    settings.cache().await.with_context(|| format!("cannot use {}", settings.sharing.flag().unwrap_or_default()))?;
+    settings.cache().await.context("cannot use --store")?;
     let mut connection = match timeout(CONNECT_TIMEOUT, AnyConnection::connect(&settings.database)).await {
         Ok(Ok(connection)) => connection,
         Ok(Err(error)) => bail!("cannot use --database: {error}"),
@@ -107,7 +107,7 @@ async fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 async fn compare_modes(arguments: &Arguments, settings: Settings) -> anyhow::Result<Vec<Row>> {
     let mut modes = vec![Mode::CheckThenLoad, Mode::Local, Mode::Sync, Mode::SyncStale, Mode::Layer];
-    modes.retain(|mode| *mode != Mode::Local || settings.sharing.flag().is_some());
+    modes.retain(|mode| *mode != Mode::Local || settings.sharing.store.is_some());
     let mut rows = Vec::new();
     for (step, &mode) in (1..).zip(&modes) {
         eprintln!("[{step}/{}] {}", modes.len(), report::label(mode));

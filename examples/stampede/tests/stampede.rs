@@ -32,7 +32,7 @@ fn protected_modes_run_one_query_per_expiry_and_the_run_leaves_nothing_behind() 
     let (redis, postgres) = (Redis::start(), Postgres::start());
     redis.run::<()>("SET theirs 1");
     assert!(Command::new("psql").args([&postgres.url(), "-qc", "CREATE TABLE theirs ()"]).status().unwrap().success());
-    let servers = format!("--pods 8 --redis {} --database {}", redis.url(), postgres.url());
+    let servers = format!("--pods 8 --store {} --database {}", redis.url(), postgres.url());
     let fleet = per_expiry(&servers);
     assert!(fleet[0] > 100.0 && fleet[1] > 6.0 && fleet[2..] == [1.0; 3], "{fleet:?}");
     assert_eq!((redis.keys("[^s]*"), tables(&postgres)), (vec!["theirs".to_owned()], "theirs\n".to_owned()));
@@ -66,10 +66,8 @@ fn a_bad_flag_or_an_unreachable_server_gets_one_line() {
         ("--store localhost:6379".to_owned(), "begin with redis://"),
         ("--store mysql://user:hunter2@127.0.0.1".to_owned(), "expected redis://"),
         ("--store Cargo.toml".to_owned(), "not made by cache-sqlite"),
-        ("--store a.db --redis redis://127.0.0.1".to_owned(), "cannot be used with"),
         (format!("--store postgres://user:hunter2@127.0.0.1:{port}/shop"), "cannot use --store"),
-        (format!("--redis redis://:hunter2@127.0.0.1:{port}"), "cannot use --redis"),
-        ("--redis ftp://127.0.0.1".to_owned(), "cannot use --redis"),
+        (format!("--store redis://:hunter2@127.0.0.1:{port}"), "cannot use --store"),
         (format!("--database postgres://user:hunter2@127.0.0.1:{port}/shop"), "cannot use --database"),
     ] {
         let output = stampede(&arguments).output().unwrap();

@@ -26,7 +26,7 @@ impl Deployment {
         let (postgres, redis) = (Postgres::start(), Redis::start());
         let start_pod = |_| {
             let mut command = Command::new(env!("CARGO_BIN_EXE_publishing"));
-            command.args(["--database", &postgres.url(), "--redis", &redis.url(), "--listen", "127.0.0.1:0"]);
+            command.args(["--database", &postgres.url(), "--store", &redis.url(), "--listen", "127.0.0.1:0"]);
             let mut process = Process::spawn(command.stdout(Stdio::piped()));
             let first_line = BufReader::new(process.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
             (process, first_line.strip_prefix("Listening on ").unwrap().to_owned())

@@ -2,12 +2,12 @@
 
 use anyhow::Context;
 use cache_core::Cache;
-use clap::{ArgGroup, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use example_catalog::sharing::Sharing;
 
 /// Invalidates entries on every pod that shares a store and a namespace
 #[derive(Parser)]
-#[command(group(ArgGroup::new("shared").args(["store", "redis"]).required(true)))]
+#[command(mut_arg("store", |store| store.required(true)))]
 struct Arguments {
     #[command(flatten)]
     sharing: Sharing,

@@ -16,7 +16,7 @@ async fn four_grpc_pods_with_200_clients_each_run_one_query() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let (redis, postgres) = (Redis::start(), Postgres::start());
     let pods =
-        [(); 4].map(|()| Pod::start(CATALOG, &format!("--grpc --redis {} --database {}", redis.url(), postgres.url())));
+        [(); 4].map(|()| Pod::start(CATALOG, &format!("--grpc --store {} --database {}", redis.url(), postgres.url())));
     let connect = |pod: &Pod| {
         let endpoint = Endpoint::from_shared(format!("http://{}", pod.address)).unwrap();
         CatalogClient::new(endpoint.origin("http://shop.example".parse().unwrap()).connect_lazy())
@@ -63,11 +63,11 @@ async fn a_put_changes_one_tenants_product() {
 async fn an_operator_invalidates_a_tag_a_name_and_a_namespace_from_a_shell() {
     let (redis, policies) = (Redis::start(), tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&policies, "sync.ttl = '1 hour'").unwrap();
-    let options = format!("--mode sync --redis {} --policies {}", redis.url(), policies.path().display());
+    let options = format!("--mode sync --store {} --policies {}", redis.url(), policies.path().display());
     let pods = [Pod::start(CATALOG, &options)];
     let invalidate = |url: &str, target: &str| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_invalidate"));
-        command.args(["--redis", url, "--namespace", "catalog"]).args(target.split(' ')).output().unwrap()
+        command.args(["--store", url, "--namespace", "catalog"]).args(target.split(' ')).output().unwrap()
     };
     pods[0].get("/products/42").await;
     for (target, queries) in [("tag product:acme:42", 2.0), ("name sync", 3.0), ("all", 4.0)] {

@@ -37,7 +37,7 @@ async fn four_proxies_with_200_clients_each_send_one_request_upstream() {
         _ = opened.acquire().await;
         (CACHEABLE, format!("answer {number}"))
     });
-    let options = format!("{} --redis {}", upstream(Router::new().route("/cold", origin)).await, redis.url());
+    let options = format!("{} --store {}", upstream(Router::new().route("/cold", origin)).await, redis.url());
     let pods = [(); 4].map(|()| Pod::start(PROXY, &options));
 
     let clients = join_all(pods.iter().flat_map(|pod| (0..200).map(|_| pod.get("/cold"))));
@@ -82,7 +82,7 @@ async fn a_proxy_and_a_caching_server_on_one_redis_do_not_wait_for_each_other() 
     let redis = Redis::start();
     let cache = Cache::builder().redis(redis.url()).namespace("proxy").build().unwrap();
     let routes = Router::new().route("/", get(async || (CACHEABLE, "text"))).layer(CacheLayer::public(cache));
-    let pod = Pod::start(PROXY, &format!("{} --redis {}", upstream(routes).await, redis.url()));
+    let pod = Pod::start(PROXY, &format!("{} --store {}", upstream(routes).await, redis.url()));
     let answer = tokio::time::timeout(std::time::Duration::from_secs(30), pod.get("/")).await.unwrap();
     assert_eq!((answer.body().as_str(), redis.keys("*:value").len()), ("text", 2));
 }

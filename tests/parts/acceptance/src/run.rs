@@ -124,7 +124,7 @@ impl Stack {
     fn start_pod(&self, run: &Run, metrics: &str) -> anyhow::Result<(Process, String)> {
         let mut command = Command::new(&self.catalog);
         command.args(["--listen", "127.0.0.1:0", "--metrics", metrics]).args(run.options.split(' '));
-        command.args(["--redis", &self.redis.url(), "--database", &self.postgres.url()]);
+        command.args(["--store", &self.redis.url(), "--database", &self.postgres.url()]);
         command.arg("--policies").arg(self.directory.path().join("policies.toml"));
         let mut pod = Process::spawn(command.stdout(Stdio::piped()));
         let line = pod.0.stdout.as_mut().and_then(|output| BufReader::new(output).lines().next());
