@@ -6,13 +6,14 @@
 use std::borrow::Cow;
 
 use cache_core::KeyWriter;
-use http::header::{self, HeaderMap, HeaderName};
+use http::header::{self, HeaderMap};
 use http::request::Parts;
 use http::uri::{PathAndQuery, Uri};
 use percent_encoding::percent_decode_str;
 
 use crate::router::original_uri;
 use crate::rules::fields::{lines, split};
+use crate::rules::roles::{Role, Roles};
 
 /// Handlers build links from these fields. They are in the key, so that a response built from one
 /// client's values does not reach another client.
@@ -23,7 +24,7 @@ pub(crate) fn full_uri(request: &Parts) -> &Uri {
     original_uri(request).unwrap_or(&request.uri)
 }
 
-fn path_and_query(uri: &Uri) -> &str {
+pub(crate) fn path_and_query(uri: &Uri) -> &str {
     uri.path_and_query().map_or("/", PathAndQuery::as_str)
 }
 
@@ -38,7 +39,7 @@ fn lowercase(text: &[u8]) -> Cow<'_, [u8]> {
     if text.iter().any(u8::is_ascii_uppercase) { text.to_ascii_lowercase().into() } else { text.into() }
 }
 
-pub(crate) fn write_key(request: &Parts, key: &mut KeyWriter) {
+pub(crate) fn write_key(request: &Parts, roles: Roles, key: &mut KeyWriter) {
     key.group(|key| {
         for host in hosts(request) {
             key.push(&*lowercase(host));
@@ -49,16 +50,14 @@ pub(crate) fn write_key(request: &Parts, key: &mut KeyWriter) {
     // Both paths are in the key, since a layer further out may have rewritten the path.
     key.push(&(full, (own != full).then_some(own)));
 
-    let headers = &request.headers;
-    let is_forwarding = |name: &HeaderName| name == header::FORWARDED || FORWARDING.contains(&name.as_str());
     key.group(|key| {
-        if headers.keys().any(is_forwarding) {
-            write_forwarding(headers, key);
+        if roles.has(Role::Forwarding) {
+            write_forwarding(&request.headers, key);
         }
     });
 }
 
-/// Writes nothing for a `Forwarded` that only says who the client is.
+/// Writes nothing for a `Forwarded` that only says who the client is. Vercel signs that, with `sig` and `exp`.
 fn write_forwarding(headers: &HeaderMap, key: &mut KeyWriter) {
     for name in FORWARDING {
         for value in lines(headers, name) {
@@ -67,7 +66,7 @@ fn write_forwarding(headers: &HeaderMap, key: &mut KeyWriter) {
     }
     for pair in lines(headers, header::FORWARDED).flat_map(|line| split(line, b",;")) {
         let name = pair.split(|byte| *byte == b'=').next().unwrap_or_default();
-        if !matches!(&*lowercase(name.trim_ascii()), b"for" | b"by") {
+        if !matches!(&*lowercase(name.trim_ascii()), b"for" | b"by" | b"sig" | b"exp") {
             key.push(&(&*lowercase(name), &pair[name.len()..]));
         }
     }

@@ -212,6 +212,67 @@ async fn no_anonymous_caller_gets_past_an_interceptor() {
 }
 
 #[tokio::test]
+async fn callers_whom_any_metadata_tells_apart_get_their_own_answers() {
+    for name in ["x-tenant-id", "x-forwarded-user", "never-heard-of", "accept-language", "if-none-match", "baggage"] {
+        let (shop, logs) = (Shop::default(), Logs::capture());
+        let layer = public(&Cache::default(), Policy::new(HOUR));
+        let mut client = CatalogClient::new(channel(serve(&shop, layer.clone(), Some(name)).await));
+        for (user, sales) in [("acme", 1), ("globex", 2)].repeat(2) {
+            let product = client.get_product(asking(1, &[(name, user)])).await.unwrap().into_inner();
+            assert_eq!((&*product.title, product.sales), (user, sales), "{name}");
+        }
+        assert_eq!(call(&client, asking(1, &[])).await, Err(Code::Unauthenticated));
+        assert_eq!(logs.count(&format!("differ in `{name}`")), 1);
+
+        layer.purge(GET_PRODUCT).await.unwrap();
+        for (user, sales) in [("acme", 3), ("globex", 4)] {
+            assert_eq!(call(&client, asking(1, &[(name, user)])).await, Ok(sales));
+        }
+    }
+}
+
+#[tokio::test]
+async fn what_clients_meshes_and_tracers_add_to_a_call_splits_only_by_vary() {
+    let names = [
+        "grpc-previous-rpc-attempts",
+        "x-user-agent",
+        "x-request-id",
+        "x-forwarded-for",
+        "x-envoy-attempt-count",
+        "x-envoy-expected-rq-timeout-ms",
+        "traceparent",
+        "x-b3-traceid",
+        "x-datadog-trace-id",
+        "x-build",
+    ];
+    for (metadata, expected) in [(None, [1, 1, 1]), (Some(("vary", "x-user-agent")), [1, 2, 1])] {
+        let layer = public(&Cache::default(), Policy::new(HOUR)).ignore_header("x-build".parse().unwrap());
+        let client = client(&Shop { metadata, ..Shop::default() }, layer).await;
+        for (number, (value, sales)) in (60..).zip(["1", "2", "1"].into_iter().zip(expected)) {
+            let mut request = asking(1, &names.map(|name| (name, value)));
+            request.set_timeout(secs(number));
+            let trace = tonic::metadata::MetadataValue::from_bytes(&number.to_be_bytes());
+            request.metadata_mut().insert_bin("grpc-trace-bin", trace);
+            assert_eq!(call(&client, request).await, Ok(sales));
+        }
+    }
+}
+
+#[tokio::test]
+async fn binary_metadata_splits_too_and_cannot_flood_the_cache() {
+    let cache = Cache::default();
+    let client = client(&Shop::default(), public(&cache, Policy::new(HOUR))).await;
+    for number in 1..=100_i64 {
+        let mut request = asking(1, &[]);
+        request
+            .metadata_mut()
+            .insert_bin("x-call-bin", tonic::metadata::MetadataValue::from_bytes(&number.to_be_bytes()));
+        assert_eq!(call(&client, request).await, Ok(number));
+    }
+    assert_eq!(cache.stats().entries(), 32);
+}
+
+#[tokio::test]
 async fn a_keyed_layer_shares_within_a_key() {
     let tenant = |head: &http::request::Parts| Some(head.headers.get("x-tenant")?.as_bytes().to_vec());
     let client = client(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cache_core::raw::{Lookup, Served, Source, Tally};
 use cache_core::{Error, Policy};
 use http::request::Parts;
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
 use http_body::Body;
 use tonic::Status;
 use tower::Service;
@@ -21,7 +21,7 @@ use crate::response::recorder::{Recorder, UNKNOWN_LENGTH_TIMEOUT};
 use crate::rules::detail::Detail;
 use crate::settings::{CommonSettings, Place};
 
-/// gRPC responses have no variants, so each key uses only its first slot.
+/// `Vary` is rare in gRPC, so a key has only one variant. A call that wants another passes through.
 pub(super) const PLACE: Place = Place::Slot(0);
 
 pub(super) async fn respond<S, B>(
@@ -48,10 +48,10 @@ where
     };
     common.sharing.remove_ignored_cookies(&mut call.head.headers);
 
-    let obstacle = match common.lookup(&key, PLACE, Option::is_some) {
-        Lookup::Hit(served) => match replay(common, &served, &tally) {
-            Some(response) => return Ok(response),
-            None => Some(Detail::BuffersFull),
+    let obstacle = match common.lookup(&key.full, PLACE, Option::is_some) {
+        Lookup::Hit(served) => match replay(common, &served, &call.head.headers, &tally) {
+            Ok(response) => return Ok(response),
+            Err(detail) => Some(detail),
         },
         // This is a pass marker. When it is due, one call checks whether the response can be shared now.
         Lookup::Unwanted { is_due, .. } => (!is_due).then_some(Detail::Uncacheable),
@@ -63,11 +63,19 @@ where
     let Some(tags) = settings.tags_of(&call.head, &recording.data) else {
         return forward(call, &tally, Detail::RequestBody).await;
     };
-    let engine = common.engine_call((&key, PLACE), &call.head, &policy, tags, Some(&tally));
+    let engine = common.engine_call((&key.full, PLACE), &call.head, &policy, tags, Some(&tally));
     if engine.count_if_bypassed() {
         return call.send().await;
     }
-    let load = Load { entry: common.hash_of(&key, PLACE), engine, settings };
+    let seat = match common.take_seat(&key, &call.head) {
+        Ok(seat) => seat,
+        Err(detail) => {
+            engine.note_unstored(detail.as_str());
+            return forward(call, &tally, detail).await;
+        }
+    };
+    let request = Arc::new(call.head.headers.clone());
+    let load = Load { seat, request, entry: common.hash_of(&key.full, PLACE), engine, settings };
     ask_engine(load, call, &tally).await
 }
 
@@ -80,15 +88,21 @@ fn forward<B: Body + 'static, E: 'static>(
     call.send()
 }
 
-/// `None` for a pass marker, and for a body that there is no room to hand out.
 fn replay<B: Body>(
     common: &CommonSettings,
     served: &Served<Entry>,
+    request: &HeaderMap,
     tally: &Tally,
-) -> Option<Response<ResponseBody<B>>> {
-    let stored = served.value.as_ref().filter(|stored| stored.content.admit(&common.limits.budget))?;
+) -> Result<Response<ResponseBody<B>>, Detail> {
+    let stored = served.value.as_ref().ok_or(Detail::Uncacheable)?;
+    if !stored.matches_vary(request) {
+        return Err(Detail::Vary);
+    }
+    if !stored.content.admit(&common.limits.budget) {
+        return Err(Detail::BuffersFull);
+    }
     tally.count_served(served);
-    Some(stored.to_response(&common.per_request))
+    Ok(stored.to_response(&common.per_request))
 }
 
 async fn ask_engine<B, E>(load: Load, call: InnerCall<B, E>, tally: &Tally) -> ResponseResult<B, E>
@@ -97,13 +111,13 @@ where
     E: Send + 'static,
 {
     let settings = Arc::clone(&load.settings);
-    let engine = load.engine.clone();
+    let (engine, request) = (load.engine.clone(), Arc::clone(&load.request));
     let (answer, lent) = LentRequest::get_or_load(&engine, call, |borrowed, info| load.run(borrowed, info)).await;
     let has_service_failed = match answer {
         EngineAnswer::Entry(served) => {
             // If this call's own load made the entry, the caller gets the inner service's response itself.
             let is_own = matches!(served.source, Source::Loaded | Source::LoadedUnstored);
-            if !is_own && let Some(response) = replay(&settings.common, &served, tally) {
+            if !is_own && let Ok(response) = replay(&settings.common, &served, &request, tally) {
                 return Ok(response);
             }
             false

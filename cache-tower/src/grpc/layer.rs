@@ -15,6 +15,7 @@ use super::wire;
 use crate::explain::{NotCached, explain_entry};
 use crate::rules::detail::Detail;
 use crate::rules::sharing::Public;
+use crate::rules::splitting;
 use crate::settings::{CommonSettings, common_options};
 use crate::target::path_tag;
 
@@ -44,7 +45,8 @@ pub struct GrpcCacheLayer<A = Public> {
 common_options!(GrpcCacheLayer, "grpc", super::check::is_same);
 
 impl<A> GrpcCacheLayer<A> {
-    fn new(common: CommonSettings) -> Self {
+    fn new(mut common: CommonSettings) -> Self {
+        common.sharing.split_on(splitting::GRPC);
         let settings = Settings { common, methods: HashMap::new(), tags: None };
         Self { settings, sharing: PhantomData }
     }
@@ -78,8 +80,8 @@ impl<A> GrpcCacheLayer<A> {
 
     /// Says where the answer to this call is and what last happened to it. It sends nothing.
     ///
-    /// The request must be as the layer would get it: a `POST` with its authority and `content-type`. Its body
-    /// is the encoded message, without gRPC's framing.
+    /// The request must be as the layer would get it: a `POST` with its authority, its `content-type` and the
+    /// metadata that is in its key. Its body is the encoded message, without gRPC's framing.
     ///
     /// # Errors
     ///
@@ -92,7 +94,7 @@ impl<A> GrpcCacheLayer<A> {
         let body = wire::body_of(&message).ok_or(no_key)?;
         let key = settings.key(&head, &body).ok_or(no_key)?;
         let tags = settings.tags_of(&head, &body).ok_or(no_key)?;
-        Ok(explain_entry(&settings.common.engine_call((&key, PLACE), &head, policy, tags, None)).await)
+        Ok(explain_entry(&settings.common.engine_call((&key.full, PLACE), &head, policy, tags, None)).await)
     }
 }
 
@@ -108,7 +110,7 @@ impl<A, S> Layer<S> for GrpcCacheLayer<A> {
     type Service = GrpcCacheService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        self.settings.common.entries.declare();
+        self.settings.common.declare();
         GrpcCacheService::new(inner, self.settings.clone())
     }
 }

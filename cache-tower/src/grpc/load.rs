@@ -17,12 +17,17 @@ use crate::rules::cache_control::CacheControl;
 use crate::rules::detail::Detail;
 use crate::rules::failure::retry_after;
 use crate::rules::fields::{self, end_to_end_filter};
+use crate::rules::vary::{Selection, varying_fields};
+use crate::settings::Seat;
 
 /// One call's load.
 pub(super) struct Load {
     pub settings: Arc<Settings>,
     /// The entry's hash.
     pub entry: u64,
+    pub seat: Option<Seat>,
+    /// The metadata of the call.
+    pub request: Arc<HeaderMap>,
     pub engine: EngineCall,
 }
 
@@ -33,8 +38,9 @@ impl Load {
         borrowed: BorrowedRequest<B, E>,
         info: raw::Load<Entry>,
     ) -> Result<Entry, LoadFailure> {
-        // A pass marker is never served, so there is nothing to check.
-        if matches!(info.checked(), Some(None)) {
+        // This call would get neither a pass marker nor another variant, so there is nothing to check.
+        let is_for_this_call = |entry: &Entry| entry.as_ref().is_some_and(|stored| stored.matches_vary(&self.request));
+        if !info.checked().is_none_or(is_for_this_call) {
             return Err(LoadFailure::ForOneCaller);
         }
         let result = self.send(borrowed, Previous::of(&info)).await;
@@ -72,6 +78,8 @@ impl Load {
         if forbids_sharing(headers, common.sharing.is_per_user) {
             return Ok(None);
         }
+        let Some(varying) = varying_fields(headers) else { return Ok(None) };
+        let reuse = Reuse { selection: Selection::new(varying, &self.request), ..Reuse::default() };
         let is_end_to_end = end_to_end_filter(headers);
         let is_replayed = |name: &HeaderName| !common.per_request.contains(name);
         let Some(headers) = fields::copy(headers, |name| is_end_to_end(name) && is_replayed(name)) else {
@@ -93,7 +101,9 @@ impl Load {
         }
         let Some(copy) = fields::copy(trailers, is_replayed) else { return Ok(None) };
         *trailers = copy;
-        Ok(Some(Arc::new(Stored::new(status, headers, content, Reuse::default(), self.engine.terms().lifetime))))
+        let stored = Stored::new(status, headers, content, reuse, self.engine.terms().lifetime);
+        common.hold_seat(self.seat, &stored);
+        Ok(Some(Arc::new(stored)))
     }
 
     /// The result of a load whose response is not stored.

@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use cache_core::Policy;
-use cache_core::raw::{Key, Tags};
+use cache_core::raw::Tags;
 use http::Method;
 use http::request::Parts;
 use tonic::GrpcMethod;
@@ -13,7 +13,7 @@ use crate::explain::NotCached;
 use crate::rules::detail::Detail;
 use crate::rules::fields::lines;
 use crate::rules::sharing::Credentials;
-use crate::settings::CommonSettings;
+use crate::settings::{CommonSettings, RequestKey};
 use crate::target::hosts;
 
 /// The fields that decide how a message is written, in each direction.
@@ -47,7 +47,7 @@ impl Settings {
             });
             return pass("unnamed");
         }
-        if common.sharing.credentials(&request.headers) != Credentials::None {
+        if common.sharing.credentials(common.sharing.roles(&request.headers)) != Credentials::None {
             return pass(Detail::Credentials.as_str());
         }
         if !common.is_enabled_for(request) {
@@ -60,11 +60,11 @@ impl Settings {
     }
 
     /// Returns `None` if the call has no key, or if its body is not exactly one message.
-    pub fn key(&self, request: &Parts, body: &[u8]) -> Option<Key> {
+    pub fn key(&self, request: &Parts, body: &[u8]) -> Option<RequestKey> {
         wire::single_message(body)?;
         // tonic's clients add this extension.
         let is_outgoing = request.extensions.get::<GrpcMethod<'_>>().is_some();
-        self.common.key(request, |key| {
+        self.common.key(request, self.common.sharing.roles(&request.headers), |key| {
             key.push(&(is_outgoing, body));
             for name in ENCODING_FIELDS {
                 key.group(|key| {

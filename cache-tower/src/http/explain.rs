@@ -38,7 +38,7 @@ pub(super) async fn explain(settings: &Settings, mut request: Parts) -> Result<E
     // Only the place at which the search stops is of interest.
     search.find(settings, &read, &request.headers);
     let tags = settings.route_tags.add_known_to(settings.own_tags(&request), &mut request);
-    let engine = settings.common.engine_call((&read.key, search.place()), &request, &settings.policy, tags, None);
+    let engine = settings.common.engine_call((&read.key.full, search.place()), &request, &settings.policy, tags, None);
     Ok(explain_entry(&engine).await)
 }
 

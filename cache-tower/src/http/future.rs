@@ -138,7 +138,7 @@ impl PendingRead {
     {
         self.reason = ForwardReason::Stale;
         let pauses = &self.settings.common.pauses;
-        let entry = self.settings.common.hash_of(&self.read.key, self.search.place());
+        let entry = self.settings.common.hash_of(&self.read.key.full, self.search.place());
         if served.value.may_replace_failed_validation(served.age) && pauses.has(entry) {
             return Ok(self.replay(&self.as_stand_in(served)));
         }
@@ -179,10 +179,18 @@ impl PendingRead {
             };
         }
 
+        let seat = match self.settings.common.take_seat(&self.read.key, &call.head) {
+            Ok(seat) => seat,
+            Err(detail) => {
+                engine.note_unstored(detail.as_str());
+                return Step::Forward(call, detail);
+            }
+        };
         let load = Load {
+            seat,
             settings: Arc::clone(&self.settings),
             engine: engine.clone(),
-            entry: self.settings.common.hash_of(&self.read.key, self.search.place()),
+            entry: self.settings.common.hash_of(&self.read.key.full, self.search.place()),
             asked: Asked::new(Arc::clone(&self.request), &self.read, &call.head),
         };
         if self.read.has_authorization {
@@ -308,7 +316,7 @@ impl PendingRead {
     fn engine_call(&self, head: &mut Parts) -> Option<EngineCall> {
         let settings = &self.settings;
         let tags = settings.route_tags.add_to(settings.own_tags(head), head)?;
-        let entry = (&self.read.key, self.search.place());
+        let entry = (&self.read.key.full, self.search.place());
         Some(settings.common.engine_call(entry, head, &settings.policy, tags, Some(&self.tally)))
     }
 }

@@ -16,6 +16,7 @@ use super::tags::TAG_FIELDS;
 use crate::explain::NotCached;
 use crate::rules::duration::millis;
 use crate::rules::sharing::Public;
+use crate::rules::splitting;
 use crate::settings::{CommonSettings, common_options};
 use crate::target::url_tag;
 
@@ -72,6 +73,9 @@ impl<A> CacheLayer<A> {
 
     /// The lifetime of a response that gives none, if its status is cacheable by default. Without
     /// it, such a response is not stored.
+    ///
+    /// A [`public`](Self::public) layer then keys on every request header that it does not know to be harmless. See
+    /// [`ignore_header`](Self::ignore_header).
     pub fn ttl(self, ttl: Duration) -> Self {
         let policy = self.settings.policy.clone().ttl(ttl);
         self.policy(policy)
@@ -100,6 +104,7 @@ impl<A> CacheLayer<A> {
     /// The whole lifetime of a 404 or 410 that gives none.
     pub fn negative_ttl(mut self, ttl: Duration) -> Self {
         self.settings.policy = self.settings.policy.negative_ttl(ttl);
+        self.settings.has_negative_ttl = true;
         self
     }
 
@@ -232,8 +237,9 @@ impl<A> CacheLayer<A> {
 
     /// Says where the response to this request is and what last happened to it. It sends nothing.
     ///
-    /// The request must be as the layer would get it, with its `Host` and whatever makes its key. Inside a nested
-    /// router, send a request with [`Explain`](crate::Explain) through the app instead.
+    /// The request must be as the layer would get it, with its `Host` and whatever makes its key, such as the headers
+    /// that split its URI's entries. Inside a nested router, send a request with [`Explain`](crate::Explain)
+    /// through the app instead.
     ///
     /// # Errors
     ///
@@ -251,6 +257,8 @@ impl<A> CacheLayer<A> {
     fn settings_in_use(&self) -> Settings {
         let mut settings = self.settings.clone();
         settings.cache_status = CacheStatus::new(settings.common.entries.name());
+        let roles = if settings.supplies_lifetime() { splitting::WITH_LIFETIME } else { splitting::WITHOUT_LIFETIME };
+        settings.common.sharing.split_on(roles);
         if settings.is_local {
             settings.policy = settings.policy.local();
         }
@@ -262,7 +270,7 @@ impl<A, S> Layer<S> for CacheLayer<A> {
     type Service = CacheService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        self.settings.common.entries.declare();
+        self.settings.common.declare();
         let mut settings = self.settings_in_use();
         // The router is recognized by its type's name, because this must also work with a version of
         // axum that this crate is not built with.

@@ -20,6 +20,7 @@ use crate::rules::detail::Detail;
 use crate::rules::duration::millis;
 use crate::rules::failure::{blames_service, is_withdrawal, retry_after};
 use crate::rules::validation::Revalidation;
+use crate::settings::Seat;
 
 /// One request's load of one entry.
 pub(super) struct Load {
@@ -27,6 +28,7 @@ pub(super) struct Load {
     pub engine: EngineCall,
     /// The entry's hash.
     pub entry: u64,
+    pub seat: Option<Seat>,
     pub asked: Asked,
 }
 
@@ -86,7 +88,7 @@ impl Load {
                 .and_then(|body| head.with_body(&self.settings, body)),
             Err(detail) => Err(detail),
         };
-        stored.map(Some).or_else(|detail| {
+        stored.inspect(|stored| self.settings.common.hold_seat(self.seat, stored)).map(Some).or_else(|detail| {
             self.engine.note_unstored(detail.as_str());
             if let Some(response) = borrowed.response() {
                 response.extensions_mut().insert(detail);
@@ -166,6 +168,7 @@ impl Load {
         let record_and_store = tokio::spawn(async move {
             let recording = unshared.run(recorder.run(head.body_timeout)).await?;
             let stored: Arc<Stored> = head.with_body(&settings, recording)?;
+            settings.common.hold_seat(self.seat, &stored);
             unshared.store(Some(stored)).await;
             Ok(())
         });

@@ -76,12 +76,12 @@ impl SlotSearch {
     #[inline]
     pub fn find(&mut self, settings: &Settings, read: &CacheRead, request: &HeaderMap) -> Found {
         let is_wanted = |entry: &Entry| {
-            entry.as_ref().is_some_and(|stored| read.may_receive(stored) && stored.is_variant_for(request))
+            entry.as_ref().is_some_and(|stored| read.may_receive(stored) && read.wants_variant(stored, request))
         };
         loop {
             let place = self.place();
-            let is_repeat = || settings.sightings.is_repeat(settings.common.hash_of(&read.key, place));
-            match settings.common.lookup(&read.key, place, is_wanted) {
+            let is_repeat = || settings.common.sightings.is_repeat(settings.common.hash_of(&read.key.full, place));
+            match settings.common.lookup(&read.key.full, place, is_wanted) {
                 Lookup::Hit(served) => return served.transpose().map_or(Found::Pass(Detail::Uncacheable), Found::Hit),
                 Lookup::Miss if matches!(place, Place::Own(_)) && !is_repeat() => {
                     return Found::Pass(Detail::RareVariant);

@@ -28,7 +28,6 @@ mod respond;
 mod revalidate;
 mod service;
 mod settings;
-mod sightings;
 mod storable;
 mod tags;
 mod write;

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use cache_core::raw::{Key, Millis, Served};
+use cache_core::raw::{Millis, Served};
 use http::request::Parts;
 use http::uri::Uri;
-use http::{Method, Version, header};
+use http::{HeaderMap, Method, Version, header};
 
 use super::settings::Settings;
 use crate::response::stored::Stored;
 use crate::router::{original_uri, set_original_uri};
 use crate::rules::cache_control::CacheControl;
 use crate::rules::detail::Detail;
-use crate::rules::fields::lines;
+use crate::rules::fields::{lines, members};
 use crate::rules::range::Ranges;
+use crate::rules::roles::{Role, Roles};
 use crate::rules::sharing::Credentials;
+use crate::settings::RequestKey;
 use crate::target::{full_uri, hosts, uri_tag};
 
 pub(super) enum Plan {
@@ -30,8 +32,9 @@ pub(super) enum Plan {
 
 /// What a `GET` or `HEAD` asks of the cache.
 pub(super) struct CacheRead {
-    pub key: Key,
+    pub key: RequestKey,
     pub is_head: bool,
+    pub has_origin: bool,
     /// Whether the layer is public and the request has `Authorization`.
     pub has_authorization: bool,
     pub is_conditional: bool,
@@ -65,6 +68,12 @@ impl CacheRead {
         !self.has_authorization || stored.reuse.answers_authorization
     }
 
+    /// As [`Stored::is_variant_for`]. It spares most hits a search of their headers.
+    #[inline]
+    pub fn wants_variant(&self, stored: &Stored, request: &HeaderMap) -> bool {
+        (!self.has_origin && stored.reuse.selection.is_none()) || stored.is_variant_for(request)
+    }
+
     /// Why this request must go to the inner service, however fresh the stored response is.
     #[inline]
     pub fn obstacle(&self, settings: &Settings, stored: &Stored) -> Option<Detail> {
@@ -96,26 +105,16 @@ pub(super) fn plan(settings: &Settings, request: &mut Parts, has_body: bool) -> 
 #[inline]
 fn plan_read(settings: &Settings, request: &mut Parts, has_body: bool) -> Result<CacheRead, Detail> {
     let is_head = request.method == Method::HEAD;
-    let mut has_range = false;
-    let mut has_origin = false;
-    let mut is_conditional = false;
-    let mut has_directives = false;
-    for name in request.headers.keys() {
-        match name.as_str() {
-            "upgrade" | "if-match" | "if-unmodified-since" => return Err(Detail::RequestHeader),
-            "x-http-method-override" | "x-http-method" | "x-method-override" => return Err(Detail::RequestHeader),
-            "origin" => has_origin = true,
-            "range" | "if-range" => has_range = true,
-            "if-none-match" | "if-modified-since" => is_conditional = true,
-            "cache-control" | "pragma" => has_directives = true,
-            _ => {}
-        }
+    let roles = settings.common.sharing.roles(&request.headers);
+    let (has_origin, has_range) = (roles.has(Role::Origin), roles.has(Role::Range));
+    if roles.has(Role::ForOrigin) || (roles.has(Role::Upgrade) && needs_upgrade(request)) {
+        return Err(Detail::RequestHeader);
     }
     // A service that echoes it would seem to give every site the same grant.
     if has_origin && lines(&request.headers, header::ORIGIN).any(|origin| origin.trim_ascii() == b"*") {
         return Err(Detail::RequestHeader);
     }
-    let credentials = settings.common.sharing.credentials(&request.headers);
+    let credentials = settings.common.sharing.credentials(roles);
     if credentials == Credentials::Other {
         return Err(Detail::Credentials);
     }
@@ -130,13 +129,14 @@ fn plan_read(settings: &Settings, request: &mut Parts, has_body: bool) -> Result
         return Err(Detail::When);
     }
 
-    let (key, as_sent) = key_without_ignored_parameters(settings, request)?;
+    let (key, as_sent) = key_without_ignored_parameters(settings, request, roles)?;
     settings.common.sharing.remove_ignored_cookies(&mut request.headers);
     if settings.ignores_origin {
         request.headers.remove(header::ORIGIN);
     }
 
-    let control = if has_directives { CacheControl::parse(&request.headers) } else { CacheControl::default() };
+    let control =
+        if roles.has(Role::Directive) { CacheControl::parse(&request.headers) } else { CacheControl::default() };
     let younger_than = if !settings.honors_client_no_cache {
         None
     } else if control.no_cache {
@@ -155,7 +155,8 @@ fn plan_read(settings: &Settings, request: &mut Parts, has_body: bool) -> Result
         key,
         is_head,
         has_authorization,
-        is_conditional,
+        has_origin,
+        is_conditional: roles.has(Role::Condition),
         may_store: !is_head && may_ask_for_whole && !control.no_store && !control.only_if_cached,
         only_if_cached: control.only_if_cached,
         younger_than,
@@ -164,21 +165,31 @@ fn plan_read(settings: &Settings, request: &mut Parts, has_body: bool) -> Result
     })
 }
 
+/// Java's HTTP clients offer HTTP/2 or TLS with ordinary requests, and take an ordinary response as well.
+fn needs_upgrade(request: &Parts) -> bool {
+    let is_offer = |protocol: &[u8]| {
+        let name = protocol.split(|byte| *byte == b'/').next().unwrap_or_default();
+        name.eq_ignore_ascii_case(b"h2c") || name.eq_ignore_ascii_case(b"tls")
+    };
+    !members(&request.headers, header::UPGRADE).all(is_offer)
+}
+
 /// Removes the ignored parameters from the request, and builds its key. A request that has no key
 /// passes through, so it gets its parameters back.
 fn key_without_ignored_parameters(
     settings: &Settings,
     request: &mut Parts,
-) -> Result<(Key, Option<Box<Uris>>), Detail> {
+    roles: Roles,
+) -> Result<(RequestKey, Option<Box<Uris>>), Detail> {
     let ignored = &settings.ignored_parameters;
     if ignored.is_empty() {
-        return Ok((key(settings, request)?, None));
+        return Ok((key(settings, request, roles)?, None));
     }
     let as_sent = Uris { own: request.uri.clone(), full: full_uri(request).clone() };
     let without = Uris { own: ignored.remove_from(&as_sent.own), full: ignored.remove_from(&as_sent.full) };
     let is_passed_on = settings.passes_ignored_parameters && without != as_sent;
     without.set_on(request);
-    match key(settings, request) {
+    match key(settings, request, roles) {
         Ok(key) => Ok((key, is_passed_on.then(|| Box::new(as_sent)))),
         Err(detail) => {
             as_sent.set_on(request);
@@ -187,7 +198,7 @@ fn key_without_ignored_parameters(
     }
 }
 
-fn key(settings: &Settings, request: &Parts) -> Result<Key, Detail> {
+fn key(settings: &Settings, request: &Parts, roles: Roles) -> Result<RequestKey, Detail> {
     let common = &settings.common;
     // Without the whole path, the layers of two routers could not be told apart either.
     if settings.is_in_axum_router && !common.is_named && !common.ignores_nesting && original_uri(request).is_none() {
@@ -205,7 +216,7 @@ fn key(settings: &Settings, request: &Parts) -> Result<Key, Detail> {
         && !request.headers.contains_key(header::HOST);
     let default_scheme = if settings.assumes_https { "https" } else { "http" };
     let scheme = request.uri.scheme_str().unwrap_or(default_scheme);
-    common.key(request, |key| key.push(&(scheme, is_outgoing))).ok_or(Detail::NoKey)
+    common.key(request, roles, |key| key.push(&(scheme, is_outgoing))).ok_or(Detail::NoKey)
 }
 
 fn tags_to_purge(settings: &Settings, request: &Parts) -> Vec<String> {

@@ -10,7 +10,6 @@ use tokio::sync::Semaphore;
 
 use super::cache_status::CacheStatus;
 use super::query::IgnoredParameters;
-use super::sightings::Sightings;
 use super::tags::RouteTags;
 use super::write::MAX_DETACHED;
 use crate::response::stored::Stored;
@@ -28,6 +27,7 @@ pub(super) struct Settings {
     pub policy: Policy,
     /// Whether the user has set a `ttl`, which may be zero.
     pub has_ttl: bool,
+    pub has_negative_ttl: bool,
     pub is_local: bool,
     /// Whether the layer is inside an axum router, which may be nested and see only the end of a path.
     pub is_in_axum_router: bool,
@@ -44,7 +44,6 @@ pub(super) struct Settings {
     pub takes_response_tags: bool,
     pub hides_tag_headers: bool,
     pub route_tags: RouteTags,
-    pub sightings: Arc<Sightings>,
     pub detached_writes: Arc<Semaphore>,
     pub tags: Hook<request::Parts, Tags>,
     pub ttl_with: Hook<response::Parts, Duration>,
@@ -59,6 +58,7 @@ impl Settings {
             cache_status: CacheStatus::default(),
             policy: Policy::new(Duration::ZERO),
             has_ttl: false,
+            has_negative_ttl: false,
             is_local: false,
             is_in_axum_router: false,
             overrides_ttl: false,
@@ -74,13 +74,17 @@ impl Settings {
             takes_response_tags: false,
             hides_tag_headers: false,
             route_tags: RouteTags::new(),
-            sightings: Arc::default(),
             detached_writes: Arc::new(Semaphore::new(MAX_DETACHED)),
             tags: None,
             ttl_with: None,
             store_if: None,
             fallback: None,
         }
+    }
+
+    /// Whether the layer may store a response that gives no lifetime itself.
+    pub fn supplies_lifetime(&self) -> bool {
+        self.has_ttl || self.has_negative_ttl || self.ttl_with.is_some() || self.max_heuristic.is_some()
     }
 
     /// The tags that the user's closure gives a request.

@@ -94,7 +94,11 @@ impl Stored {
         let suits_origin = !request.contains_key(header::ORIGIN)
             || selection.is_some_and(Selection::has_origin)
             || is_for_any_origin(&self.headers);
-        suits_origin && selection.is_none_or(|selection| selection.matches(request))
+        suits_origin && self.matches_vary(request)
+    }
+
+    pub fn matches_vary(&self, request: &HeaderMap) -> bool {
+        self.reuse.selection.as_ref().is_none_or(|selection| selection.matches(request))
     }
 
     pub fn needs_validation(&self) -> bool {

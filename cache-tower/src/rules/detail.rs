@@ -31,6 +31,7 @@ details! {
     ReadOnly = "read-only",
     Uncacheable = "uncacheable",
     RareVariant = "rare-variant",
+    Split = "split",
     // About the response
     Status = "status",
     SetCookie = "set-cookie",

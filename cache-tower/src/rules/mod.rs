@@ -4,7 +4,8 @@
 //!
 //! | Question | Module |
 //! |---|---|
-//! | Which requests may share a response? | [`sharing`] |
+//! | Which requests may share a response? | [`sharing`], [`splitting`] |
+//! | What does this request header mean? | [`known_headers`], [`roles`] |
 //! | May this response be stored? | [`storing`] |
 //! | For how long may it be served? | [`freshness`] |
 //! | Is it the right variant for this request? | [`vary`] |
@@ -21,10 +22,13 @@ pub mod duration;
 pub mod failure;
 pub mod fields;
 pub mod freshness;
+pub mod known_headers;
 pub mod normal_form;
 pub mod per_request;
 pub mod range;
+pub mod roles;
 pub mod sharing;
+pub mod splitting;
 pub mod storing;
 pub mod targeted;
 pub mod validation;

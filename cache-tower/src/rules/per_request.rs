@@ -2,24 +2,12 @@
 
 use http::header::{HeaderMap, HeaderName};
 
-const USUAL_NAMES: [&str; 16] = [
-    "b3",
-    "cf-ray",
-    "correlation-id",
-    "request-id",
-    "server-timing",
-    "traceparent",
-    "traceresponse",
-    "tracestate",
-    "x-amz-id-2",
-    "x-amz-request-id",
-    "x-cloud-trace-context",
-    "x-correlation-id",
-    "x-request-id",
-    "x-response-time",
-    "x-runtime",
-    "x-trace-id",
-];
+use super::known_headers::role_of;
+use super::roles::Role;
+
+/// Beside the request headers that describe one request, which a response may echo.
+const USUAL_NAMES: [&str; 7] =
+    ["baggage", "server-timing", "traceresponse", "x-amz-id-2", "x-amz-request-id", "x-response-time", "x-runtime"];
 
 const USUAL_PREFIXES: [&str; 6] =
     ["ratelimit", "x-amzn-requestid", "x-amzn-trace-id", "x-b3-", "x-rate-limit-", "x-ratelimit-"];
@@ -38,7 +26,11 @@ impl PerRequestFields {
 
     pub fn contains(&self, name: &HeaderName) -> bool {
         let text = name.as_str();
-        let is_usual = || USUAL_NAMES.contains(&text) || USUAL_PREFIXES.iter().any(|prefix| text.starts_with(prefix));
+        let is_usual = || {
+            role_of(name) == Role::PerRequest
+                || USUAL_NAMES.contains(&text)
+                || USUAL_PREFIXES.iter().any(|prefix| text.starts_with(prefix))
+        };
         self.changes
             .iter()
             .rfind(|(changed, _)| changed == name)

@@ -6,6 +6,10 @@ use cache_core::{CacheKey, KeyWriter};
 use http::header::{self, HeaderMap, HeaderName};
 use http::request::Parts;
 
+use super::known_headers::role_of;
+use super::roles::{Role, Roles};
+use super::splitting::{self, Split};
+
 /// Marks a layer that shares its answers with everyone who sends no credentials.
 #[derive(Clone, Copy, Debug)]
 pub enum Public {}
@@ -26,12 +30,16 @@ pub(crate) struct Sharing {
     pub is_per_user: bool,
     pub extra_credential_headers: Vec<HeaderName>,
     pub ignores_cookies: bool,
+    /// The headers that the user has put in the key.
+    pub key_headers: Vec<HeaderName>,
+    /// The headers that the user has declared harmless.
+    pub ignored_headers: Vec<HeaderName>,
+    /// The roles of the headers that split a URI's entries.
+    splitting: Roles,
 }
 
 /// The credentials in a request. Any of them keeps it out of the flights of anonymous requests.
-///
-/// The variants are ordered from the least strict to the strictest.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Credentials {
     None,
     /// HTTP lets a response to such a request be shared, if the response says so.
@@ -50,24 +58,68 @@ impl Sharing {
         Self { key: Some(Arc::new(write)), ..Self::default() }
     }
 
-    pub fn credentials(&self, headers: &HeaderMap) -> Credentials {
-        // In a keyed layer, the key alone decides who shares.
-        if self.key.is_some() {
-            return Credentials::None;
+    /// It changes nothing in a keyed layer, where the key alone decides who shares.
+    pub fn split_on(&mut self, roles: Roles) {
+        if self.key.is_none() {
+            self.splitting = roles;
         }
-        headers.keys().map(|name| self.credentials_in(name)).max().unwrap_or(Credentials::None)
     }
 
-    fn credentials_in(&self, name: &HeaderName) -> Credentials {
+    /// The roles of all of a request's headers. This is the only pass that an ordinary hit makes over them.
+    #[inline]
+    pub fn roles(&self, headers: &HeaderMap) -> Roles {
+        headers.keys().fold(Roles::NONE, |roles, name| roles.and(self.role_of(name)))
+    }
+
+    #[inline]
+    fn role_of(&self, name: &HeaderName) -> Role {
         if self.extra_credential_headers.contains(name) {
-            return Credentials::Other;
+            return Role::Credential;
         }
-        match name.as_str() {
-            "authorization" => Credentials::OnlyAuthorization,
-            "proxy-authorization" | "x-api-key" | "x-auth-token" => Credentials::Other,
-            "cookie" if !self.ignores_cookies => Credentials::Other,
-            _ => Credentials::None,
+        let role = role_of(name);
+        let may_be_declared = self.splitting.has(role) || role == Role::Identity;
+        let is_declared = || self.key_headers.contains(name) || self.ignored_headers.contains(name);
+        if may_be_declared && is_declared() { Role::Harmless } else { role }
+    }
+
+    /// Whether `ignore_header` has no say over this header.
+    pub fn is_credential(&self, name: &HeaderName) -> bool {
+        matches!(self.role_of(name), Role::Authorization | Role::Cookie | Role::Credential)
+    }
+
+    #[inline]
+    pub fn credentials(&self, roles: Roles) -> Credentials {
+        if self.key.is_some() {
+            Credentials::None
+        } else if roles.has(Role::Credential)
+            || (roles.has(Role::Cookie) && !self.ignores_cookies)
+            || (roles.has(Role::Identity) && !self.splitting.has(Role::Identity))
+        {
+            Credentials::Other
+        } else if roles.has(Role::Authorization) {
+            Credentials::OnlyAuthorization
+        } else {
+            Credentials::None
         }
+    }
+
+    /// If not, a request with these roles has an empty [`split`](Self::split).
+    #[inline]
+    pub fn may_split(&self, roles: Roles) -> bool {
+        self.splitting.has_any(roles)
+    }
+
+    /// `target` is the request's path and query.
+    pub fn split<'a>(&self, request: &'a Parts, target: &str) -> Split<'a> {
+        let mut found = Split::new();
+        for line @ (name, _) in &request.headers {
+            let role = self.role_of(name);
+            if self.splitting.has(role) {
+                splitting::add_line(&mut found, line, role, request, target);
+            }
+        }
+        found.sort_by_key(|(name, _)| *name);
+        found
     }
 
     /// Returns false if the layer is keyed and the request has no key.

@@ -76,16 +76,15 @@ pub(crate) fn is_for_any_origin(response: &HeaderMap) -> bool {
     response.get(header::ACCESS_CONTROL_ALLOW_ORIGIN).is_some_and(|grant| grant == "*")
 }
 
-/// The request fields that select this response. Returns `None` if no other request can match it.
+/// The request fields that `Vary` names. Returns `None` if no other request can match it.
+pub(crate) fn varying_fields(response: &HeaderMap) -> Option<Vec<String>> {
+    let name_of = |member| HeaderName::from_bytes(member).ok().filter(|name| name != "*").map(|name| name.to_string());
+    members(response, header::VARY).map(name_of).collect()
+}
+
+/// As [`varying_fields`], with those that select an HTTP response whether it says so or not.
 pub(crate) fn selecting_fields(request: &HeaderMap, response: &HeaderMap) -> Option<Vec<String>> {
-    let mut names = Vec::new();
-    for member in members(response, header::VARY) {
-        let name = HeaderName::from_bytes(member).ok()?;
-        if name == "*" {
-            return None;
-        }
-        names.push(name.to_string());
-    }
+    let mut names = varying_fields(response)?;
     // An encoded body is only for clients that can decode it, even if `Vary` does not say so.
     if response.contains_key(header::CONTENT_ENCODING) {
         names.push(header::ACCEPT_ENCODING.to_string());

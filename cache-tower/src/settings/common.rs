@@ -4,19 +4,23 @@ use std::sync::{Arc, Once};
 
 use cache_core::raw::{Entries, Key, Lookup, Tags, Tally};
 use cache_core::{Cache, KeyWriter, Policy};
-use http::HeaderName;
 use http::request::Parts;
 
 use super::pauses::Pauses;
+use super::sightings::Sightings;
+use super::splits::{Seat, Splits};
 use crate::handoff::{EngineCall, LoadFailure};
 use crate::response::codec::ResponseCodec;
 use crate::response::entry::{Entry, comparing, lifetime_of, weight_of};
 use crate::response::limits::{Budget, Limits};
 use crate::response::stored::Stored;
 use crate::router;
+use crate::rules::detail::Detail;
 use crate::rules::fields::lines;
 use crate::rules::per_request::PerRequestFields;
+use crate::rules::roles::Roles;
 use crate::rules::sharing::Sharing;
+use crate::rules::splitting::Split;
 use crate::target;
 
 /// This leaves room for the header fields within the engine's limit on a value.
@@ -37,6 +41,13 @@ pub(crate) enum Place {
     Own([u8; 32]),
 }
 
+/// A request's key.
+pub(crate) struct RequestKey {
+    pub full: Key,
+    /// If the request's headers split its URI's entries: the key that it would have without them.
+    unsplit: Option<Key>,
+}
+
 #[derive(Clone)]
 pub(crate) struct CommonSettings {
     pub cache: Cache,
@@ -55,10 +66,11 @@ pub(crate) struct CommonSettings {
     /// `None` leaves it to the policy.
     pub verify: Option<f64>,
     pub is_shadow: bool,
-    pub key_headers: Vec<HeaderName>,
     pub per_request: PerRequestFields,
     pub limits: Limits,
     pub pauses: Arc<Pauses>,
+    pub sightings: Arc<Sightings>,
+    splits: Arc<Splits>,
     hasher: RandomState,
 }
 
@@ -83,11 +95,23 @@ impl CommonSettings {
             inherit: None,
             verify: None,
             is_shadow: false,
-            key_headers: Vec::new(),
             limits: Limits { max_body_bytes: DEFAULT_MAX_BODY_BYTES, budget: Budget::new(DEFAULT_MAX_BUFFERED_BYTES) },
             per_request: PerRequestFields::default(),
             pauses: Arc::default(),
+            sightings: Arc::default(),
+            splits: Arc::default(),
             hasher: RandomState::new(),
+        }
+    }
+
+    /// Call it when the layer is put around a service, since its options are then complete.
+    pub fn declare(&self) {
+        self.entries.declare();
+        for name in self.sharing.ignored_headers.iter().filter(|name| self.sharing.is_credential(name)) {
+            self.entries.advise(&format!(
+                "`ignore_header` has no effect on `{name}`, which is a credential. To cache such requests, use a \
+                 `keyed` layer, or `ignore_cookies` for cookies"
+            ));
         }
     }
 
@@ -122,13 +146,13 @@ impl CommonSettings {
 
     /// Builds a request's key, which `write_more` ends with the protocol's own components. Returns
     /// `None` if the request has no key, or if the key is too long.
-    pub fn key(&self, request: &Parts, write_more: impl FnOnce(&mut KeyWriter)) -> Option<Key> {
+    pub fn key(&self, request: &Parts, roles: Roles, write_more: impl FnOnce(&mut KeyWriter)) -> Option<RequestKey> {
         let mut has_key = false;
         let key = Key::new(|key| {
             has_key = self.sharing.write_key(request, key);
-            target::write_key(request, key);
+            target::write_key(request, roles, key);
             key.group(|key| {
-                for name in &self.key_headers {
+                for name in &self.sharing.key_headers {
                     for value in lines(&request.headers, name) {
                         key.push(&(name.as_str(), value));
                     }
@@ -136,7 +160,43 @@ impl CommonSettings {
             });
             write_more(key);
         });
-        if has_key { key } else { None }
+        let key = key.filter(|_| has_key)?;
+        let split = if self.sharing.may_split(roles) { self.split(request) } else { Split::new() };
+        if split.is_empty() {
+            return Some(RequestKey { full: key, unsplit: None });
+        }
+        // The `Some` keeps this component apart from those that `key_of_place` adds.
+        Some(RequestKey { full: key.with(&Some(split))?, unsplit: Some(key) })
+    }
+
+    fn split<'a>(&self, request: &'a Parts) -> Split<'a> {
+        self.sharing.split(request, target::path_and_query(target::full_uri(request)))
+    }
+
+    /// Call it before a request may make an entry. It fails if the request's headers would split its URI's entries
+    /// too far, and gives no seat to a request that splits nothing.
+    pub fn take_seat(&self, key: &RequestKey, request: &Parts) -> Result<Option<Seat>, Detail> {
+        const FIRST: Place = Place::Slot(0);
+        let warn = |uri, split: &Split<'_>, has_unsplit| {
+            if let Some(warning) = self.splits.warning(self.entries.name(), uri, split, has_unsplit) {
+                self.entries.advise(&warning);
+            }
+        };
+        let Some(unsplit) = &key.unsplit else {
+            warn(self.hash_of(&key.full, FIRST), &Split::new(), false);
+            return Ok(None);
+        };
+        let seat = Seat { uri: self.hash_of(unsplit, FIRST), entry: self.hash_of(&key.full, FIRST) };
+        let split = self.split(request);
+        warn(seat.uri, &split, !matches!(self.lookup(unsplit, FIRST, |_| false), Lookup::Miss));
+        if self.splits.take(seat, &split) { Ok(Some(seat)) } else { Err(Detail::Split) }
+    }
+
+    /// Keeps the seat for as long as the response can live.
+    pub fn hold_seat(&self, seat: Option<Seat>, stored: &Stored) {
+        if let Some(seat) = seat {
+            self.splits.hold(seat, stored.lifetime.end());
+        }
     }
 
     /// Looks in this pod's memory, and counts nothing.
@@ -179,8 +239,7 @@ impl CommonSettings {
     }
 }
 
-/// All requests' keys have the same number of components. So a key with one more component cannot
-/// be another request's key.
+/// No request's key ends in a component like these, so the result cannot be another request's key.
 fn key_of_place(key: &Key, place: Place) -> Cow<'_, Key> {
     let longer = match place {
         Place::Slot(0) => return Cow::Borrowed(key),

@@ -3,6 +3,9 @@
 mod common;
 mod options;
 mod pauses;
+mod sightings;
+mod splits;
 
-pub(crate) use self::common::{CommonSettings, Hook, LARGEST_BODY, Place};
+pub(crate) use self::common::{CommonSettings, Hook, LARGEST_BODY, Place, RequestKey};
 pub(crate) use self::options::common_options;
+pub(crate) use self::splits::Seat;

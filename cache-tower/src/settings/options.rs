@@ -9,6 +9,10 @@ macro_rules! common_options {
             ///
             /// A request with `Authorization`, `Proxy-Authorization`, `Cookie`, `X-API-Key` or
             /// `X-Auth-Token` passes through, and neither joins nor leads a shared load.
+            ///
+            /// If the layer supplies the lifetime, as with `ttl` and always for gRPC, requests share an answer only
+            /// if they agree in every header that is not known to be harmless. If it does not, the headers in which
+            /// gateways name a user, such as `X-Forwarded-User`, are credentials too.
             pub fn public(cache: cache_core::Cache) -> Self {
                 let sharing = $crate::rules::sharing::Sharing::default();
                 Self::new($crate::settings::CommonSettings::new(cache, sharing, $default_name, $is_same))
@@ -17,6 +21,16 @@ macro_rules! common_options {
             /// Treats one more request header as a credential.
             pub fn credential_header(mut self, name: http::HeaderName) -> Self {
                 self.settings.common.sharing.extra_credential_headers.push(name);
+                self
+            }
+
+            /// Declares that a request header makes no difference to the answer, unless the answer's `Vary` names it.
+            /// Requests that differ in it then share an entry. The inner service still sees it.
+            ///
+            /// It has no effect on the credentials that [`public`](Self::public) lists, nor on the `X-Forwarded-`
+            /// headers that say where a request was sent.
+            pub fn ignore_header(mut self, name: http::HeaderName) -> Self {
+                self.settings.common.sharing.ignored_headers.push(name);
                 self
             }
 
@@ -116,9 +130,9 @@ macro_rules! common_options {
                 self
             }
 
-            /// Adds a request header to the key.
+            /// Adds a request header to the key. Its values then get entries without a warning or a limit.
             pub fn key_header(mut self, name: http::HeaderName) -> Self {
-                self.settings.common.key_headers.push(name);
+                self.settings.common.sharing.key_headers.push(name);
                 self
             }
 

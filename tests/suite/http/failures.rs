@@ -68,7 +68,7 @@ async fn one_clients_bad_request_is_not_stored_and_does_not_stop_others_from_bei
             let status = if head.headers.contains_key("x-bad") { status } else { 200 };
             response(&format!("{status} | cache-control: max-age=60"), number)
         });
-        let app = upstream.cached(&cache);
+        let app = upstream.behind(CacheLayer::public(cache.clone()).ttl(HOUR).ignore_header("x-bad".parse().unwrap()));
         let mut heads = ["GET /"; 20];
         heads[0] = "GET / | x-bad: 1";
         let replies = app.burst(&cache, &upstream, &heads).await;

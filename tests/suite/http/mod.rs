@@ -7,6 +7,7 @@ mod failures;
 mod flights;
 #[cfg(feature = "paused-clock")]
 mod freshness;
+mod harmless;
 mod keys;
 mod operating;
 mod options;
@@ -15,6 +16,7 @@ mod purging;
 mod ranges;
 mod sharing;
 mod slow_clients;
+mod splits;
 mod stacks;
 mod storing;
 mod tags;

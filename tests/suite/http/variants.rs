@@ -70,9 +70,9 @@ async fn each_stale_variant_refreshes_in_the_background_and_replaces_errors_only
 #[tokio::test]
 async fn variants_are_bounded_and_their_values_stay_out_of_redis() {
     let fleet = Fleet::redis();
-    let upstream = Upstream::saying("200 | vary: x-secret");
+    let upstream = Upstream::saying("200 | vary: x-secret | cache-control: max-age=3600");
     let cache = fleet.cache().await;
-    let app = upstream.cached(&cache);
+    let app = upstream.behind(CacheLayer::public(cache.clone()));
     for number in 1..=300 {
         assert_eq!(app.text(&format!("GET / | x-secret: hunter{number}")).await, number.to_string());
     }
@@ -100,7 +100,7 @@ async fn fields_match_across_differences_that_do_not_matter_and_no_others() {
         ("x-mine", "a, b", "a | x-mine: b", true),
         ("x-mine", "a", "A", false),
     ] {
-        let app = Upstream::saying(&format!("200 | vary: {name}")).cached(&Cache::default());
+        let app = Upstream::saying(&format!("200 | vary: {name} | cache-control: max-age=3600")).proxied();
         let [first, second] = [first, second].map(|value| format!("GET / | {name}: {value}"));
         assert_eq!(app.texts(&[&first, &second, &first]).await, if is_same { "1 1 1" } else { "1 2 1" }, "{second}");
     }

@@ -66,6 +66,9 @@ pub struct Caching {
     /// Request headers that are part of the key
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = header)]
     key_header: Vec<HeaderName>,
+    /// Further request headers that make no difference to the response
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = header)]
+    ignore_header: Vec<HeaderName>,
     /// Further request headers that are credentials
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = header)]
     credential_header: Vec<HeaderName>,
@@ -104,7 +107,8 @@ impl Caching {
         }
         apply! {
             values: ttl override_ttl negative_ttl heuristic_ttl stale stale_if_error stale_if_unreachable timeout
-                key_header credential_header per_request_header replay_header max_body_bytes max_buffered_bytes;
+                key_header ignore_header credential_header per_request_header replay_header max_body_bytes
+                max_buffered_bytes;
             switches: cdn generate_etags response_tags hide_response_tags ignore_cookies ignore_origin
                 honor_client_no_cache pass_ignored_query
         }

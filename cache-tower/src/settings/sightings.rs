@@ -1,4 +1,4 @@
-//! Tells a variant that is asked for again from one that comes only once.
+//! Tells an entry that is asked for again from one that comes only once.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -7,7 +7,7 @@ const CELLS: usize = 4_096;
 
 /// Recent hashes, in a fixed space. A later one overwrites an earlier one in the same cell.
 #[derive(Default)]
-pub(super) struct Sightings(OnceLock<Box<[AtomicU32]>>);
+pub(crate) struct Sightings(OnceLock<Box<[AtomicU32]>>);
 
 impl Sightings {
     /// Notes the hash, and says whether it had been noted before.
