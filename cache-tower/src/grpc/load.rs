@@ -71,8 +71,7 @@ impl Load {
         let response = borrowed.send(send_without_deadline).await?;
         let status = response.status();
         let headers = response.headers();
-        // A gRPC status in the headers means that no message follows.
-        if let Some(code) = wire::status_code(headers).or_else(|| wire::code_of_http_status(status)) {
+        if let Some(code) = wire::code_of_head(status, headers) {
             return self.without_storing(code, headers, previous);
         }
         if forbids_sharing(headers, common.sharing.is_per_user) {

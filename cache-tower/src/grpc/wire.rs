@@ -64,12 +64,17 @@ pub(super) fn status_code(fields: &HeaderMap) -> Option<Code> {
     fields.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
 }
 
-/// What an answer from something other than a gRPC server, such as a proxy, amounts to. `None` for 200.
-pub(super) fn code_of_http_status(status: StatusCode) -> Option<Code> {
+/// The status of a response that has no message, or `None` if one follows. The response may be a proxy's, and then
+/// only its HTTP status tells.
+pub(super) fn code_of_head(status: StatusCode, headers: &HeaderMap) -> Option<Code> {
     match status.as_u16() {
-        200 => None,
-        429 | 500.. => Some(Code::Unavailable),
-        _ => Some(Code::Unimplemented),
+        200 => status_code(headers),
+        // A gateway redirects a caller to its login page.
+        300..400 | 401 => Some(Code::Unauthenticated),
+        403 | 451 => Some(Code::PermissionDenied),
+        404 | 410 => Some(Code::NotFound),
+        429 | 500.. => status_code(headers).or(Some(Code::Unavailable)),
+        _ => status_code(headers).or(Some(Code::Unimplemented)),
     }
 }
 
