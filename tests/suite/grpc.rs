@@ -200,6 +200,24 @@ async fn waiters_share_a_success_ask_again_after_a_refusal_and_are_kept_from_a_f
 }
 
 #[tokio::test]
+async fn a_trailer_can_forbid_sharing() {
+    for (control, second) in [("private", 2), ("no-store", 2), ("public", 1)] {
+        let add = move |mut frame: http_body::Frame<bytes::Bytes>| {
+            frame.trailers_mut().map(|trailers| trailers.insert("cache-control", control.parse().unwrap()));
+            frame
+        };
+        let service = ServiceBuilder::new()
+            .layer(public(&Cache::default(), Policy::new(HOUR)).name("shop"))
+            .map_response(move |response: http::Response<Body>| response.map(|body| Body::new(body.map_frame(add))))
+            .service(CatalogServer::new(Shop::default()));
+        let mut client = CatalogClient::new(service);
+        for sales in [1, second] {
+            assert_eq!(client.get_product(asking(1, &[])).await.unwrap().get_ref().sales, sales, "{control}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn no_anonymous_caller_gets_past_an_interceptor() {
     for name in ["authorization", "cookie", "x-api-key", "x-session"] {
         let layer = public(&Cache::default(), Policy::new(HOUR)).credential_header("x-session".parse().unwrap());

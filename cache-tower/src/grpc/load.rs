@@ -95,7 +95,7 @@ impl Load {
         let Some(trailers) = content.trailers.as_deref_mut() else { return Err(LoadFailure::ServiceFailed) };
         let code = wire::status_code(trailers).unwrap_or(Code::Unknown);
         let is_single_message = wire::single_message(&content.data).is_some();
-        if code != Code::Ok || !is_single_message || trailers.contains_key(header::SET_COOKIE) {
+        if code != Code::Ok || !is_single_message || forbids_sharing(trailers, common.sharing.is_per_user) {
             return self.without_storing(code, trailers, previous);
         }
         let Some(copy) = fields::copy(trailers, is_replayed) else { return Ok(None) };

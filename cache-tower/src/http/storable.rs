@@ -123,6 +123,9 @@ impl StorableHead {
     /// Fails if the response cannot be stored after all, as when its body was cut short.
     pub fn with_body(mut self, settings: &Settings, mut content: Recording) -> Result<Arc<Stored>, Detail> {
         if let Some(trailers) = &mut content.trailers {
+            if trailers.contains_key(header::SET_COOKIE) {
+                return Err(Detail::SetCookie);
+            }
             settings.common.per_request.remove_from(trailers);
         }
         let length = content.data.len();

@@ -112,3 +112,12 @@ async fn two_users_of_one_tenant_share_no_private_response() {
     assert_eq!(per_tenant.texts(&heads).await, "5 6 7 8");
     assert_eq!(upstream.behind(by_header(&cache, "x-user").per_user()).texts(&heads).await, "9 10 9 10");
 }
+
+#[tokio::test]
+async fn a_cookie_in_a_trailer_is_not_shared_either() {
+    let upstream = Upstream::scripted(|_, number| {
+        let trailers = response("200 | set-cookie: id=ada", "").headers().clone();
+        response("200", Body::new(Body::from(number).with_trailers(async { Some(Ok(trailers)) })))
+    });
+    assert_eq!(upstream.cached(&Cache::default()).texts(&["GET /"; 2]).await, "1 2");
+}
