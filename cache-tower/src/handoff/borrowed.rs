@@ -42,7 +42,7 @@ impl<B: Body, E> BorrowedRequest<B, E> {
 
     /// Records the response's body. If the body is slow, the caller gets its response in the meantime.
     pub async fn record(&mut self, limits: &Limits, timeout: Duration) -> Result<Recording, Detail> {
-        let recorder = Recorder::attach(self.response().ok_or(Detail::Incomplete)?.body_mut(), limits);
+        let recorder = Recorder::attach(self.response().ok_or(Detail::Incomplete)?, limits);
         let mut running = pin!(recorder.run(timeout));
         if let Ok(finished) = tokio::time::timeout(STREAMING_DELAY, &mut running).await {
             let recording = finished?;

@@ -23,6 +23,8 @@ use crate::response::stored::Stored;
 use crate::rules::detail::Detail;
 use crate::rules::duration::millis;
 use crate::rules::failure::{blames_service, retry_after};
+use crate::rules::range::whole_length;
+use crate::settings::Place;
 
 pub(super) struct PendingRead {
     settings: Arc<Settings>,
@@ -295,6 +297,14 @@ impl PendingRead {
             return Ok(respond::empty(StatusCode::GATEWAY_TIMEOUT));
         }
         let response = call.send().await?;
+        let common = &self.settings.common;
+        let fits = |length| length <= common.limits.max_body_bytes as u64;
+        if self.read.ranges.is_some()
+            && response.status().is_success()
+            && whole_length(response.headers()).is_some_and(fits)
+        {
+            self.settings.short_enough.is_repeat(common.hash_of(&self.read.key.full, Place::Slot(0)));
+        }
         Ok(respond::forwarded(&self.settings, response, self.reason, Storage::NotStored(detail)))
     }
 

@@ -163,7 +163,7 @@ impl Load {
             }
         };
 
-        let recorder = Recorder::attach(response.body_mut(), &self.settings.common.limits);
+        let recorder = Recorder::attach(&mut response, &self.settings.common.limits);
         let settings = Arc::clone(&self.settings);
         let record_and_store = tokio::spawn(async move {
             let recording = unshared.run(recorder.run(head.body_timeout)).await?;

@@ -10,6 +10,7 @@ use http::{Response, StatusCode};
 use http_body::Body;
 
 use crate::response::body::ResponseBody;
+use crate::rules::fields::content_length;
 use crate::rules::range::{Ranges, Selected};
 
 type Reply<B> = Response<ResponseBody<B>>;
@@ -29,8 +30,10 @@ pub(super) fn select<B: Body>(response: &mut Reply<B>, ranges: &Ranges) {
 
 fn length_of<B: Body>(response: &Reply<B>) -> Option<u64> {
     let body = response.body();
-    let stated = || response.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.trim().parse().ok();
-    body.data().map(|data| data.len() as u64).or(body.size_hint().exact()).or_else(stated)
+    body.data()
+        .map(|data| data.len() as u64)
+        .or(body.size_hint().exact())
+        .or_else(|| content_length(response.headers()))
 }
 
 fn refuse<B: Body>(response: &mut Reply<B>, length: u64) {

@@ -16,8 +16,11 @@ use crate::rules::fields::{lines, members};
 use crate::rules::range::Ranges;
 use crate::rules::roles::{Role, Roles};
 use crate::rules::sharing::Credentials;
-use crate::settings::RequestKey;
+use crate::settings::{Place, RequestKey};
 use crate::target::{full_uri, hosts, uri_tag};
+
+/// A range that begins within this many bytes may ask for the whole of a response whose length nobody knows yet.
+const NEAR_START: u64 = 64 << 10;
 
 pub(super) enum Plan {
     /// The request may be answered from the cache.
@@ -146,11 +149,13 @@ fn plan_read(settings: &Settings, request: &mut Parts, has_body: bool) -> Result
     };
     let has_authorization = credentials == Credentials::OnlyAuthorization;
     // To fill the cache, a range request asks for the whole. Should that be too large, what comes before its range
-    // is read in vain. So that must be known, and little.
-    let is_near_start = |ranges: &Ranges| {
-        ranges.single_start().is_some_and(|start| start < settings.common.limits.max_body_bytes as u64)
+    // is read in vain. So that must be little, or else an earlier answer must have shown that the whole will fit.
+    let is_worth_it = |start| {
+        start < settings.common.limits.max_body_bytes as u64
+            && (start < NEAR_START || settings.short_enough.has(settings.common.hash_of(&key.full, Place::Slot(0))))
     };
-    let may_ask_for_whole = ranges.as_ref().is_none_or(|ranges| !has_authorization && is_near_start(ranges));
+    let may_ask_for_whole =
+        ranges.as_ref().is_none_or(|ranges| !has_authorization && ranges.single_start().is_some_and(is_worth_it));
     Ok(CacheRead {
         key,
         is_head,

@@ -17,7 +17,7 @@ use crate::rules::cache_control::CacheControl;
 use crate::rules::duration::millis;
 use crate::rules::freshness::LayerOptions;
 use crate::rules::targeted::cdn_cache_control;
-use crate::settings::{CommonSettings, Hook};
+use crate::settings::{CommonSettings, Hook, Sightings};
 
 /// What the layer's methods set, and its services read.
 #[derive(Clone)]
@@ -44,6 +44,8 @@ pub(super) struct Settings {
     pub takes_response_tags: bool,
     pub hides_tag_headers: bool,
     pub route_tags: RouteTags,
+    /// The keys whose responses have turned out to fit in the cache, from the answer to a range.
+    pub short_enough: Arc<Sightings>,
     pub detached_writes: Arc<Semaphore>,
     pub tags: Hook<request::Parts, Tags>,
     pub ttl_with: Hook<response::Parts, Duration>,
@@ -74,6 +76,7 @@ impl Settings {
             takes_response_tags: false,
             hides_tag_headers: false,
             route_tags: RouteTags::new(),
+            short_enough: Arc::default(),
             detached_writes: Arc::new(Semaphore::new(MAX_DETACHED)),
             tags: None,
             ttl_with: None,

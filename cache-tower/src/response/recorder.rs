@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, Response};
 use http_body::Body;
 use http_body_util::BodyExt;
 
@@ -12,6 +12,7 @@ use super::body::ResponseBody;
 use super::limits::{Budget, Limits, Reservation, Retention, SMALL_BODY};
 use super::relay::{Piece, Relay};
 use crate::rules::detail::Detail;
+use crate::rules::fields::content_length;
 
 /// A body of unknown length that takes longer than this is treated as a stream, and is not stored.
 pub(crate) const UNKNOWN_LENGTH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -61,15 +62,24 @@ pub(crate) struct Recorder<B: Body> {
     relay: Relay<B>,
     reservation: Reservation,
     max_bytes: usize,
+    /// The body is known to be at least this long.
+    least_bytes: u64,
     is_request: bool,
 }
 
 impl<B: Body> Recorder<B> {
     /// Takes the body, and leaves in its place one that yields the relayed frames.
-    pub fn attach(body: &mut ResponseBody<B>, limits: &Limits) -> Self {
+    pub fn attach(response: &mut Response<ResponseBody<B>>, limits: &Limits) -> Self {
+        // A streamed body, such as a file's, often has its length only in the header.
+        let stated = content_length(response.headers()).unwrap_or(0);
+        Self::new(response.body_mut(), stated, limits)
+    }
+
+    fn new(body: &mut ResponseBody<B>, stated_bytes: u64, limits: &Limits) -> Self {
         let (relay, reader) = Relay::pair();
         let relayed = ResponseBody::relayed(reader, body.size_hint().exact());
         Self {
+            least_bytes: body.size_hint().lower().max(stated_bytes),
             source: Some(std::mem::replace(body, relayed)),
             relay,
             reservation: Reservation::new(&limits.budget),
@@ -81,7 +91,7 @@ impl<B: Body> Recorder<B> {
     /// For a body whose pace a client decides.
     #[cfg(feature = "tonic")]
     pub fn attach_to_request(body: &mut ResponseBody<B>, limits: &Limits) -> Self {
-        let mut recorder = Self::attach(body, limits);
+        let mut recorder = Self::new(body, 0, limits);
         recorder.is_request = true;
         recorder
     }
@@ -92,8 +102,7 @@ impl<B: Body> Recorder<B> {
 
     async fn read_to_end(mut self) -> Result<Recording, Detail> {
         // With a known length, a body that will not fit is refused before any of it is held.
-        let least = self.source.as_ref().map_or(0, |source| source.size_hint().lower());
-        self.make_room(least.try_into().unwrap_or(usize::MAX), 0)?;
+        self.make_room(self.least_bytes.try_into().unwrap_or(usize::MAX), 0)?;
         let mut length = 0;
         let mut chunks = Vec::new();
         let mut trailers = None;

@@ -19,6 +19,10 @@ pub(crate) fn lines(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterat
     headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
 }
 
+pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.trim().parse().ok()
+}
+
 /// The members of a list field, over all its lines.
 pub(crate) fn members(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
     lines(headers, name).flat_map(|line| split(line, b","))

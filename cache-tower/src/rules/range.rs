@@ -5,7 +5,7 @@ use std::ops::Range;
 use http::header::{self, HeaderMap};
 
 use super::date::date;
-use super::fields::{lines, members};
+use super::fields::{content_length, lines, members};
 
 /// A request for more gets the whole response.
 const MAX_RANGES: usize = 16;
@@ -85,6 +85,14 @@ impl Wanted {
 fn number(digits: &str) -> Option<u64> {
     let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
     is_number.then(|| digits.parse().unwrap_or(u64::MAX))
+}
+
+/// The length of the whole response, which a part states at the end of its `Content-Range`.
+pub(crate) fn whole_length(response: &HeaderMap) -> Option<u64> {
+    match response.get(header::CONTENT_RANGE) {
+        Some(range) => number(range.to_str().ok()?.rsplit_once('/')?.1.trim()),
+        None => content_length(response),
+    }
 }
 
 /// Whether a part of this response may answer the request.

@@ -8,4 +8,5 @@ mod splits;
 
 pub(crate) use self::common::{CommonSettings, Hook, LARGEST_BODY, Place, RequestKey};
 pub(crate) use self::options::common_options;
+pub(crate) use self::sightings::Sightings;
 pub(crate) use self::splits::Seat;

@@ -12,8 +12,17 @@ pub(crate) struct Sightings(OnceLock<Box<[AtomicU32]>>);
 impl Sightings {
     /// Notes the hash, and says whether it had been noted before.
     pub fn is_repeat(&self, hash: u64) -> bool {
+        let (cell, fingerprint) = self.place_of(hash);
+        cell.swap(fingerprint, Relaxed) == fingerprint
+    }
+
+    pub fn has(&self, hash: u64) -> bool {
+        let (cell, fingerprint) = self.place_of(hash);
+        cell.load(Relaxed) == fingerprint
+    }
+
+    fn place_of(&self, hash: u64) -> (&AtomicU32, u32) {
         let cells = self.0.get_or_init(|| (0..CELLS).map(|_| AtomicU32::new(0)).collect());
-        let fingerprint = (hash >> 32) as u32;
-        cells[hash as usize % CELLS].swap(fingerprint, Relaxed) == fingerprint
+        (&cells[hash as usize % CELLS], (hash >> 32) as u32)
     }
 }

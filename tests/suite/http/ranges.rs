@@ -1,5 +1,7 @@
 //! `Range` and `If-Range`.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use futures_util::stream;
 
 use super::*;
@@ -123,4 +125,66 @@ async fn a_download_that_may_have_begun_compressed_is_not_resumed_with_plain_byt
     app.get().await;
     let resume = |coding| format!("GET / | range: bytes=5- | if-range: \"a\" | accept-encoding: {coding}");
     assert_eq!(app.texts(&[&resume("gzip"), &resume("identity")]).await, "0123456789 56789");
+}
+
+/// A file server, whose bodies have their length only in a header. It counts the bytes that are read from it.
+fn file_of(length: usize) -> (Upstream, Arc<AtomicUsize>) {
+    const CHUNK: usize = 500;
+    let read = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&read);
+    let upstream = Upstream::scripted(move |request, _| {
+        let (head, length) = match request.headers.get("range").map(|range| range.to_str().unwrap()) {
+            Some(range) => (format!("206 | content-range: {}/{length}", range.replace('=', " ")), 1_000),
+            None => ("200".to_owned(), length),
+        };
+        let counter = Arc::clone(&counter);
+        let chunks = (0..length / CHUNK).map(move |_| {
+            counter.fetch_add(CHUNK, SeqCst);
+            Ok::<_, Infallible>(vec![b'x'; CHUNK])
+        });
+        response(&format!("{head} | content-length: {length}"), Body::from_stream(stream::iter(chunks)))
+    });
+    (upstream, read)
+}
+
+fn thousand_from(start: usize) -> String {
+    format!("GET / | range: bytes={start}-{}", start + 999)
+}
+
+#[tokio::test]
+async fn a_range_of_a_file_that_is_too_large_reads_little_more_than_itself() {
+    for (start, most_read) in [(0, 1_000), (2_000, 3_000), (5_000_000, 1_000), (50_000_000, 1_000)] {
+        let (upstream, read) = file_of(100_000_000);
+        let app = upstream.cached(&Cache::default());
+        for most_read in [most_read, 1_000] {
+            let reply = app.send(&thousand_from(start)).await;
+            assert_eq!((reply.status, reply.text.len(), read.swap(0, SeqCst)), (206, 1_000, most_read), "{start}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_read_ahead_of_a_client_whose_response_says_that_it_is_too_large() {
+    for head in ["GET /", "GET / | authorization: ada"] {
+        let (file, read) = file_of(100_000_000);
+        let script = Arc::clone(&file.script.lock());
+        let upstream = Upstream::scripted(move |request, number| {
+            let mut response = script(request, number);
+            response.headers_mut().insert("cache-control", "public".parse().unwrap());
+            response
+        });
+        let unread = upstream.cached(&Cache::default()).open(head).await;
+        assert!(unread.headers()["cache-status"].to_str().unwrap().ends_with("too-large"), "{head}");
+        assert_eq!(read.load(SeqCst), 0, "{head}");
+    }
+}
+
+#[tokio::test]
+async fn a_range_far_into_a_file_fills_the_cache_once_the_file_is_known_to_fit() {
+    let (upstream, read) = file_of(200_000);
+    let app = upstream.cached(&Cache::default());
+    for _ in 0..4 {
+        assert_eq!(app.text(&thousand_from(150_000)).await.len(), 1_000);
+    }
+    assert_eq!((upstream.calls(), read.load(SeqCst)), (2, 201_000));
 }
