@@ -70,7 +70,7 @@ pub(crate) use self::peek::{Peeked, peek};
 pub(crate) use self::permits::Permits;
 pub use self::pod::OnOutage;
 pub(crate) use self::pod::{Engine, Seen, Settings};
-pub(crate) use self::replace::{begin_unshared, set};
+pub(crate) use self::replace::{begin_unshared, set, supersede};
 pub(crate) use self::request::{Options, Request};
 pub(crate) use self::store::Leader;
 pub(crate) use self::warming::Warming;

@@ -71,6 +71,17 @@ pub(crate) async fn begin_unshared(request: &Arc<Request>) -> Option<Leader> {
     Call::new(Arc::clone(request), None, false).waiter_for(flight, true).wait().await
 }
 
+/// Ends an unshared load by removing the key's value from every pod, and putting this one in this pod's memory.
+pub(crate) async fn supersede(leader: Leader, value: AnyValue) {
+    let flight = leader.flight();
+    let engine = &flight.request.engine;
+    let notice = flight.request.notice(Effect::Remove);
+    engine.note_own(&notice);
+    // If the store does not confirm it, it is owed like any other invalidation.
+    engine.tasks.run(Invalidation::begin(engine, notice, Some(flight)).send()).await;
+    leader.put(value).await;
+}
+
 fn create_flight(request: &Arc<Request>, is_shared: bool) -> Arc<Flight> {
     let plan =
         Plan { purpose: Purpose::Replace, is_shared, assurance: Assurance::Ordinary, uses_store: true, batch: None };

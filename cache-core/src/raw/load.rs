@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use super::served::Served;
-use crate::engine::{Leader, Request, Source, keep_previous_dependencies, previous_value};
+use crate::engine::{Leader, Request, Source, keep_previous_dependencies, previous_value, supersede};
 use crate::local::Entry;
 use crate::time::Tick;
 use crate::value::Value;
@@ -97,6 +97,14 @@ impl<V: Value> UnsharedLoad<V> {
     pub async fn store(self, value: V) {
         if let Some(leader) = self.leader {
             leader.put(Box::new(value)).await;
+        }
+    }
+
+    /// As [`store`](Self::store), but it first removes the key's value from the store and from every pod. So the old
+    /// value is served until there is a new one, and stays if the load fails.
+    pub async fn replace(self, value: V) {
+        if let Some(leader) = self.leader {
+            supersede(leader, Box::new(value)).await;
         }
     }
 }

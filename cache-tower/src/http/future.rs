@@ -122,14 +122,31 @@ impl PendingRead {
         if served.value.needs_validation() {
             return Step::Done(self.validate(call, served).await);
         }
+        self.reload(call, &served.value).await
+    }
 
-        // The client wants a younger response, so this one is removed. Whatever replaces it will do.
+    /// For a client that wants a younger response than the `old` one.
+    async fn reload<B, E>(&mut self, mut call: InnerCall<B, E>, old: &Stored) -> Step<B, E>
+    where
+        B: Body<Error: Send> + Send + 'static,
+        E: Send + 'static,
+    {
         self.reason = ForwardReason::Request;
+        // Should another client's reload take the place of this one, then whatever it leaves in the cache will do.
         self.read.younger_than = None;
         let Some(engine) = self.engine_call(&mut call.head) else { return self.bypass(call, Detail::RouteParameter) };
-        // An error is ignored, because this pod drops its copy even if Redis does not confirm.
-        _ = engine.invalidate().await;
-        Step::LookAgain(call)
+        let limit = engine.terms().load_limit;
+        let load = match self.load(engine, &call.head) {
+            Ok(load) => load,
+            Err(detail) => return Step::Forward(call, detail),
+        };
+        if self.settings.common.pauses.has(load.entry) {
+            return Step::LookAgain(call);
+        }
+        let Some(turn) = self.settings.reloads.take_turn(load.entry, limit).await else { return Step::LookAgain(call) };
+        self.tally.count_miss("unconfirmed");
+        let (result, storage) = load.reload(call, old, turn).await;
+        Step::Done(self.finish_own_request(result, None, storage))
     }
 
     /// For a response that each request must have confirmed.
@@ -181,23 +198,13 @@ impl PendingRead {
             };
         }
 
-        let seat = match self.settings.common.take_seat(&self.read.key, &call.head) {
-            Ok(seat) => seat,
-            Err(detail) => {
-                engine.note_unstored(detail.as_str());
-                return Step::Forward(call, detail);
-            }
-        };
-        let load = Load {
-            seat,
-            settings: Arc::clone(&self.settings),
-            engine: engine.clone(),
-            entry: self.settings.common.hash_of(&self.read.key.full, self.search.place()),
-            asked: Asked::new(Arc::clone(&self.request), &self.read, &call.head),
+        let load = match self.load(engine.clone(), &call.head) {
+            Ok(load) => load,
+            Err(detail) => return Step::Forward(call, detail),
         };
         if self.read.has_authorization {
             self.tally.count_bypass(Detail::Credentials.as_str());
-            let result = load.run_unshared(call).await;
+            let result = load.run_with_authorization(call).await;
             let report =
                 |response| respond::forwarded(&self.settings, response, ForwardReason::Bypass, Storage::Unstated);
             return Step::Done(result.map(report));
@@ -205,6 +212,18 @@ impl PendingRead {
         let run_load = |borrowed, info| load.run_shared(borrowed, info);
         let (answer, lent) = LentRequest::get_or_load(&engine, call, run_load).await;
         self.after_engine(answer, lent).await
+    }
+
+    /// Fails if the request may not make an entry.
+    fn load(&self, engine: EngineCall, head: &Parts) -> Result<Load, Detail> {
+        let common = &self.settings.common;
+        Ok(Load {
+            seat: common.take_seat(&self.read.key, head).inspect_err(|detail| engine.note_unstored(detail.as_str()))?,
+            settings: Arc::clone(&self.settings),
+            engine,
+            entry: common.hash_of(&self.read.key.full, self.search.place()),
+            asked: Asked::new(Arc::clone(&self.request), &self.read, head),
+        })
     }
 
     async fn after_engine<B, E>(&mut self, answer: EngineAnswer, lent: LentRequest<B, E>) -> Step<B, E>

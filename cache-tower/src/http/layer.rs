@@ -218,7 +218,7 @@ impl<A> CacheLayer<A> {
     }
 
     /// Lets a request's `no-cache` or `max-age` replace the stored response. Any client can then
-    /// make the inner service work, so it is off by default.
+    /// make the inner service work, so it is off by default. The stored response stays if the reload fails.
     pub fn honor_client_no_cache(mut self) -> Self {
         self.settings.honors_client_no_cache = true;
         self

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use cache_core::raw;
 use http::{Response, StatusCode};
 use http_body::Body;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::settings::Settings;
 use super::storable::{Asked, StorableHead};
 use super::tags::depend_on_response_tags;
 use super::{check, revalidate};
-use crate::handoff::{BorrowedRequest, EngineCall, InnerCall, LoadFailure, ResponseResult};
+use crate::handoff::{BorrowedRequest, EngineCall, LoadFailure};
 use crate::response::body::ResponseBody;
 use crate::response::entry::Entry;
-use crate::response::recorder::{Recorder, STREAMING_DELAY};
-use crate::response::stored::Stored;
 use crate::rules::detail::Detail;
 use crate::rules::duration::millis;
 use crate::rules::failure::{blames_service, is_withdrawal, retry_after};
@@ -115,7 +113,7 @@ impl Load {
         LoadFailure::Unreachable(old)
     }
 
-    fn keep_previous<B: Body>(&self, error: &mut Response<ResponseBody<B>>) -> LoadFailure {
+    pub fn keep_previous<B: Body>(&self, error: &mut Response<ResponseBody<B>>) -> LoadFailure {
         error.extensions_mut().insert(Detail::Status);
         if !blames_service(error.status()) {
             return LoadFailure::ForOneCaller;
@@ -128,59 +126,17 @@ impl Load {
 
     /// A pass marker keeps every caller from being merged, so one caller's mistake or bad luck must not leave one.
     fn without_storing(&self, status: StatusCode, detail: Detail, has_usable: bool) -> Result<Entry, LoadFailure> {
-        let was_unlucky = matches!(detail, Detail::Incomplete | Detail::BuffersFull | Detail::Stream);
         if status.is_server_error() {
             Err(LoadFailure::ServiceFailed)
-        } else if self.asked.is_about_caller(status) || (was_unlucky && has_usable) {
+        } else if self.asked.is_about_caller(status) || (detail.is_bad_luck() && has_usable) {
             Err(LoadFailure::ForOneCaller)
         } else {
             Ok(None)
         }
     }
 
-    /// Runs the load of a request with `Authorization`, which nobody may wait for. It has no lease,
-    /// so its response is stored only in this pod.
-    pub async fn run_unshared<B, E>(self, call: InnerCall<B, E>) -> ResponseResult<B, E>
-    where
-        B: Body<Error: Send> + Send + 'static,
-        E: 'static,
-    {
-        let unshared = self.engine.load_unshared().await;
-        let began = Instant::now();
-        let mut response = unshared.run(async { call.send().await }).await?;
-        // One caller's error must not replace what anonymous callers get.
-        let is_error = response.status().as_u16() >= 400;
-        let head = if is_error {
-            Err(Detail::Credentials)
-        } else {
-            unshared.run(async { self.storable_head(&mut response, began) }).await
-        };
-        let head = match head {
-            Ok(head) => head,
-            Err(detail) => {
-                response.extensions_mut().insert(detail);
-                return Ok(response);
-            }
-        };
-
-        let recorder = Recorder::attach(&mut response, &self.settings.common.limits);
-        let settings = Arc::clone(&self.settings);
-        let record_and_store = tokio::spawn(async move {
-            let recording = unshared.run(recorder.run(head.body_timeout)).await?;
-            let stored: Arc<Stored> = head.with_body(&settings, recording)?;
-            settings.common.hold_seat(self.seat, &stored);
-            unshared.store(Some(stored)).await;
-            Ok(())
-        });
-        // A quick body is stored before the caller gets it. A slow one streams while the task goes on.
-        if let Ok(Ok(Err::<(), Detail>(detail))) = timeout(STREAMING_DELAY, record_and_store).await {
-            response.extensions_mut().insert(detail);
-        }
-        Ok(response)
-    }
-
     /// Call it inside the load, which gets the response's tags.
-    fn storable_head<B: Body>(
+    pub fn storable_head<B: Body>(
         &self,
         response: &mut Response<ResponseBody<B>>,
         began: Instant,

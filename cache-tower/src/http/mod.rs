@@ -11,7 +11,8 @@
 //!    may be shared. If an old response is stored, the request tries to [`revalidate`] it.
 //! 5. [`respond`] builds what the caller gets, with its `Age` and its [`cache_status`], or a [`partial`] response.
 //!
-//! For `verify` and shadow mode, a [`check`] takes the place of the load.
+//! For `verify` and shadow mode, a [`check`] takes the place of the load. A request with `Authorization` and a client's
+//! reload each run an [`unshared`] load.
 
 mod cache_status;
 mod check;
@@ -23,6 +24,7 @@ mod load;
 mod lookup;
 mod partial;
 mod query;
+mod reloads;
 mod request;
 mod respond;
 mod revalidate;
@@ -30,6 +32,7 @@ mod service;
 mod settings;
 mod storable;
 mod tags;
+mod unshared;
 mod write;
 
 pub use self::explain::Explain;

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::cache_status::CacheStatus;
 use super::query::IgnoredParameters;
+use super::reloads::Reloads;
 use super::tags::RouteTags;
 use super::write::MAX_DETACHED;
 use crate::response::stored::Stored;
@@ -46,6 +47,7 @@ pub(super) struct Settings {
     pub route_tags: RouteTags,
     /// The keys whose responses have turned out to fit in the cache, from the answer to a range.
     pub short_enough: Arc<Sightings>,
+    pub reloads: Arc<Reloads>,
     pub detached_writes: Arc<Semaphore>,
     pub tags: Hook<request::Parts, Tags>,
     pub ttl_with: Hook<response::Parts, Duration>,
@@ -77,6 +79,7 @@ impl Settings {
             hides_tag_headers: false,
             route_tags: RouteTags::new(),
             short_enough: Arc::default(),
+            reloads: Arc::default(),
             detached_writes: Arc::new(Semaphore::new(MAX_DETACHED)),
             tags: None,
             ttl_with: None,

@@ -49,3 +49,10 @@ details! {
     Overtaken = "overtaken",
     Shadow = "shadow",
 }
+
+impl Detail {
+    /// Whether the next response may well be stored, although it says the same as this one.
+    pub fn is_bad_luck(self) -> bool {
+        matches!(self, Self::Incomplete | Self::BuffersFull | Self::Stream)
+    }
+}

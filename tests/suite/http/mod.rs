@@ -14,6 +14,7 @@ mod options;
 mod orders;
 mod purging;
 mod ranges;
+mod reloads;
 mod sharing;
 mod slow_clients;
 mod splits;
