@@ -253,6 +253,16 @@ impl<A> CacheLayer<A> {
         async move { explain(&settings, head).await }
     }
 
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn without_kind(self) -> CacheLayer<()> {
+        CacheLayer { settings: self.settings, sharing: PhantomData }
+    }
+
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn common_mut(&mut self) -> &mut CommonSettings {
+        &mut self.settings.common
+    }
+
     /// With what follows from the options, whatever their order.
     fn settings_in_use(&self) -> Settings {
         let mut settings = self.settings.clone();

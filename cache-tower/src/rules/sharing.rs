@@ -34,6 +34,10 @@ pub(crate) struct Sharing {
     pub key_headers: Vec<HeaderName>,
     /// The headers that the user has declared harmless.
     pub ignored_headers: Vec<HeaderName>,
+    /// For a client behind the layer: the digest of what it adds to every request.
+    pub sender: Option<[u8; 32]>,
+    /// The roles of headers that such a client adds, and that no digest can stand for.
+    pub unseen_roles: Roles,
     /// The roles of the headers that split a URI's entries.
     splitting: Roles,
 }
@@ -68,7 +72,7 @@ impl Sharing {
     /// The roles of all of a request's headers. This is the only pass that an ordinary hit makes over them.
     #[inline]
     pub fn roles(&self, headers: &HeaderMap) -> Roles {
-        headers.keys().fold(Roles::NONE, |roles, name| roles.and(self.role_of(name)))
+        headers.keys().fold(self.unseen_roles, |roles, name| roles.and(self.role_of(name)))
     }
 
     #[inline]
@@ -129,6 +133,9 @@ impl Sharing {
         key.group(|key| {
             if let Some(write) = &self.key {
                 has_key = write(request, key);
+            }
+            if let Some(sender) = &self.sender {
+                key.push(&sender[..]);
             }
         });
         has_key
