@@ -46,7 +46,7 @@ pub use crate::explain::NotCached;
 pub use crate::future::ResponseFuture;
 pub use crate::generic::{GenericCacheLayer, GenericCacheService};
 #[cfg(feature = "tonic")]
-pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService};
+pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService, InvalidDescriptors};
 pub use crate::http::{CacheLayer, CacheService, Explain};
 pub use crate::response::body::ResponseBody;
 pub use crate::rules::sharing::{Keyed, Public};

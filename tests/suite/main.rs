@@ -26,6 +26,7 @@ mod deployments;
 mod engine;
 mod flights;
 mod grpc;
+mod grpc_maps;
 mod hit_path;
 mod http;
 mod invalidation;

@@ -3,16 +3,16 @@
 //! A protobuf map is written in the order of a hash table, which differs from run to run. The layer has no
 //! schema, so it ignores the order of any repeated field whose items have the shape of a map's entries.
 
+use std::hash::BuildHasher;
+
+use super::protobuf::{self, MAX_DEPTH, Value};
 use super::wire;
 use crate::response::stored::Stored;
-
-/// Deeper messages are compared byte by byte.
-const MAX_DEPTH: u8 = 32;
 
 /// A field's number and wire type, and its value.
 type Field = (u64, Content);
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Content {
     Bytes(Vec<u8>),
     Message(Vec<Field>),
@@ -46,35 +46,18 @@ impl Content {
 }
 
 /// `None` if the bytes are no message.
-fn fields_of(mut rest: &[u8], depth: u8) -> Option<Vec<Field>> {
-    let mut fields = Vec::new();
-    while !rest.is_empty() {
-        let tag = take_varint(&mut rest)?;
-        let content = match tag & 7 {
-            0 => Content::Bytes(take_varint(&mut rest)?.to_le_bytes().to_vec()),
-            1 => Content::Bytes(rest.split_off(..8)?.to_vec()),
-            5 => Content::Bytes(rest.split_off(..4)?.to_vec()),
-            2 => {
-                let length = usize::try_from(take_varint(&mut rest)?).ok()?;
-                Content::of(rest.split_off(..length)?, depth)
-            }
-            _ => return None,
-        };
-        fields.push((tag, content));
-    }
-    Some(fields)
+fn fields_of(bytes: &[u8], depth: u8) -> Option<Vec<Field>> {
+    let content = |field: &protobuf::Field<'_>| match field.value {
+        Value::Varint(number) => Content::Bytes(number.to_le_bytes().to_vec()),
+        Value::Fixed(bytes) => Content::Bytes(bytes.to_vec()),
+        Value::Delimited(bytes) => Content::of(bytes, depth),
+    };
+    Some(protobuf::fields(bytes)?.iter().map(|field| (field.tag, content(field))).collect())
 }
 
-fn take_varint(rest: &mut &[u8]) -> Option<u64> {
-    let mut number = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *rest.split_off_first()?;
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(number);
-        }
-    }
-    None
+/// The same for all messages that differ only in the order of what looks like a map's entries.
+pub(super) fn hash_ignoring_order(message: &[u8], hasher: &impl BuildHasher) -> u64 {
+    hasher.hash_one(Content::of(message, MAX_DEPTH))
 }
 
 #[cfg(test)]

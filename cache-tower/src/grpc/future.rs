@@ -67,6 +67,7 @@ where
     if engine.count_if_bypassed() {
         return call.send().await;
     }
+    settings.look_for_undeclared_map(&call.head, &recording.data);
     let seat = match common.take_seat(&key, &call.head) {
         Ok(seat) => seat,
         Err(detail) => {

@@ -9,6 +9,7 @@ use http::request::Parts;
 use tower::Layer;
 
 use super::future::PLACE;
+use super::schema::InvalidDescriptors;
 use super::service::GrpcCacheService;
 use super::settings::Settings;
 use super::wire;
@@ -47,7 +48,13 @@ common_options!(GrpcCacheLayer, "grpc", super::check::is_same);
 impl<A> GrpcCacheLayer<A> {
     fn new(mut common: CommonSettings) -> Self {
         common.sharing.split_on(splitting::GRPC);
-        let settings = Settings { common, methods: HashMap::new(), tags: None };
+        let settings = Settings {
+            common,
+            methods: HashMap::new(),
+            tags: None,
+            schema: Arc::default(),
+            undescribed: Arc::default(),
+        };
         Self { settings, sharing: PhantomData }
     }
 
@@ -55,6 +62,20 @@ impl<A> GrpcCacheLayer<A> {
     pub fn method(mut self, method: &str, policy: Policy) -> Self {
         self.settings.methods.insert(path_of(method), policy);
         self
+    }
+
+    /// Tells the layer which fields of the requests are maps, so that equal requests share an entry in whatever order
+    /// their maps are written. Without it, a request's key is its exact bytes.
+    ///
+    /// It takes an encoded `FileDescriptorSet`, as tonic's reflection does. `file_descriptor_set_path` of
+    /// `tonic-prost-build` writes one. Call it once for each set.
+    ///
+    /// # Errors
+    ///
+    /// If the bytes are not such a set.
+    pub fn descriptors(mut self, file_descriptor_set: &[u8]) -> Result<Self, InvalidDescriptors> {
+        Arc::make_mut(&mut self.settings.schema).add(file_descriptor_set)?;
+        Ok(self)
     }
 
     /// Gives each entry tags, from its request and the bytes of its message. They are the

@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 use std::fmt;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use cache_core::Policy;
@@ -8,16 +9,20 @@ use http::Method;
 use http::request::Parts;
 use tonic::GrpcMethod;
 
-use super::wire;
+use super::schema::Schema;
+use super::{check, wire};
 use crate::explain::NotCached;
 use crate::rules::detail::Detail;
 use crate::rules::fields::lines;
 use crate::rules::sharing::Credentials;
-use crate::settings::{CommonSettings, RequestKey};
+use crate::settings::{CommonSettings, RequestKey, Sightings};
 use crate::target::hosts;
 
 /// The fields that decide how a message is written, in each direction.
 const ENCODING_FIELDS: [&str; 3] = ["content-type", "grpc-encoding", "grpc-accept-encoding"];
+
+/// A longer request is not searched for a map that nobody has declared.
+const MAX_SEARCHED_BYTES: usize = 4 << 10;
 
 type TagsOf = Arc<dyn Fn(&Parts, &[u8]) -> Tags + Send + Sync>;
 
@@ -28,6 +33,9 @@ pub(super) struct Settings {
     /// The policy of each cached method, by its path.
     pub methods: HashMap<String, Policy>,
     pub tags: Option<TagsOf>,
+    pub schema: Arc<Schema>,
+    /// Recent requests that missed and have no descriptor, as they were sent and without regard to their order.
+    pub undescribed: Arc<[Sightings; 2]>,
 }
 
 impl Settings {
@@ -62,6 +70,11 @@ impl Settings {
     /// Returns `None` if the call has no key, or if its body is not exactly one message.
     pub fn key(&self, request: &Parts, body: &[u8]) -> Option<RequestKey> {
         wire::single_message(body)?;
+        let sorted = self.schema.sorted(request.uri.path(), || {
+            wire::decompressed_message(&request.headers, body).filter(|_| wire::is_protobuf(&request.headers))
+        });
+        let sorted = sorted.and_then(|message| wire::body_of(&message));
+        let body = sorted.as_deref().unwrap_or(body);
         // tonic's clients add this extension.
         let is_outgoing = request.extensions.get::<GrpcMethod<'_>>().is_some();
         self.common.key(request, self.common.sharing.roles(&request.headers), |key| {
@@ -74,6 +87,31 @@ impl Settings {
                 });
             }
         })
+    }
+
+    /// For a call that missed. Warns if an earlier one differed from it only in the order of what looks like a map.
+    pub fn look_for_undeclared_map(&self, request: &Parts, body: &[u8]) {
+        let method = request.uri.path();
+        if body.len() > MAX_SEARCHED_BYTES || self.schema.describes(method) {
+            return;
+        }
+        let Some(message) = wire::decompressed_message(&request.headers, body) else { return };
+        if message.len() > MAX_SEARCHED_BYTES {
+            return;
+        }
+        // Any hasher with a secret key would do.
+        let hasher = self.methods.hasher();
+        let [as_sent, unordered] = &*self.undescribed;
+        let (exact, loose) = (hasher.hash_one(&message), check::hash_ignoring_order(&message, hasher));
+        // Both hashes pick the same cell, so that a request is forgotten in both tables at once.
+        let cell = loose ^ hasher.hash_one(method);
+        let is_same = as_sent.is_repeat(exact << 32 | cell & 0xffff_ffff);
+        if unordered.is_repeat(cell) && !is_same {
+            self.common.entries.advise(&format!(
+                "equal calls to {method} seem to get separate entries, because a map's entries come in any order. Give \
+                 the layer the service's `descriptors`"
+            ));
+        }
     }
 
     /// Returns `None` if the message cannot be read. The call must then not be cached, because

@@ -60,6 +60,14 @@ pub(super) fn is_grpc_web(headers: &HeaderMap) -> bool {
     content_type.as_bytes().get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX))
 }
 
+/// gRPC can also carry JSON and other encodings.
+pub(super) fn is_protobuf(headers: &HeaderMap) -> bool {
+    let Some(content_type) = headers.get(http::header::CONTENT_TYPE) else { return false };
+    ["application/grpc", "application/grpc+proto"]
+        .iter()
+        .any(|own| own.as_bytes().eq_ignore_ascii_case(content_type.as_bytes()))
+}
+
 pub(super) fn status_code(fields: &HeaderMap) -> Option<Code> {
     fields.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
 }
