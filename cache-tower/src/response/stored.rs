@@ -25,7 +25,7 @@ pub(crate) struct Stored {
     pub reuse: Reuse,
     /// The engine reads this when it stores the response, and keeps the time itself from then on.
     pub lifetime: Lifetime,
-    /// A pod with other settings, or of release 0.1.0, may have stored fields that this one does not replay.
+    /// A pod with other settings may have stored fields that this one does not replay.
     has_per_request_fields: OnceLock<bool>,
     pub hit_fields: HitFields,
 }

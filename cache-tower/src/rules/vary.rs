@@ -46,7 +46,7 @@ impl Selection {
             return known.written == written || known.normal == normal();
         }
         let normal = normal();
-        // Release 0.1.0 took the digest of the written form.
+        // A response in the first stored format has the digest of the written form.
         let is_match = [&normal, &written].into_iter().any(|form| *Sha256::digest(form) == *self.digest);
         if is_match && written.len() <= MAX_KNOWN_BYTES {
             _ = self.known.set(Known { written, normal });
@@ -112,7 +112,7 @@ fn values(names: &[String], request: &HeaderMap, write: impl Fn(&HeaderMap, &str
     values
 }
 
-/// Keeps the order of items, and is otherwise what release 0.1.0 took for the normal form.
+/// Keeps the order of items. What it writes is part of the first stored format.
 fn write_as_sent(request: &HeaderMap, name: &str, values: &mut Vec<u8>) {
     let start = values.len();
     let is_token_list = matches!(name, "accept-encoding" | "accept-language");
@@ -136,6 +136,15 @@ mod tests {
 
     use super::*;
     use crate::test_support::seeded;
+
+    #[test]
+    fn a_selection_with_the_digest_of_the_written_form_still_matches() {
+        let digest = Bytes::copy_from_slice(&Sha256::digest(b"\0gzip, br, \n"));
+        let stored =
+            || Selection { names: vec!["accept-encoding".to_owned()], digest: digest.clone(), known: OnceLock::new() };
+        let asking = |codings: &str| HeaderMap::from_iter([(header::ACCEPT_ENCODING, codings.parse().unwrap())]);
+        assert!(stored().matches(&asking("GZIP,br")) && !stored().matches(&asking("gzip")));
+    }
 
     proptest! {
         #![proptest_config(seeded())]
