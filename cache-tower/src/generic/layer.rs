@@ -11,6 +11,9 @@ use crate::rules::detail::Detail;
 
 /// Caches the responses of any service in a [`Named`], with all of its options. It is always `sync`.
 ///
+/// A response [inherits](cache_core::Policy::inherit) from the cached calls that the service makes, unless the
+/// `Named`'s policy has `no_inherit`.
+///
 /// Errors are boxed, as in tower's own layers. The caller whose request failed can downcast to the
 /// inner service's error, and those who waited for it get a [`cache_core::Error`].
 ///

@@ -27,6 +27,9 @@ use crate::target::path_tag;
 /// interceptor further in, so a `keyed` layer needs authentication outside it. On a channel, give
 /// the layer a [`name`](Self::name) for its backend, or it passes every call through.
 ///
+/// An answer goes when a cached call that it was built from is invalidated, unless the layer or the method's policy has
+/// [`no_inherit`](Self::no_inherit).
+///
 /// ```
 /// use std::time::Duration;
 /// use cache_core::{Cache, Policy};

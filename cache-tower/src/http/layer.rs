@@ -24,7 +24,8 @@ use crate::target::url_tag;
 ///
 /// A response's own `Cache-Control` and `Expires` decide how long it lives, and [`ttl`](Self::ttl)
 /// applies where it says nothing. One with `Set-Cookie` is never stored or shared. A successful
-/// `POST`, `PUT`, `PATCH` or `DELETE` invalidates its URI on every pod.
+/// `POST`, `PUT`, `PATCH` or `DELETE` invalidates its URI on every pod. A response also goes when a cached
+/// call that it was built from is invalidated, unless the layer has [`no_inherit`](Self::no_inherit).
 ///
 /// Put authentication outside the layer: a hit does not reach the inner service.
 ///

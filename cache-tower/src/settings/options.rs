@@ -86,13 +86,15 @@ macro_rules! common_options {
             }
 
             /// Whatever invalidates or marks a cached call that the inner service makes, does so to the
-            /// answer too. See [`Policy::inherit`](cache_core::Policy::inherit).
+            /// answer too. That is the default, so this is only for a cache or a policy that has turned it off.
+            /// See [`Policy::inherit`](cache_core::Policy::inherit).
             pub fn inherit(mut self) -> Self {
                 self.settings.common.inherit = Some(true);
                 self
             }
 
-            /// Leaves this layer out of [`CacheBuilder::inherit`](cache_core::CacheBuilder::inherit).
+            /// Turns [`inherit`](Self::inherit) off for this layer. An answer then stays when a cached call that it
+            /// was built from is invalidated, unless it has the same tag.
             pub fn no_inherit(mut self) -> Self {
                 self.settings.common.inherit = Some(false);
                 self
