@@ -197,6 +197,7 @@ async fn every_key_expires_and_has_the_documented_name() {
     let expected = [
         "cache:control:members:",
         "cache:control:orders",
+        "cache:control:timeline",
         "cache:generation",
         "cache:item:{}:lock",
         "cache:item:{}:outcome",

@@ -76,8 +76,7 @@ pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored
     }
     let mut change = if was_marked { Change::Marked { ago: 0 } } else { Change::None };
     if !citations.is_empty() {
-        shared.outbox.send_for(citations.iter().map(|citation| &citation.dependency)).await?;
-        change = change.max(shared.remote.changes(&citations).await?);
+        change = change.max(shared.outbox.changes(&citations).await?);
     }
     let mut marked_at = None;
     match change {

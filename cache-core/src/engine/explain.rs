@@ -63,14 +63,13 @@ async fn read_store(request: Arc<Request>) -> Result<InStore, Outage> {
         return Ok(InStore::default());
     };
     shared.remote.ready().await;
-    shared.outbox.send_covering(&request.id, request.tags.digests()).await?;
     let mut read = Read::look(&request.id, &field, request.tags.digests(), Want::Value(Window::Stale));
-    let mut reply = shared.remote.read(&read).await?;
+    let mut reply = shared.outbox.read(&read).await?;
     let stored = reply.stored.take();
     if reply.next == Next::Serve {
         // The store looks at the lease only if it has no value to serve.
         read.ignored = stored.as_ref().map(|stored| stored.id);
-        reply = shared.remote.read(&read).await?;
+        reply = shared.outbox.read(&read).await?;
     }
     let mut in_store = InStore::default();
     if let Some(stored) = stored

@@ -218,11 +218,7 @@ async fn read(
         ignored: flight.ignored(),
         marked: marked.map(|(value, at)| Marked { value, ago: Tick::now() - at }),
     };
-    let reply = async {
-        shared.outbox.send_covering(&request.id, tags).await?;
-        shared.remote.read(&read).await
-    };
-    match (reply.await, lease) {
+    match (shared.outbox.read(&read).await, lease) {
         (Ok(reply), Some(lease)) if !matches!(reply.next, Next::Load(_)) => {
             lease.disown();
             Ok((reply, None))

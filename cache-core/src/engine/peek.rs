@@ -56,8 +56,7 @@ async fn read_store(request: Arc<Request>, limit: AgeLimit) -> Result<Option<Val
     let read = Read { takes_marked: limit.takes_marked, ..look };
     shared.remote.ready().await;
     request.engine.agent.learn_switches(&request.engine, &*shared.remote).await;
-    shared.outbox.send_covering(read.key, read.tags).await?;
-    let reply = shared.remote.read(&read).await?;
+    let reply = shared.outbox.read(&read).await?;
     let Some(stored) = reply.stored.filter(|_| reply.next == Next::Serve) else { return Ok(None) };
     Ok(match citations::check(&request, shared, stored).await? {
         Checked::Valid(valid) if limit.allows(valid.stored.remaining.at(0), valid.stored.is_marked) => Some(valid),

@@ -300,6 +300,16 @@ impl Listener for Engine {
         self.invalidate_soon(&Notice::Namespace(Effect::Remove));
     }
 
+    fn lost(&self, notices: &[Notice]) {
+        if let Some(shared) = &self.shared {
+            shared.outbox.add_lost(notices);
+        }
+        // The pod may have read the old values back before their loss was noticed.
+        for notice in notices {
+            self.apply(notice, None);
+        }
+    }
+
     fn wake(&self, key: &Digest) {
         self.flights.wake(key);
         self.locks.wake(key);

@@ -1,10 +1,10 @@
-//! The invalidations that this pod owes the store, because it has not confirmed them.
+//! The invalidations that this pod owes the store, because it has not confirmed them or has lost them.
 //!
 //! They are retried until it does. Meanwhile the pod does not read what they cover from the store.
 
 use std::collections::{BTreeMap, BTreeSet, hash_map};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::key::{Digest, Token};
-use crate::remote::{Dependency, Effect, KeyId, Notice, Outage, Remote};
+use crate::remote::{Change, Citation, Dependency, Effect, KeyId, Notice, Outage, Read, Remote, Reply};
 use crate::runtime::{Singleton, Tasks};
 
 /// Past this many, one invalidation of the namespace stands for them all.
@@ -27,6 +27,8 @@ pub(crate) struct Outbox {
     owed: Mutex<BTreeMap<Notice, Token>>,
     /// Spares the lock in the usual case. Written under it.
     owes_any: AtomicBool,
+    /// How often the store has been found to have lost some.
+    losses: AtomicU64,
     /// Held while some are sent, so that many reads do not all send them.
     sending: tokio::sync::Mutex<()>,
     added: Notify,
@@ -57,6 +59,7 @@ impl Outbox {
             tasks,
             owed: Mutex::default(),
             owes_any: AtomicBool::new(false),
+            losses: AtomicU64::new(0),
             sending: tokio::sync::Mutex::default(),
             added: Notify::new(),
             retrier: Singleton::default(),
@@ -78,26 +81,42 @@ impl Outbox {
         self.retrier.ensure(&self.tasks, || Arc::clone(self).retry());
     }
 
+    /// For those that the store had confirmed. What it is answering at this moment may be older than they are.
+    pub fn add_lost(self: &Arc<Self>, notices: &[Notice]) {
+        for notice in notices {
+            self.add(notice.clone());
+        }
+        self.losses.fetch_add(u64::from(!notices.is_empty()), SeqCst);
+    }
+
     pub fn covers(&self, key: &KeyId, tags: &[Digest]) -> bool {
         self.first_covering(key, tags).is_some()
     }
 
-    /// Must succeed before the key is read from the store.
-    pub async fn send_covering(&self, key: &KeyId, tags: &[Digest]) -> Result<(), Outage> {
-        while let Some(notice) = self.first_covering(key, tags) {
-            self.send(vec![notice]).await?;
+    /// As [`Remote::read`], once the store has every owed invalidation that covers the key.
+    pub async fn read(&self, read: &Read<'_>) -> Result<Reply, Outage> {
+        loop {
+            let losses = self.losses.load(SeqCst);
+            while let Some(notice) = self.first_covering(read.key, read.tags) {
+                self.send(vec![notice]).await?;
+            }
+            let reply = self.remote.read(read).await?;
+            // A loss is found when a connection opens, and this read may have been waiting for that connection.
+            if self.losses.load(SeqCst) == losses {
+                return Ok(reply);
+            }
         }
-        Ok(())
     }
 
-    /// Must succeed before the versions of these are compared in the store.
-    pub async fn send_for(&self, dependencies: impl Iterator<Item = &Dependency>) -> Result<(), Outage> {
-        if !self.owes_any.load(SeqCst) {
-            return Ok(());
+    /// As [`Remote::changes`], once the store has every owed invalidation of what is cited.
+    pub async fn changes(&self, citations: &[Citation]) -> Result<Change, Outage> {
+        let losses = self.losses.load(SeqCst);
+        if self.owes_any.load(SeqCst) {
+            let notices = citations.iter().flat_map(|citation| notices_for(&citation.dependency));
+            self.send(Vec::from_iter(notices.filter(|notice| self.owed.lock().contains_key(notice)))).await?;
         }
-        let notices = dependencies.flat_map(notices_for);
-        let owed = Vec::from_iter(notices.filter(|notice| self.owed.lock().contains_key(notice)));
-        self.send(owed).await
+        let change = self.remote.changes(citations).await?;
+        Ok(if self.losses.load(SeqCst) == losses { change } else { Change::Invalidated })
     }
 
     pub fn note_sending(self: &Arc<Self>, notice: &Notice) -> Unanswered {

@@ -10,6 +10,7 @@ mod contract;
 mod control;
 mod dependency;
 mod header;
+mod journal;
 mod lease;
 #[cfg(feature = "test-util")]
 pub(crate) mod memory;

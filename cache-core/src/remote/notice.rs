@@ -34,6 +34,17 @@ pub(crate) enum Notice {
     Namespace(Effect),
 }
 
+impl Notice {
+    /// The invalidation that removes what this one covers.
+    pub fn as_removal(&self) -> Self {
+        let mut removal = self.clone();
+        let (Self::Key(_, effect) | Self::Tag(_, effect) | Self::Name(_, effect) | Self::Namespace(effect)) =
+            &mut removal;
+        *effect = Effect::Remove;
+        removal
+    }
+}
+
 impl Effect {
     pub fn verb(self) -> &'static str {
         match self {

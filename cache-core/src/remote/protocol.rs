@@ -107,6 +107,9 @@ pub(crate) trait Listener: Send + Sync {
     /// The store's clock has gone back, so whatever it holds would live too long. At least one pod is told.
     fn clock_went_back(&self);
 
+    /// The store may have lost these. The pod must send them again before it reads what they cover.
+    fn lost(&self, notices: &[Notice]);
+
     /// A lease that this pod waits for has ended.
     fn wake(&self, key: &Digest);
 

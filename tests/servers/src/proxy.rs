@@ -51,11 +51,15 @@ impl Link {
     }
 }
 
+/// The requests that have arrived while requests were held.
+type Held = Mutex<Vec<u8>>;
+
 /// A TCP proxy in front of a server on loopback. It needs a tokio runtime.
 pub struct Proxy {
     pub port: u16,
     flows: watch::Sender<Flows>,
     accepted: Arc<AtomicUsize>,
+    held: Arc<Held>,
     _listener: JoinSet<()>,
 }
 
@@ -68,16 +72,18 @@ impl Proxy {
             Arc::<AtomicUsize>::default(),
         );
         let (watched, counted, mut task) = (flows.subscribe(), Arc::clone(&accepted), JoinSet::new());
+        let held = Arc::<Held>::default();
+        let noted = Arc::clone(&held);
         task.spawn(async move {
             let mut connections = JoinSet::new();
             let links = Arc::new([(); 2].map(|()| Link(Mutex::new(Instant::now()))));
             while let Ok((client, _)) = listener.accept().await {
                 counted.fetch_add(1, SeqCst);
-                connections.spawn(relay(client, watched.clone(), Arc::clone(&links)));
+                connections.spawn(relay(client, watched.clone(), Arc::clone(&links), Arc::clone(&noted)));
                 while connections.try_join_next().is_some() {}
             }
         });
-        Self { port, flows, accepted, _listener: task }
+        Self { port, flows, accepted, held, _listener: task }
     }
 
     pub fn url(&self) -> String {
@@ -124,12 +130,22 @@ impl Proxy {
         self.flows.send_modify(|flows| flows.bytes_per_second = Some(bytes_per_second));
     }
 
+    /// Whether a request with these bytes has been held.
+    pub fn has_held(&self, part: &[u8]) -> bool {
+        self.held.lock().unwrap().windows(part.len()).any(|bytes| bytes == part)
+    }
+
     pub fn connections_accepted(&self) -> usize {
         self.accepted.load(SeqCst)
     }
 }
 
-async fn relay(client: TcpStream, mut flows: watch::Receiver<Flows>, links: Arc<[Link; 2]>) -> io::Result<()> {
+async fn relay(
+    client: TcpStream,
+    mut flows: watch::Receiver<Flows>,
+    links: Arc<[Link; 2]>,
+    held: Arc<Held>,
+) -> io::Result<()> {
     let Flows { upstream, redirects, resets, .. } = *flows.borrow();
     let server = TcpStream::connect(("127.0.0.1", upstream)).await?;
     client.set_nodelay(true)?;
@@ -145,6 +161,7 @@ async fn relay(client: TcpStream, mut flows: watch::Receiver<Flows>, links: Arc<
             flows.replies
         }
     };
+    let settings = flows.clone();
     let up = pump(
         from_client,
         to_server,
@@ -153,6 +170,9 @@ async fn relay(client: TcpStream, mut flows: watch::Receiver<Flows>, links: Arc<
         |flows| flows.requests,
         |bytes| {
             has_subscribed.fetch_or(bytes.windows(9).any(|word| word == b"SUBSCRIBE"), SeqCst);
+            if settings.borrow().requests == Flow::Held {
+                held.lock().unwrap().extend(bytes);
+            }
         },
     );
     let down = pump(from_server, to_client, &links[1], flows.clone(), downstream, |_| ());
@@ -177,6 +197,7 @@ async fn pump(
         let mut buffer = vec![0; 64 << 10];
         loop {
             let length = from.read(&mut buffer).await.unwrap_or(0);
+            observe(&buffer[..length]);
             let due = Instant::now() + settings.borrow().delay / 2;
             _ = queue.send((due, buffer[..length].to_vec())).await;
             if length == 0 {
@@ -186,7 +207,6 @@ async fn pump(
     };
     let forward = async {
         while let Some((due, bytes)) = queued.recv().await {
-            observe(&bytes);
             let unheld = flows.wait_for(|flows| flow_of(flows) != Flow::Held).await;
             let flow = unheld.map_or(Flow::Cut, |flows| flow_of(&flows));
             if bytes.is_empty() || flow == Flow::Cut {

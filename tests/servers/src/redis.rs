@@ -111,6 +111,12 @@ impl Redis {
         assert_eq!(replicas, 1);
     }
 
+    /// Keeps this replica from getting any more of its primary's writes.
+    pub fn cut_off_from(&self, primary: &Self) {
+        self.run::<()>("CONFIG SET masterauth wrong masteruser nobody");
+        primary.run::<()>("CLIENT KILL TYPE replica");
+    }
+
     /// How often these commands have run, in scripts too.
     pub fn calls(&self, commands: &[&str]) -> u64 {
         let stats: String = self.run("INFO commandstats");

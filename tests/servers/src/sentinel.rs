@@ -30,8 +30,13 @@ impl Sentinel {
 
     /// Returns once the sentinel names the other server. The old primary still takes writes.
     pub fn fail_over(&self) {
+        wait_for("the replica", || is_in_sync(&self.servers[1 - self.primary()]));
+        self.fail_over_as_it_is();
+    }
+
+    /// The same, however far the replica is behind.
+    pub fn fail_over_as_it_is(&self) {
         let old = self.primary();
-        wait_for("the replica", || is_in_sync(&self.servers[1 - old]));
         wait_for("the failover", || {
             self.primary() != old
                 || self.sentinel.try_run::<()>(&format!("SENTINEL FAILOVER {}", Self::SERVICE)).is_ok_and(|()| false)

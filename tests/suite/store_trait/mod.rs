@@ -3,4 +3,5 @@
 mod bursts;
 mod races;
 mod record_format;
+mod rewinds;
 mod table;

@@ -132,6 +132,8 @@ impl Listener for Recorder {
 
     fn clock_went_back(&self) {}
 
+    fn lost(&self, _: &[Notice]) {}
+
     fn gap(&self) {}
 
     fn heard(&self, _: Tick) {}

@@ -101,7 +101,8 @@ impl Client {
             let subscriber_before = self.publisher.publish(announcement).await.map_err(Outage::perhaps_sent)?;
             let changed = change().await;
             // Also after a failure, since a part of the data may have changed.
-            let ending = self.publisher.publish(Message::Ended { id }).await;
+            let ending = async { self.publisher.publish(Message::Ended { id }).await };
+            let ending = self.subscriber.unread.appending(id, notices, ending).await;
             let output = changed.map_err(Outage::perhaps_sent)?;
             let subscriber_after = ending.map_err(Outage::perhaps_sent)?;
             if subscriber_after == subscriber_before && began.elapsed() < LONGEST_STEPS {

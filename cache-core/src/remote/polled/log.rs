@@ -57,8 +57,8 @@ struct Head {
 
 /// What a poll found.
 pub(super) struct News {
-    /// `None` if some are lost.
-    pub batches: Option<Vec<Batch>>,
+    /// The newest batch that the reader knows, and those after it, oldest first. `None` if there is no such batch.
+    pub batches: Option<(Token, Vec<Batch>)>,
     pub store_time: Millis,
 }
 
@@ -96,18 +96,18 @@ impl Log<'_> {
         Ok(Page { after: last, batches: Vec::new() })
     }
 
-    /// The batches that came after the one with this id, oldest first.
-    pub async fn read_after(&self, position: Token) -> Result<News, Outage> {
+    /// Reads back from the log's end to a batch whose id `is_known`.
+    pub async fn read_after(&self, is_known: impl Fn(Token) -> bool) -> Result<News, Outage> {
         let (head, store_time) = Slot::<Head>::read(&self.lane, self.layout.log_head()).await?;
         let mut next = head.content.map(|head| head.page);
         let mut newest_first = Vec::new();
         for _ in 0..MAX_PAGES {
             let Some(Page { after, batches }) = next else { break };
-            let is_last_needed = after == position || batches.iter().any(|batch| batch.id == position);
-            newest_first.extend(batches.into_iter().rev().take_while(|batch| batch.id != position));
-            if is_last_needed {
+            let known = batches.iter().rev().map(|batch| batch.id).chain([after]).find(|id| is_known(*id));
+            newest_first.extend(batches.into_iter().rev().take_while(|batch| Some(batch.id) != known));
+            if let Some(known) = known {
                 newest_first.reverse();
-                return Ok(News { batches: Some(newest_first), store_time });
+                return Ok(News { batches: Some((known, newest_first)), store_time });
             }
             next = Slot::read(&self.lane, self.layout.log_page(after)).await?.0.content;
         }

@@ -3,14 +3,17 @@
 //!
 //! - The [`client`] runs the [`records`](super::records) protocol, and announces and concludes each invalidation.
 //! - The [`publisher`] appends to the [`log`], and the [`subscriber`] reads it.
+//! - The subscriber keeps a [`history`] of the log. With the [`timeline`], that shows a store which has gone back in time.
 //! - Every call goes through the [`breaker`], which has the deadline and knows whether the store is up.
 
 mod breaker;
 mod client;
+mod history;
 mod log;
 mod namespaces;
 mod publisher;
 mod subscriber;
+mod timeline;
 
 pub(crate) use self::breaker::AnyStore;
 pub(crate) use self::client::Client;

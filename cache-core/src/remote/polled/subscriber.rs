@@ -8,10 +8,12 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::breaker::{Breaker, Priority};
+use super::history::{History, Unread};
 use super::log::{Batch, Log, Message, News};
+use super::timeline::{self, Sighting};
 use crate::key::Token;
 use crate::remote::records::Layout;
-use crate::remote::{ANNOUNCEMENT_TIMEOUT, CLOCK_TOLERANCE, Listener, Outage};
+use crate::remote::{ANNOUNCEMENT_TIMEOUT, CLOCK_TOLERANCE, Listener, Notice, Outage};
 use crate::runtime::Backoff;
 use crate::time::{AtomicTick, Millis, Tick, millis};
 
@@ -31,6 +33,7 @@ pub(super) struct Subscriber {
     last_poll: watch::Sender<Option<Token>>,
     poll_now: Notify,
     waits_until: AtomicTick,
+    pub unread: Unread,
 }
 
 /// How far the log has been read.
@@ -38,8 +41,17 @@ pub(super) struct Subscriber {
 struct Progress {
     position: Option<Token>,
     store_time: Millis,
-    /// Other pods' announcements, with the times at which they count as abandoned.
-    announcements: VecDeque<(Tick, Token)>,
+    /// Those that have not ended, oldest first.
+    announcements: VecDeque<Announcement>,
+    history: History,
+    /// The last one that the log has borne out, and when it was taken.
+    sighting: Option<(Sighting, Tick)>,
+}
+
+struct Announcement {
+    id: Token,
+    notices: Vec<Notice>,
+    abandoned_at: Tick,
 }
 
 impl Subscriber {
@@ -52,6 +64,7 @@ impl Subscriber {
             last_poll: watch::Sender::new(None),
             poll_now: Notify::new(),
             waits_until: AtomicTick::new(Tick::LONG_AGO),
+            unread: Unread::default(),
         }
     }
 
@@ -81,6 +94,9 @@ impl Subscriber {
             self.end_abandoned(&mut progress);
             let began = Token::new();
             let result = self.poll(&mut progress).await;
+            if result.is_ok() {
+                self.repeat(&self.unread.take_missed_by(began));
+            }
             self.last_poll.send_replace(result.as_ref().ok().map(|_| began));
             match result {
                 Ok(Polled::Subscribed) => self.breaker.close(),
@@ -101,8 +117,15 @@ impl Subscriber {
         let Some(position) = progress.position.take().filter(|_| self.breaker.outage().is_none()) else {
             return self.subscribe(progress).await;
         };
-        let News { batches, store_time } = self.log(Priority::Upkeep).read_after(position).await?;
-        let Some(batches) = batches else { return self.subscribe(progress).await };
+        let log = self.log(Priority::Upkeep);
+        let is_due = progress.sighting.as_ref().is_none_or(|(_, at)| began - *at >= timeline::INTERVAL / 2);
+        // It is taken before the log is read, which then shows that it is not of an older copy.
+        let sighting = if is_due { Some(Sighting::take(&log.lane, log.layout).await?) } else { None };
+        let News { batches, store_time } = log.read_after(|id| id == position).await?;
+        let Some((_, batches)) = batches else { return self.subscribe(progress).await };
+        if let Some(sighting) = sighting {
+            progress.sighting = Some((sighting, began));
+        }
         let Some(listener) = self.listener.upgrade() else { return Err(Outage::runtime_ended()) };
 
         if std::mem::replace(&mut progress.store_time, store_time) > store_time + CLOCK_TOLERANCE {
@@ -120,41 +143,73 @@ impl Subscriber {
     async fn subscribe(&self, progress: &mut Progress) -> Result<Polled, Outage> {
         let began = Tick::now();
         let batch = Batch { id: Token::new(), sender: self.pod, messages: Vec::new() };
-        self.log(Priority::Probe).append(&batch).await?;
+        let log = self.log(Priority::Probe);
+        log.append(&batch).await?;
+        let sighting = Sighting::take(&log.lane, log.layout).await?;
+        if let Some((earlier, _)) = &progress.sighting {
+            let known = progress.history.batches();
+            match log.read_after(|id| known.contains_key(&id)).await?.batches {
+                Some((id, _)) => self.repeat(&progress.history.lost_after(known.get(&id).copied())),
+                None if sighting.is_older_than(earlier) => self.repeat(&progress.history.lost_after(None)),
+                // The store was emptied, or its log has moved on.
+                None => {}
+            }
+        }
         let Some(listener) = self.listener.upgrade() else { return Err(Outage::runtime_ended()) };
         progress.position = Some(batch.id);
+        progress.sighting = Some((sighting, began));
+        progress.history.journal.record_gap();
+        progress.history.note_batch(batch.id);
         listener.gap();
         listener.heard(began);
         Ok(Polled::Subscribed)
     }
 
+    fn repeat(&self, notices: &[Notice]) {
+        if let Some(listener) = self.listener.upgrade() {
+            listener.lost(notices);
+        }
+    }
+
     fn deliver(&self, listener: &dyn Listener, batch: Batch, progress: &mut Progress) {
+        // A pod applies its own invalidations when it makes them.
+        let is_own = batch.sender == self.pod;
         for message in batch.messages {
             match message {
                 Message::Wake(wake) if wake.waiters.may_include(self.pod) => listener.wake(&wake.key),
                 Message::Wake(_) => {}
-                // A pod applies its own invalidations when it makes them.
-                _ if batch.sender == self.pod => {}
                 Message::Begun { id, notices } => {
-                    for notice in &notices {
-                        listener.notice(notice);
+                    if !is_own {
+                        notices.iter().for_each(|notice| listener.notice(notice));
+                        listener.announced(id, &notices);
                     }
-                    listener.announced(id, &notices);
-                    progress.announcements.push_back((Tick::now() + millis(ANNOUNCEMENT_TIMEOUT), id));
+                    let abandoned_at = Tick::now() + millis(ANNOUNCEMENT_TIMEOUT);
+                    progress.announcements.push_back(Announcement { id, notices, abandoned_at });
                 }
-                Message::Ended { id } if listener.ended(id) => {}
-                // Only the announcement said what was invalidated.
-                Message::Ended { .. } => listener.gap(),
+                Message::Ended { id } => {
+                    let index = progress.announcements.iter().position(|announcement| announcement.id == id);
+                    match index.and_then(|index| progress.announcements.remove(index)) {
+                        Some(announcement) => progress.history.journal.record(&announcement.notices),
+                        None => progress.history.journal.record_gap(),
+                    }
+                    if is_own {
+                        self.unread.note_read(id);
+                    } else if !listener.ended(id) {
+                        // Only the announcement said what was invalidated.
+                        listener.gap();
+                    }
+                }
             }
         }
+        progress.history.note_batch(batch.id);
     }
 
     fn end_abandoned(&self, progress: &mut Progress) {
         let now = Tick::now();
-        while let Some(&(deadline, id)) = progress.announcements.front()
-            && deadline <= now
+        while progress.announcements.front().is_some_and(|oldest| oldest.abandoned_at <= now)
+            && let Some(Announcement { id, notices, .. }) = progress.announcements.pop_front()
         {
-            progress.announcements.pop_front();
+            progress.history.journal.record(&notices);
             if let Some(listener) = self.listener.upgrade() {
                 listener.ended(id);
             }

@@ -1,5 +1,6 @@
 //! The key of each record.
 
+use super::versions::NAMESPACE;
 use crate::key::{Digest, Token};
 use crate::remote::store::Swap;
 
@@ -22,6 +23,14 @@ impl Layout {
 
     pub fn version(&self, dependency: &Digest) -> String {
         format!("{}:version:{dependency}", self.prefix)
+    }
+
+    pub fn namespace_version(&self) -> String {
+        self.version(&NAMESPACE)
+    }
+
+    pub fn timeline(&self) -> String {
+        self.control("timeline")
     }
 
     pub fn cursor(&self, feed: &Digest) -> String {

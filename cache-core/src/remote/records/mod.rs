@@ -20,3 +20,4 @@ mod versions;
 pub(crate) use self::layout::{Layout, MAX_NAMESPACE_BYTES};
 pub(crate) use self::operations::{Operations, Wake};
 pub(crate) use self::slot::{Attempts, Records, Slot, time_of};
+pub(crate) use self::versions::namespace_version;

@@ -25,6 +25,11 @@ struct VersionRecord {
     expires_at: Millis,
 }
 
+/// The token in the namespace's record.
+pub(crate) fn namespace_version(record: Option<Record>) -> Option<Token> {
+    Some(Slot::<VersionRecord>::new(String::new(), record).content?.version.token)
+}
+
 /// Some versions, as they were read.
 pub(super) struct Versions {
     slots: BTreeMap<Digest, Slot<VersionRecord>>,

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::key::{Digest, Token};
-use crate::remote::KeyId;
+use crate::remote::{KeyId, Notice};
 
 pub(super) const SLOTS: u16 = 16_384;
 
@@ -104,6 +104,11 @@ impl Layout {
         self.in_slot(slot, "generation")
     }
 
+    /// Holds how far each pod's journal has reached the primary that has this slot.
+    pub fn timeline(&self, slot: u16) -> String {
+        self.in_slot(slot, "control:timeline")
+    }
+
     /// Holds the position up to which a feed has been applied to the primary that has this slot.
     pub fn cursor(&self, slot: u16, feed: &Digest) -> String {
         self.in_slot(slot, &format!("cursor:{feed}"))
@@ -145,6 +150,14 @@ impl Layout {
 
     pub fn probe_channel(&self) -> String {
         format!("{}:probe", self.namespace)
+    }
+}
+
+/// The slot that an invalidation changes. `None` if it changes all.
+pub(super) fn slot_of_notice(notice: &Notice) -> Option<u16> {
+    match notice {
+        Notice::Key(KeyId { digest, .. }, _) | Notice::Tag(digest, _) => Some(slot_of(&digest.to_string())),
+        Notice::Name(..) | Notice::Namespace(_) => None,
     }
 }
 

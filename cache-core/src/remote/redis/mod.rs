@@ -11,7 +11,7 @@
 //! - [`cursors`] keeps a followed feed's position on each primary, and [`control`] the records of the control channel.
 //! - The [`router`] sends a call to the right primary.
 //! - The [`supervisor`] is the background task. It finds the primaries by [`discovery`], and for each keeps
-//!   connections, a [`subscriber`] and watches on its [`generation`] and its [`address`] running.
+//!   connections, a [`subscriber`] and watches on its [`generation`], its [`address`] and its [`timeline`] running.
 //! - The [`topology`] is the state that those two share: which [`node`] serves which slots.
 //! - A node has [`lanes`], which pass a [`probe`] and must keep making [`progress`].
 //! - [`settings`] become an [`endpoint`] for each server, with its [`credentials`] and TLS.
@@ -44,6 +44,7 @@ mod steps;
 mod subscriber;
 mod subscription;
 mod supervisor;
+mod timeline;
 #[cfg(feature = "tls-no-provider")]
 mod tls;
 mod topology;
@@ -63,10 +64,11 @@ use self::settings::Deployment;
 pub(crate) use self::settings::{Options, Urls};
 use self::subscriber::{Subscriber, Timing};
 use self::supervisor::Supervisor;
+use self::timeline::Timeline;
 use self::topology::Topology;
 use super::{
     Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, KeyId, Listener, Notice,
-    Outage, Read, Release, Remote, Reply, Version,
+    Outage, Read, Release, Remote, Reply, Version, Want,
 };
 use crate::error::Error;
 use crate::key::{Digest, Token};
@@ -116,13 +118,23 @@ impl Target {
         // Sentinels and Cluster nodes name each server by its own address, which does not move.
         let may_move = matches!(deployment, Deployment::Single(_) | Deployment::Proxy(_));
         let timing = Timing { heartbeat, deadline, address_check: may_move.then_some(address_check) };
-        let subscriber = Subscriber::new(layout.clone(), timing, listener, Arc::clone(&topology));
-        let supervisor = Supervisor::new(deployment, layout.clone(), deadline, Arc::clone(&topology), subscriber);
+        let timeline = Arc::new(Timeline::new(layout.clone(), Weak::clone(&listener)));
+        let subscriber =
+            Subscriber::new(layout.clone(), timing, listener, Arc::clone(&topology), Arc::clone(&timeline));
+        let supervisor = Supervisor::new(
+            deployment,
+            layout.clone(),
+            timing,
+            Arc::clone(&topology),
+            Arc::clone(&timeline),
+            subscriber,
+        );
         Redis {
             router: Router::new(layout, deadline, Arc::clone(&topology)),
             gatherer: Gatherer::default(),
             plain_reads: PlainReads::new(),
             topology,
+            timeline,
             supervisor: Arc::new(supervisor),
             supervisor_task: Singleton::default(),
             tasks,
@@ -136,10 +148,21 @@ pub(crate) struct Redis {
     gatherer: Gatherer,
     plain_reads: PlainReads,
     topology: Arc<Topology>,
+    timeline: Arc<Timeline>,
     supervisor: Arc<Supervisor>,
     supervisor_task: Singleton,
     tasks: Tasks,
     credential_tasks: Option<Tasks>,
+}
+
+impl Redis {
+    /// Runs `change`, which makes this invalidation, and has the timeline keep it.
+    async fn invalidating<T, F>(&self, notice: &Notice, change: impl Fn() -> F) -> Result<T, Outage>
+    where
+        F: Future<Output = Result<T, Outage>>,
+    {
+        self.timeline.invalidating(|| async { change().await.inspect(|_| self.timeline.record([notice])) }).await?
+    }
 }
 
 impl Drop for Redis {
@@ -168,6 +191,10 @@ impl Remote for Redis {
     async fn read(&self, read: &Read<'_>) -> Result<Reply, Outage> {
         let reply = match self.plain_reads.try_read(&self.router, read).await? {
             Some(reply) => reply,
+            None if read.want == Want::Replace => {
+                let notice = Notice::Key(read.key.clone(), Effect::Remove);
+                Box::pin(self.invalidating(&notice, || read::read(&self.router, read))).await?
+            }
             // Boxed, so that a plain read does not allocate for the state of the longer way.
             None => Box::pin(read::read(&self.router, read)).await?,
         };
@@ -211,14 +238,20 @@ impl Remote for Redis {
         match notice {
             // With shards, a slow one would hold up the invalidations of the others.
             Notice::Tag(tag, Effect::Remove) if !layout.is_sharded() => {
-                self.gatherer.remove_tag(&self.router, *tag).await
+                self.invalidating(notice, || self.gatherer.remove_tag(&self.router, *tag)).await
             }
-            _ => invalidate::invalidate(&self.router, notice).await,
+            _ => self.invalidating(notice, || invalidate::invalidate(&self.router, notice)).await,
         }
     }
 
     async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>> {
-        invalidate::invalidate_all(&self.router, notices).await
+        let change = || async {
+            let results = invalidate::invalidate_all(&self.router, notices).await;
+            let confirmed = notices.iter().zip(&results).filter(|(_, result)| result.is_ok());
+            self.timeline.record(confirmed.map(|(notice, _)| notice));
+            results
+        };
+        self.timeline.invalidating(change).await.unwrap_or_else(|outage| vec![Err(outage); notices.len()])
     }
 
     async fn catch_up(&self) -> bool {

@@ -3,9 +3,9 @@
 //! A connection that stops making progress opens the breaker. From then on calls fail without being sent, until a
 //! probe from this node's own task succeeds.
 
+use std::ops::RangeInclusive;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -17,8 +17,6 @@ use tokio::time::{Instant, sleep, timeout};
 use super::endpoint::{Endpoint, RENEWAL_RETRY, Renewals};
 use super::error::{ErrorLog, ServerError, is_out_of_service};
 use super::lanes::Lanes;
-use super::layout::{Layout, SLOTS};
-use super::probe::connect_and_probe;
 use super::subscription::{Subscription, SubscriptionState};
 use crate::key::Token;
 use crate::observe::Throttle;
@@ -33,8 +31,7 @@ pub(super) struct Node {
     pub id: String,
     pub endpoint: Endpoint,
     pub subscription: Subscription,
-    /// A slot that this node serves, for the keys of the probe and the generation. It is [`SLOTS`] if there is none.
-    probe_slot: AtomicU16,
+    slots: Mutex<Vec<RangeInclusive<u16>>>,
     link: watch::Sender<Link>,
     refusal: Mutex<Option<ServerError>>,
     errors: ErrorLog,
@@ -51,25 +48,40 @@ pub(super) enum Link {
     Down(ServerError),
 }
 
+impl Link {
+    fn token(&self) -> Option<Token> {
+        if let Self::Up(token, _) = self { Some(*token) } else { None }
+    }
+}
+
 impl Node {
     pub fn new(id: String, endpoint: Endpoint) -> Self {
         Self {
             id,
             endpoint,
             subscription: Subscription::new(),
-            probe_slot: AtomicU16::new(0),
+            slots: Mutex::default(),
             link: watch::Sender::new(Link::Connecting),
             refusal: Mutex::default(),
             errors: ErrorLog::default(),
         }
     }
 
-    pub fn set_probe_slot(&self, slot: u16) {
-        self.probe_slot.store(slot, Relaxed);
+    pub fn set_slots(&self, slots: &[RangeInclusive<u16>]) {
+        slots.clone_into(&mut self.slots.lock());
     }
 
+    pub fn slots(&self) -> Vec<RangeInclusive<u16>> {
+        self.slots.lock().clone()
+    }
+
+    pub fn serves(&self, slot: u16) -> bool {
+        self.slots.lock().iter().any(|range| range.contains(&slot))
+    }
+
+    /// A slot that this node serves, for the keys of the pod's own upkeep.
     pub fn probe_slot(&self) -> Option<u16> {
-        Some(self.probe_slot.load(Relaxed)).filter(|slot| *slot != SLOTS)
+        self.slots.lock().first().map(|range| *range.start())
     }
 
     pub fn is_up(&self) -> bool {
@@ -78,7 +90,12 @@ impl Node {
 
     /// The token of the connection that is up.
     pub fn connection_token(&self) -> Option<Token> {
-        if let Link::Up(token, _) = *self.link.borrow() { Some(token) } else { None }
+        self.link.borrow().token()
+    }
+
+    /// Returns once [`connection_token`](Self::connection_token) gives something else than this.
+    pub async fn link_changed(&self, seen: Option<Token>) {
+        _ = self.link.subscribe().wait_for(|link| link.token() != seen).await;
     }
 
     pub fn is_down(&self) -> bool {
@@ -204,11 +221,11 @@ impl Node {
     }
 
     /// Connects, and reconnects whenever a call finds a connection broken.
-    pub async fn keep_connected(&self, layout: &Layout, deadline: Duration) {
+    pub async fn keep_connected<F: Future<Output = Result<Lanes, ServerError>>>(&self, connect: impl Fn() -> F) {
         let mut backoff = Backoff::default();
         loop {
             let renewals = self.endpoint.renewals();
-            let error = match connect_and_probe(&self.endpoint, layout, self.probe_slot(), deadline).await {
+            let error = match connect().await {
                 Ok(lanes) => {
                     let connected_at = Instant::now();
                     let ended = self.serve(Arc::new(lanes), renewals).await;

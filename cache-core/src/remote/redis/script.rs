@@ -3,8 +3,9 @@
 use std::fmt::Display;
 use std::sync::OnceLock;
 
-use redis::{Cmd, ToRedisArgs};
+use redis::{Cmd, FromRedisValue, RedisResult, ToRedisArgs, Value};
 
+use super::lanes::Lane;
 use super::layout::Layout;
 
 pub(super) struct Script {
@@ -41,6 +42,7 @@ scripts! {
     STATES = "names.lua" "states.lua";
     FIRST_MARK = "marks.lua" "first_mark.lua";
     GENERATION = "generation.lua";
+    TIMELINE = "timeline.lua";
     SUBSCRIBED = "subscribed.lua";
     READ_CURSOR = "read_cursor.lua";
     ADVANCE_CURSOR = "advance_cursor.lua";
@@ -62,6 +64,28 @@ impl Script {
         }
         command.arg(keys.len()).arg(keys);
         command
+    }
+
+    /// Runs a script that publishes nothing, with no time limit and no redirect. The first call of a connection
+    /// is `with_source`, which spares a round trip if the server does not have the script.
+    pub async fn run_on<T: FromRedisValue>(
+        &self,
+        lane: &Lane,
+        layout: &Layout,
+        with_source: bool,
+        key: String,
+        arguments: &[String],
+    ) -> RedisResult<T> {
+        let keys = [key];
+        let command = |with_source| self.command(layout, with_source, &keys).arg(arguments).take();
+        let mut reply = match lane.call(&command(with_source)).await {
+            Err(error) if error.code() == Some("NOSCRIPT") => lane.call(&command(true)).await?,
+            reply => reply?,
+        };
+        if layout.is_proxied() {
+            (reply, _) = redis::from_redis_value::<(Value, Value)>(reply)?;
+        }
+        Ok(redis::from_redis_value(reply)?)
     }
 
     fn variant(&self, caller_publishes: bool) -> &Variant {

@@ -24,6 +24,7 @@ use super::node::Node;
 use super::progress::Progress;
 use super::script::SUBSCRIBED;
 use super::subscription::SubscriptionState;
+use super::timeline::Timeline;
 use super::topology::Topology;
 use crate::key::Token;
 use crate::remote::{ANNOUNCEMENT_TIMEOUT, Listener, Message, Phase};
@@ -40,8 +41,10 @@ pub(super) struct Subscriber {
     timing: Timing,
     listener: Weak<dyn Listener>,
     topology: Arc<Topology>,
+    timeline: Arc<Timeline>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Timing {
     pub heartbeat: Duration,
     pub deadline: Duration,
@@ -62,8 +65,14 @@ struct Inbox {
 }
 
 impl Subscriber {
-    pub fn new(layout: Layout, timing: Timing, listener: Weak<dyn Listener>, topology: Arc<Topology>) -> Self {
-        Self { layout, timing, listener, topology }
+    pub fn new(
+        layout: Layout,
+        timing: Timing,
+        listener: Weak<dyn Listener>,
+        topology: Arc<Topology>,
+        timeline: Arc<Timeline>,
+    ) -> Self {
+        Self { layout, timing, listener, topology, timeline }
     }
 
     /// Listens to one node, and subscribes again after every failure.
@@ -89,6 +98,7 @@ impl Subscriber {
 
     /// Tells the listener that notices may have been lost.
     pub fn report_gap(&self) {
+        self.timeline.record_gap();
         if let Some(listener) = self.listener.upgrade() {
             listener.gap();
         }
@@ -105,11 +115,19 @@ impl Subscriber {
         // Redis does not replay what was published before the subscription began.
         self.report_gap();
         let beating = self.keep_beating(node, current, renewals, backoff, errors);
-        let Some(interval) = self.timing.address_check else { return beating.await };
-        tokio::select! {
-            ended = beating => ended,
-            moved = address::watch(node, &self.layout, interval) => Err(moved),
+        let ended = match self.timing.address_check {
+            None => beating.await,
+            Some(interval) => tokio::select! {
+                ended = beating => ended,
+                moved = address::watch(node, &self.layout, interval) => Err(moved),
+            },
+        };
+        // Its last notices may have come from another server than the one that commands now go to. A new connection
+        // for commands has them repeated.
+        if self.layout.sharding != Sharding::Cluster && node.connection_token() != node.subscription.proven_link() {
+            node.reconnect();
         }
+        ended
     }
 
     /// Makes the pods that are in the middle of an invalidation start over, so that this one hears all its steps.
@@ -206,6 +224,7 @@ impl Subscriber {
         let Subscribed { sink, inbox } = current;
         let token = Token::new();
         let sent_at = Tick::now();
+        let link = node.connection_token();
         let is_cluster = self.layout.sharding == Sharding::Cluster;
         let has_echoed = !is_cluster && self.echo(node, inbox, token).await?;
         // While commands fail there is no echo, and the subscription may still work.
@@ -220,6 +239,9 @@ impl Subscriber {
             while let Some(Some(message)) = unconstrained(inbox.messages.next()).now_or_never() {
                 self.deliver(node, inbox, &message);
             }
+        }
+        if has_echoed {
+            node.subscription.set_proven_link(link.or(node.connection_token()));
         }
         node.subscription.set_heard_until(sent_at);
         if let Some(listener) = self.listener.upgrade() {
@@ -298,7 +320,10 @@ impl Subscriber {
             return;
         }
         // This may be an invalidation in the format of a later release, so it counts as a lost one.
-        let Some(Message { phase, notices }) = Message::parse(text) else { return listener.gap() };
+        let Some(Message { phase, notices }) = Message::parse(text) else { return self.report_gap() };
+        if !matches!(phase, Phase::Begun(_)) {
+            self.timeline.record(&notices);
+        }
         // The end of a known announcement applies its invalidations.
         if matches!(phase, Phase::Ended(id) if listener.ended(id)) {
             return;
@@ -310,11 +335,11 @@ impl Subscriber {
             Phase::Whole | Phase::Ended(_) => {}
             Phase::Begun(id) => {
                 listener.announced(id, &notices);
-                let listener = Weak::clone(&self.listener);
+                let (listener, timeline) = (Weak::clone(&self.listener), Arc::clone(&self.timeline));
                 tokio::spawn(async move {
                     sleep(ANNOUNCEMENT_TIMEOUT).await;
-                    if let Some(listener) = listener.upgrade() {
-                        listener.ended(id);
+                    if listener.upgrade().is_some_and(|listener| listener.ended(id)) {
+                        timeline.record(&notices);
                     }
                 });
             }

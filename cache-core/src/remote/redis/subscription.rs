@@ -13,6 +13,8 @@ pub(super) struct Subscription {
     ping_requested: Notify,
     /// The token of the last check of the address that has arrived.
     address_check: Mutex<Option<Token>>,
+    /// The connection for commands whose echo last arrived, and which therefore leads to the same server.
+    proven_link: Mutex<Option<Token>>,
 }
 
 #[derive(Clone)]
@@ -32,6 +34,7 @@ impl Subscription {
             heard_until: AtomicTick::new(Tick::LONG_AGO),
             ping_requested: Notify::new(),
             address_check: Mutex::default(),
+            proven_link: Mutex::default(),
         }
     }
 
@@ -50,6 +53,14 @@ impl Subscription {
 
     pub fn set_heard_until(&self, moment: Tick) {
         self.heard_until.set(moment);
+    }
+
+    pub fn proven_link(&self) -> Option<Token> {
+        *self.proven_link.lock()
+    }
+
+    pub fn set_proven_link(&self, link: Option<Token>) {
+        *self.proven_link.lock() = link;
     }
 
     pub fn note_address_check(&self, token: Token) {

@@ -1,5 +1,6 @@
 //! The background task that keeps the topology up to date, and runs a task for each primary.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,13 +8,17 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::instrument::WithSubscriber;
 
+use super::connect::{CONNECT_TIMEOUT, attempt};
 use super::discovery::{Discovery, Primary};
 use super::endpoint::Endpoint;
-use super::error::ErrorLog;
-use super::layout::{Layout, SLOTS};
+use super::error::{ErrorLog, ServerError};
+use super::lanes::Lanes;
+use super::layout::Layout;
 use super::node::Node;
+use super::probe::connect_and_probe;
 use super::settings::Deployment;
-use super::subscriber::Subscriber;
+use super::subscriber::{Subscriber, Timing};
+use super::timeline::Timeline;
 use super::topology::{Shard, Shards, Topology};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,8 +29,9 @@ const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(50);
 pub(super) struct Supervisor {
     deployment: Deployment,
     layout: Layout,
-    deadline: Duration,
+    timing: Timing,
     topology: Arc<Topology>,
+    timeline: Arc<Timeline>,
     subscriber: Subscriber,
 }
 
@@ -39,11 +45,12 @@ impl Supervisor {
     pub fn new(
         deployment: Deployment,
         layout: Layout,
-        deadline: Duration,
+        timing: Timing,
         topology: Arc<Topology>,
+        timeline: Arc<Timeline>,
         subscriber: Subscriber,
     ) -> Self {
-        Self { deployment, layout, deadline, topology, subscriber }
+        Self { deployment, layout, timing, topology, timeline, subscriber }
     }
 
     /// This future owns every node's task and connections, so dropping it ends them all.
@@ -78,13 +85,12 @@ impl Supervisor {
         let mut previous = std::mem::take(running);
         let mut shards = Vec::new();
         for Primary { id, endpoint, slots, ip_address } in primaries {
-            let probe_slot = slots.first().map_or(SLOTS, |range| *range.start());
             let is_same = |old: &RunningNode| old.node.id == id && old.node.endpoint.address == endpoint.address;
             let current = match previous.iter().position(is_same) {
                 Some(index) => previous.swap_remove(index),
-                None => self.start_node(id, endpoint, probe_slot),
+                None => self.start_node(id, endpoint, &slots),
             };
-            current.node.set_probe_slot(probe_slot);
+            current.node.set_slots(&slots);
             shards.push(Shard { node: Arc::clone(&current.node), slots, ip_address });
             running.push(current);
         }
@@ -96,9 +102,9 @@ impl Supervisor {
         self.topology.set_shards(Shards(shards));
     }
 
-    fn start_node(self: &Arc<Self>, id: String, endpoint: Endpoint, probe_slot: u16) -> RunningNode {
+    fn start_node(self: &Arc<Self>, id: String, endpoint: Endpoint, slots: &[RangeInclusive<u16>]) -> RunningNode {
         let node = Arc::new(Node::new(id, endpoint));
-        node.set_probe_slot(probe_slot);
+        node.set_slots(slots);
         let task = Arc::clone(self).run_node(Arc::clone(&node));
         let task = tokio::spawn(task.with_current_subscriber());
         RunningNode { node, _task: AbortOnDropHandle::new(task) }
@@ -106,9 +112,18 @@ impl Supervisor {
 
     async fn run_node(self: Arc<Self>, node: Arc<Node>) {
         tokio::join!(
-            node.keep_connected(&self.layout, self.deadline),
+            node.keep_connected(|| self.connect(&node)),
             self.subscriber.keep_subscribed(&node),
             self.subscriber.watch_generation(&node),
+            self.timeline.keep_noting(&node, self.timing.heartbeat),
         );
+    }
+
+    /// Opens the connections for commands, and makes the checks that must come before their first call.
+    async fn connect(&self, node: &Node) -> Result<Lanes, ServerError> {
+        let lanes = connect_and_probe(&node.endpoint, &self.layout, node.probe_slot(), self.timing.deadline).await?;
+        let checks = self.timeline.check(node, &lanes.urgent);
+        attempt(&node.endpoint, self.timing.deadline.max(CONNECT_TIMEOUT), checks).await?;
+        Ok(lanes)
     }
 }

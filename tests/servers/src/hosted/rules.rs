@@ -68,7 +68,7 @@ impl Rules {
                 &words[3..3 + count]
             }
             b"DEL" => &words[1..],
-            b"GET" | b"HDEL" => &words[1..2],
+            b"GET" | b"HDEL" | b"TYPE" => &words[1..2],
             b"PUBLISH" | b"SUBSCRIBE" if self.has_subscribe => &words[1..2],
             _ if self.closes_on_unknown_command => return Route::Close,
             _ => return Route::Reply("-ERR unsupported command"),
