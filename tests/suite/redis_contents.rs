@@ -195,6 +195,7 @@ async fn every_key_expires_and_has_the_documented_name() {
         kinds.insert(key.split_once('{').map_or(key.clone(), |(head, rest)| format!("{head}{{}}{}", &rest[65..])));
     }
     let expected = [
+        "cache:control:claim",
         "cache:control:members:",
         "cache:control:orders",
         "cache:control:timeline",

@@ -99,7 +99,7 @@ impl CacheBuilder {
     /// Enterprise and Azure Managed Redis can. The URL is as for [`redis`](Self::redis).
     ///
     /// Each script then keeps to one slot and publishes nothing. An invalidation takes three round trips,
-    /// and reading an entry with tags two. Every pod of the namespace must connect this way.
+    /// and reading an entry with tags two. While pods use the namespace in another way, this one is refused.
     pub fn redis_proxy(self, url: impl Into<String>) -> Self {
         Self { store: Sharing::Redis(Urls::Proxy(url.into())), ..self }
     }

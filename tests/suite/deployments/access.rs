@@ -74,7 +74,7 @@ async fn check_first_grant(server: Redis) {
     server.run::<()>("ACL SETUSER shop resetchannels");
     server.run::<()>(FIRST_GRANT);
     exercise(shop().redis(as_shop(&server))).await;
-    exercise(shop().redis_proxy(as_shop(&server))).await;
+    exercise(shop().namespace("shop:proxied").redis_proxy(as_shop(&server))).await;
     assert_eq!(server.run::<redis::Value>("ACL LOG"), redis::Value::Array(Vec::new()));
 }
 

@@ -6,6 +6,7 @@ mod cluster;
 mod credentials;
 mod failover;
 mod hosted;
+mod mixed;
 pub mod rewinds;
 mod settings;
 mod tls;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::claim::Claim;
 use super::layout::Layout;
 use super::node::Node;
 use super::script::GENERATION;
@@ -15,13 +16,17 @@ use crate::remote::Listener;
 pub(super) async fn watch(
     node: &Node,
     layout: &Layout,
+    claim: &Claim,
     heartbeat: Duration,
     deadline: Duration,
     listener: &Weak<dyn Listener>,
 ) {
     let mut known = None;
     loop {
-        if let Some((token, has_clock_gone_back)) = read(node, layout, deadline.max(HEARTBEAT_TIMEOUT)).await
+        // The key shows that pods use this layout, so one that is refused must leave it alone.
+        if node.connection().await.is_ok()
+            && claim.refusal().is_none()
+            && let Some((token, has_clock_gone_back)) = read(node, layout, deadline.max(HEARTBEAT_TIMEOUT)).await
             && let Some(listener) = listener.upgrade()
         {
             if known.is_some_and(|known| known != token) {

@@ -31,6 +31,17 @@ pub(super) enum Sharding {
     Proxy,
 }
 
+impl Sharding {
+    /// The builder's method for it.
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::None => "redis",
+            Self::Cluster => "redis_cluster",
+            Self::Proxy => "redis_proxy",
+        }
+    }
+}
+
 pub(super) struct EntryKeys {
     pub slot: u16,
     prefix: String,
@@ -102,6 +113,12 @@ impl Layout {
     /// Holds a token and a time, so that pods notice when the server is flushed or its clock goes back.
     pub fn generation(&self, slot: u16) -> String {
         self.in_slot(slot, "generation")
+    }
+
+    /// The slot and the key of the claim to the namespace. They are the same however a pod connects.
+    pub fn claim(&self) -> (u16, String) {
+        let key = format!("{}:control:claim", self.namespace);
+        (slot_of(&key), key)
     }
 
     /// Holds how far each pod's journal has reached the primary that has this slot.

@@ -12,12 +12,14 @@
 //! - The [`router`] sends a call to the right primary.
 //! - The [`supervisor`] is the background task. It finds the primaries by [`discovery`], and for each keeps
 //!   connections, a [`subscriber`] and watches on its [`generation`], its [`address`] and its [`timeline`] running.
-//! - The [`topology`] is the state that those two share: which [`node`] serves which slots.
+//! - The [`topology`] is the state that those two share: which [`node`] serves which slots, and whether the pod has
+//!   its [`claim`] to the namespace.
 //! - A node has [`lanes`], which pass a [`probe`] and must keep making [`progress`].
 //! - [`settings`] become an [`endpoint`] for each server, with its [`credentials`] and TLS.
 //! - [`subscription`], [`connect`], [`error`] and [`layout`] are building blocks.
 
 mod address;
+mod claim;
 mod connect;
 mod control;
 mod credentials;

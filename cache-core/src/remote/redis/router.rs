@@ -379,6 +379,9 @@ impl Router {
             Some(Err(error)) => return Err(OutageKind::NotSent.because(error.reason)),
             None => return Err(self.open_breaker(node, None, timeout(), OutageKind::NotSent)),
         };
+        if let Some(refusal) = self.topology.claim.refusal() {
+            return Err(OutageKind::NotSent.because(refusal.reason));
+        }
         let lane = match lanes.lane_for(traffic, &node.endpoint).await {
             Ok(lane) => lane,
             Err(error) => return Err(self.open_breaker(node, Some(token), error, OutageKind::NotSent)),

@@ -42,6 +42,7 @@ scripts! {
     STATES = "names.lua" "states.lua";
     FIRST_MARK = "marks.lua" "first_mark.lua";
     GENERATION = "generation.lua";
+    CLAIM = "claim.lua";
     TIMELINE = "timeline.lua";
     SUBSCRIBED = "subscribed.lua";
     READ_CURSOR = "read_cursor.lua";

@@ -93,7 +93,7 @@ impl Subscriber {
 
     pub async fn watch_generation(&self, node: &Node) {
         let Timing { heartbeat, deadline, .. } = self.timing;
-        super::generation::watch(node, &self.layout, heartbeat, deadline, &self.listener).await;
+        super::generation::watch(node, &self.layout, &self.topology.claim, heartbeat, deadline, &self.listener).await;
     }
 
     /// Tells the listener that notices may have been lost.

@@ -4,15 +4,18 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join;
+use redis::RedisResult;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::instrument::WithSubscriber;
 
+use super::claim;
 use super::connect::{CONNECT_TIMEOUT, attempt};
 use super::discovery::{Discovery, Primary};
 use super::endpoint::Endpoint;
 use super::error::{ErrorLog, ServerError};
-use super::lanes::Lanes;
+use super::lanes::{Lane, Lanes};
 use super::layout::Layout;
 use super::node::Node;
 use super::probe::connect_and_probe;
@@ -116,14 +119,38 @@ impl Supervisor {
             self.subscriber.keep_subscribed(&node),
             self.subscriber.watch_generation(&node),
             self.timeline.keep_noting(&node, self.timing.heartbeat),
+            self.keep_claiming(&node),
         );
     }
 
     /// Opens the connections for commands, and makes the checks that must come before their first call.
     async fn connect(&self, node: &Node) -> Result<Lanes, ServerError> {
         let lanes = connect_and_probe(&node.endpoint, &self.layout, node.probe_slot(), self.timing.deadline).await?;
-        let checks = self.timeline.check(node, &lanes.urgent);
+        let checks = try_join(self.timeline.check(node, &lanes.urgent), self.claim(node, &lanes.urgent, true));
         attempt(&node.endpoint, self.timing.deadline.max(CONNECT_TIMEOUT), checks).await?;
         Ok(lanes)
+    }
+
+    /// Other calls find out if the connection is broken, so its errors are passed over.
+    async fn keep_claiming(&self, node: &Node) {
+        loop {
+            sleep(claim::RENEWAL_INTERVAL).await;
+            if let Ok((link, lanes)) = node.connection().await {
+                tokio::select! {
+                    _ = self.claim(node, &lanes.urgent, false) => {}
+                    () = node.link_changed(Some(link)) => {}
+                }
+            }
+        }
+    }
+
+    async fn claim(&self, node: &Node, lane: &Lane, is_new: bool) -> RedisResult<()> {
+        if node.serves(self.layout.claim().0)
+            && self.topology.claim.renew(&node.endpoint, lane, &self.layout, is_new).await?
+        {
+            tracing::info!("the pods that connected in another way are gone, so the cache uses Redis");
+            self.subscriber.report_gap();
+        }
+        Ok(())
     }
 }

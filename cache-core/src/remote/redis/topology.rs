@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::claim::Claim;
 use super::error::ServerError;
 use super::node::{Link, Node};
 use crate::remote::{Connection, Outage, OutageKind};
@@ -20,6 +21,7 @@ use crate::time::Tick;
 const SHUT_DOWN: &str = "the cache is shut down";
 
 pub(super) struct Topology {
+    pub claim: Claim,
     state: watch::Sender<State>,
     refresh_requested: Notify,
     /// Whether the first attempt to connect has ended, in success or failure.
@@ -37,6 +39,7 @@ enum State {
 impl Topology {
     pub fn new(shutdown: CancellationToken) -> Self {
         Self {
+            claim: Claim::default(),
             state: watch::Sender::new(State::Unknown),
             refresh_requested: Notify::new(),
             is_ready: AtomicBool::new(false),
@@ -132,7 +135,7 @@ impl Topology {
 
     /// Waits until every notice published so far has been handled. False if that is not certain.
     pub async fn catch_up(&self, deadline: Duration) -> bool {
-        let Some(shards) = self.shards() else { return false };
+        let Some(shards) = self.shards().filter(|_| self.claim.refusal().is_none()) else { return false };
         if !shards.nodes().all(|node| node.is_up()) {
             return false;
         }
@@ -141,7 +144,8 @@ impl Topology {
 
     /// The moment up to which the notices of every node have been handled.
     pub fn heard_until(&self) -> Tick {
-        let Some(shards) = self.shards() else { return Tick::LONG_AGO };
+        // A pod that is refused listens on channels that the others do not use.
+        let Some(shards) = self.shards().filter(|_| self.claim.refusal().is_none()) else { return Tick::LONG_AGO };
         shards.nodes().map(|node| node.subscription.heard_until()).min().unwrap_or(Tick::LONG_AGO)
     }
 
@@ -157,6 +161,9 @@ impl Topology {
     /// A denial stops a new pod from taking traffic. One that comes later, as when a token expires, hits
     /// the whole fleet at once, and so must count as an outage.
     pub fn connection(&self) -> Connection {
+        if let Some(refusal) = self.claim.refusal().filter(|_| !self.shutdown.is_cancelled()) {
+            return refusal.into();
+        }
         match self.least_healthy() {
             Connection::Denied { reason } if self.has_connected() => Connection::Unreachable { reason },
             connection => connection,
@@ -181,6 +188,9 @@ impl Topology {
 
     /// The error that every call would get now. `None` if any node may answer.
     pub fn outage(&self) -> Option<Outage> {
+        if let Some(refusal) = self.claim.refusal() {
+            return Some(OutageKind::NotSent.because(refusal.reason));
+        }
         let reason = match &*self.state.borrow() {
             State::Unknown if self.shutdown.is_cancelled() => SHUT_DOWN.into(),
             State::Unknown => return None,
