@@ -91,6 +91,9 @@ impl Default for CacheBuilder {
 #[cfg(feature = "redis")]
 impl CacheBuilder {
     /// Shares the cache through one Redis server: `redis[s]://[[user]:password@]host[:port][/database]`.
+    ///
+    /// The parameters `db`, `user`, `password` and `ssl` are followed. Those that only tune other clients are
+    /// ignored, and [`build`](Self::build) refuses any other.
     pub fn redis(self, url: impl Into<String>) -> Self {
         Self { store: Sharing::Redis(Urls::Single(url.into())), ..self }
     }

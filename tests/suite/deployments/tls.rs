@@ -74,3 +74,12 @@ async fn an_unknown_certificate_is_accepted_only_on_request() {
     exercise(builder.clone().redis_dangerously_skip_verification()).await;
     refuses_the_certificate(builder).await;
 }
+
+#[tokio::test]
+async fn a_parameter_turns_tls_on_and_none_turns_its_check_off() {
+    let certificates = Certificates::new("127.0.0.1");
+    let (_redis, url) = certificates.serve("tls-auth-clients no");
+    let builder = Cache::builder().redis(format!("{}?SSL=True&ssl_cert_reqs=none", url.replace("rediss:", "redis:")));
+    exercise(builder.clone().redis_root_certificates(&*certificates.ca)).await;
+    refuses_the_certificate(builder).await;
+}

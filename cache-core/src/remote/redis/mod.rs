@@ -15,7 +15,7 @@
 //! - The [`topology`] is the state that those two share: which [`node`] serves which slots, and whether the pod has
 //!   its [`claim`] to the namespace.
 //! - A node has [`lanes`], which pass a [`probe`] and must keep making [`progress`].
-//! - [`settings`] become an [`endpoint`] for each server, with its [`credentials`] and TLS.
+//! - [`settings`] and a URL's [`parameters`] become an [`endpoint`] for each server, with its [`credentials`] and TLS.
 //! - [`subscription`], [`connect`], [`error`] and [`layout`] are building blocks.
 
 mod address;
@@ -34,6 +34,7 @@ mod lanes;
 mod layout;
 mod lease;
 mod node;
+mod parameters;
 mod plain_read;
 mod probe;
 mod progress;

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion};
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
 
 use super::credentials::{CredentialFeed, Provider};
 use super::endpoint::Endpoint;
+use super::parameters::Parameters;
 use crate::error::Error;
 
 /// The URLs as the user gave them. They may hold passwords, so they must not be logged.
@@ -69,7 +70,12 @@ impl Deployment {
             Urls::Sentinel { sentinels, primary } => {
                 const SETTING: &str = "redis_sentinel";
                 let primary = endpoint(SETTING, primary, tls, credentials)?;
-                Ok(Self::Sentinel { sentinels: all(SETTING, sentinels, None)?, primary })
+                let sentinels = all(SETTING, sentinels, None)?;
+                if sentinels.iter().any(|sentinel| sentinel.settings.db() != 0) {
+                    let fix = "give the number with the primary's name, as in `redis://mymaster/2`";
+                    return Err(Error::config(SETTING, format!("a sentinel has no databases; {fix}")));
+                }
+                Ok(Self::Sentinel { sentinels, primary })
             }
         }
     }
@@ -90,34 +96,13 @@ fn endpoint(
     tls: &Tls,
     credentials: Option<&Arc<CredentialFeed>>,
 ) -> Result<Endpoint, Error> {
-    let url = url.trim();
-    let url = if url.contains("://") || url.starts_with("unix:") { url.to_owned() } else { format!("redis://{url}") };
-    let is_secure =
-        url.split_once("://").is_some_and(|(scheme, _)| ["rediss", "valkeys"].contains(&&*scheme.to_lowercase()));
-    if is_secure && !cfg!(feature = "tls-no-provider") {
-        return Err(Error::config(setting, "a rediss:// URL needs the `tls` feature of cache-core"));
-    }
+    let info = parse_url(setting, url).map_err(|cause| Error::config(setting, cause))?;
+    let is_secure = matches!(info.addr(), ConnectionAddr::TcpTls { .. });
     if !is_secure && *tls != Tls::default() {
         return Err(Error::config(
             setting,
             "certificates or other TLS options are set, so the URL must start with rediss://",
         ));
-    }
-    // The parser's own message may quote the URL, and with it the password.
-    // So may a connection string such as `host,password=secret`, which would pass for a host.
-    let is_host = |info: &ConnectionInfo| {
-        matches!(info.addr(), ConnectionAddr::Unix(_)) || !info.addr().to_string().contains('=')
-    };
-    let info = url.as_str().into_connection_info().ok().filter(is_host).ok_or_else(|| {
-        let form = "redis[s]://[[user]:password@]host[:port][/database], with `#`, `/`, `?` and `@` in a password percent-encoded";
-        Error::config(setting, format!("the URL is not of the form {form}"))
-    })?;
-    if matches!(info.addr(), ConnectionAddr::TcpTls { insecure: true, .. }) {
-        let fix = "trust the server with `redis_root_certificates`, or call `redis_dangerously_skip_verification`";
-        return Err(Error::config(setting, format!("`#insecure` is not supported; {fix}")));
-    }
-    if !matches!(info.addr(), ConnectionAddr::Unix(_)) {
-        warn_of_ignored_parameters(setting, &url);
     }
     // Heartbeats and subscriptions are written for RESP2, which every server speaks. Some proxies close
     // the connection on `CLIENT SETINFO`.
@@ -134,22 +119,70 @@ fn endpoint(
     })
 }
 
-/// Release 0.1.0 ignores them too. Following `?db=2` now would split a fleet during a rolling deploy.
-fn warn_of_ignored_parameters(setting: &str, url: &str) {
-    let Some(url) = redis::parse_redis_url(url) else { return };
-    for (parameter, value) in url.query_pairs() {
-        // This is the rest of a password with a `?` in it.
-        let parameter = if url.query().is_some_and(|query| query.contains('@')) { "…".into() } else { parameter };
-        let is_database = ["db", "database"].contains(&&*parameter.to_lowercase());
-        // No other value is logged, since it may be a password.
-        match value.parse::<u32>() {
-            Ok(number) if is_database => {
-                tracing::warn!(
-                    setting,
-                    "the URL's parameter `{parameter}` is ignored; to use that database, end the URL in `/{number}`"
-                );
-            }
-            _ => tracing::warn!(setting, "the URL's parameter `{parameter}` is ignored"),
-        }
+/// The error never quotes the URL, which may hold a password.
+fn parse_url(setting: &str, url: &str) -> Result<ConnectionInfo, String> {
+    const MALFORMED: &str = "the URL is not of the form redis[s]://[[user]:password@]host[:port][/database], \
+        with `#`, `/`, `?` and `@` in a password percent-encoded";
+    let url = url.trim();
+    let url = if url.contains("://") || url.starts_with("unix:") { url.to_owned() } else { format!("redis://{url}") };
+    let mut url = redis::parse_redis_url(&url).ok_or(MALFORMED)?;
+    // If an `@` follows, what looks like the query is probably the rest of a password with a `?` in it.
+    let may_be_password = url.query().is_some_and(|query| query.contains('@'));
+    let parameters = Parameters::parse(url.query_pairs())
+        .map_err(|cause| if may_be_password { MALFORMED.to_owned() } else { cause })?;
+    url.set_query(None);
+
+    let is_socket = url.scheme().ends_with("unix");
+    let has_secure_scheme = ["rediss", "valkeys"].contains(&url.scheme());
+    let is_secure = parameters.uses_tls.unwrap_or(has_secure_scheme);
+    if is_secure != has_secure_scheme && (has_secure_scheme || is_socket || url.set_scheme("rediss").is_err()) {
+        return Err("the URL's parameter `ssl` or `tls` contradicts its scheme".to_owned());
     }
+    if let Some(name) = parameters.about_tls.as_ref().filter(|_| !is_secure) {
+        return Err(format!("the URL's parameter `{name}` is about TLS, so the URL must start with rediss://"));
+    }
+    if is_secure && !cfg!(feature = "tls-no-provider") {
+        return Err("a rediss:// URL needs the `tls` feature of cache-core".to_owned());
+    }
+
+    let has_database = !is_socket && !url.path().trim_matches('/').is_empty();
+    // A connection string such as `host,password=secret` would pass for a host.
+    let is_host = |info: &ConnectionInfo| is_socket || !info.addr().to_string().contains('=');
+    let info = url.into_connection_info().ok().filter(is_host).ok_or(MALFORMED)?;
+    if matches!(info.addr(), ConnectionAddr::TcpTls { insecure: true, .. }) {
+        let fix = "trust the server with `redis_root_certificates`, or call `redis_dangerously_skip_verification`";
+        return Err(format!("`#insecure` is not supported; {fix}"));
+    }
+    let settings = with_parameters(info.redis_settings().clone(), has_database, &parameters)?;
+    for name in &parameters.ignored {
+        tracing::warn!(setting, "the URL's parameter `{name}` is ignored");
+    }
+    Ok(info.set_redis_settings(settings))
+}
+
+fn with_parameters(
+    mut settings: RedisConnectionInfo,
+    has_database: bool,
+    parameters: &Parameters,
+) -> Result<RedisConnectionInfo, String> {
+    let twice = |what| format!("the URL gives one {what} in a parameter, and another before the `?`");
+    if let Some(database) = parameters.database.map(i64::from) {
+        if has_database && settings.db() != database {
+            return Err(twice("database"));
+        }
+        settings = settings.set_db(database);
+    }
+    if let Some(user) = parameters.user.as_ref().filter(|user| !user.is_empty()) {
+        if settings.username().is_some_and(|other| other != user) {
+            return Err(twice("user"));
+        }
+        settings = settings.set_username(user);
+    }
+    if let Some(password) = parameters.password.as_ref().filter(|password| !password.is_empty()) {
+        if settings.password().is_some_and(|other| other != password) {
+            return Err(twice("password"));
+        }
+        settings = settings.set_password(password);
+    }
+    Ok(settings)
 }
