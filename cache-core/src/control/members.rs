@@ -23,7 +23,7 @@ pub(crate) struct Member {
     pub name: String,
     /// Of this crate.
     pub release: String,
-    /// It serves no calls, so nobody waits for its report. It is listed so as not to be taken for an older pod.
+    /// It serves no calls, so nobody waits for its report. It is listed so as not to be taken for a stalled pod.
     pub is_operator: bool,
     pub listed_until: Millis,
 }

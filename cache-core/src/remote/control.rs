@@ -12,7 +12,7 @@ pub(crate) trait ControlStore: Records {
     /// What the store knows this pod by.
     fn pod(&self) -> Token;
 
-    /// The pods that listen for notices, those of release 0.1.0 included. `None` if the store cannot say.
+    /// The pods that listen for notices, also one that has stalled and is no longer listed. `None` if the store cannot say.
     async fn listeners(&self) -> Option<Vec<Token>> {
         None
     }

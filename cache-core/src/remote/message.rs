@@ -6,8 +6,7 @@
 //! ```
 //!
 //! The effect is `remove` or `stale`. The scope is `key digest name`, `tag digest`, `name name` or
-//! `namespace`. In format 2, `tag` may have several digests, separated by commas. Release 0.1.0 takes
-//! format 2 for a gap.
+//! `namespace`. In format 2, `tag` may have several digests, separated by commas.
 
 use super::notice::{Effect, KeyId, Notice};
 use crate::key::{Digest, Token};

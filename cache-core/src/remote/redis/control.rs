@@ -99,7 +99,7 @@ impl Redis {
         call.await
     }
 
-    /// Each pod of any release has a channel of its own on every primary, whose name has its namespace.
+    /// Each pod has a channel of its own on every primary, whose name has its namespace.
     async fn subscribers(&self) -> Option<Vec<(String, Token)>> {
         let node = self.topology.shards()?.node_of(0)?.clone();
         let middle = self.router.layout().middle_of_wakes(&node.id);

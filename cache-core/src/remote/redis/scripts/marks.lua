@@ -32,7 +32,7 @@ end
 local function remember_mark(history, version, number, at, keep_ms)
   local runs = read_runs(history, version)
   local previous = runs[#runs] or { last = 0, at = 0 }
-  -- Release 0.1.0 keeps no history. All that is known of its marks is that they came after the last run.
+  -- The history misses marks if it was evicted, or its slot was moving. Those came after the last run.
   if previous.last < number - 1 then runs[#runs + 1] = { last = number - 1, at = previous.at } end
   runs[#runs + 1] = { last = number, at = at }
   while #runs > MAX_RUNS do merge_cheapest(runs, at) end

@@ -61,7 +61,6 @@ local function tag_state(key)
 end
 
 -- The field of a value's hash that has the key's own state, if an entry has inherited from that key.
--- Release 0.1.0 takes it for a value in a later format, and so deletes it on a removal and on a mark.
 local KEY_STATE = 'm:2:dep'
 
 -- Ends a lease, and wakes the pods that wait for it. Returns whether there were any.
