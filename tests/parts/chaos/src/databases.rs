@@ -8,7 +8,20 @@ use anyhow::bail;
 use tempfile::TempDir;
 use test_servers::{PgBouncer, Postgres, wait_for};
 
-use crate::faults::Fault;
+use crate::event::now;
+use crate::faults::{Fault, Rewind};
+
+const COLUMNS: &str = "key, token, expires_at, bytes";
+
+/// Copies a store's table, and puts the copy back a second later. `lock` begins a transaction that keeps writers out.
+fn restore_copy(table: &str, lock: &str, run: impl Fn(&str)) -> Rewind {
+    run(&format!("{lock}; CREATE TABLE copy AS SELECT {COLUMNS} FROM {table}; COMMIT"));
+    sleep(Duration::from_secs(1));
+    let insert = format!("INSERT INTO {table} ({COLUMNS}) SELECT * FROM copy");
+    run(&format!("{lock}; DELETE FROM {table}; {insert}; DROP TABLE copy; COMMIT"));
+    // The pods stay connected throughout.
+    Some(now())
+}
 
 pub struct PooledPostgres {
     pooler: PgBouncer,
@@ -40,7 +53,7 @@ impl PooledPostgres {
         place.expect("it was waited for")
     }
 
-    pub fn inflict(&mut self, fault: Fault) -> anyhow::Result<()> {
+    pub fn inflict(&mut self, fault: Fault) -> anyhow::Result<Rewind> {
         let server = &mut self.server;
         match fault {
             Fault::RestartDatabase | Fault::CrashDatabase => {
@@ -60,9 +73,12 @@ impl PooledPostgres {
             }
             Fault::LockStore => _ = server.run("BEGIN; LOCK cache.store; SELECT pg_sleep(3); COMMIT"),
             Fault::EmptyStore => _ = server.run("TRUNCATE cache.store"),
+            Fault::RestoreCopy => {
+                return Ok(restore_copy("cache.store", "BEGIN; LOCK cache.store", |sql| _ = server.run(sql)));
+            }
             _ => bail!("{fault:?} is no fault of PostgreSQL"),
         }
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -77,7 +93,7 @@ impl SqliteFile {
         self.0.path().join("cache.db")
     }
 
-    pub fn inflict(&self, fault: Fault) -> anyhow::Result<()> {
+    pub fn inflict(&self, fault: Fault) -> anyhow::Result<Rewind> {
         match fault {
             Fault::LockStore => {
                 let connection = rusqlite::Connection::open(self.path())?;
@@ -90,8 +106,13 @@ impl SqliteFile {
                     _ = std::fs::remove_file(self.0.path().join(name));
                 }
             }
+            Fault::RestoreCopy => {
+                let connection = rusqlite::Connection::open(self.path())?;
+                let run = |sql: &str| wait_for("the lock", || connection.execute_batch(sql).is_ok());
+                return Ok(restore_copy("records", "BEGIN IMMEDIATE", run));
+            }
             _ => bail!("{fault:?} is no fault of SQLite"),
         }
-        Ok(())
+        Ok(None)
     }
 }

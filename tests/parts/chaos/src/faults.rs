@@ -1,6 +1,6 @@
 //! The faults of a run, and the deployments that suffer them.
 
-use crate::event::Span;
+use crate::event::{Moment, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Deployment {
@@ -44,7 +44,14 @@ impl Deployment {
                 Fault::MoveAddress,
                 Fault::ExpireCredentials,
             ],
-            Self::Cluster => &[Fault::KillPod, Fault::PausePod, Fault::FreezeNode, Fault::FlushNode, Fault::MoveSlots],
+            Self::Cluster => &[
+                Fault::KillPod,
+                Fault::PausePod,
+                Fault::FreezeNode,
+                Fault::FlushNode,
+                Fault::MoveSlots,
+                Fault::RestoreSnapshot,
+            ],
             Self::Hosted => &[Fault::KillPod, Fault::PausePod, Fault::FreezeNode, Fault::Flush],
             Self::Followed => &[
                 Fault::KillRelay,
@@ -63,8 +70,9 @@ impl Deployment {
                 Fault::CrashDatabase,
                 Fault::LockStore,
                 Fault::EmptyStore,
+                Fault::RestoreCopy,
             ],
-            Self::Sqlite => &[Fault::KillPod, Fault::PausePod, Fault::LockStore, Fault::EmptyStore],
+            Self::Sqlite => &[Fault::KillPod, Fault::PausePod, Fault::LockStore, Fault::EmptyStore, Fault::RestoreCopy],
         }
     }
 }
@@ -91,6 +99,7 @@ pub enum Fault {
     HideLog,
     LockStore,
     EmptyStore,
+    RestoreCopy,
 }
 
 impl Fault {
@@ -116,18 +125,14 @@ impl Fault {
             Self::HideLog => "log unreadable 4 s",
             Self::LockStore => "store locked 3 s",
             Self::EmptyStore => "store emptied",
+            Self::RestoreCopy => "older copy restored",
         }
     }
 
     /// Whether it keeps a pod that is running from reaching the store.
     pub fn cuts_off(self) -> bool {
         use Fault::*;
-        !matches!(self, KillPod | PausePod | Flush | FlushNode | MoveSlots | MoveAddress | EmptyStore)
-    }
-
-    /// Whether Redis may lose an invalidation that it has confirmed meanwhile.
-    pub fn loses_writes(self) -> bool {
-        matches!(self, Self::Failover | Self::RestoreSnapshot | Self::MoveAddress)
+        !matches!(self, KillPod | PausePod | Flush | FlushNode | MoveSlots | MoveAddress | EmptyStore | RestoreCopy)
     }
 }
 
@@ -137,4 +142,8 @@ pub struct Incident {
     pub span: Span,
     /// The place of the pod that it hit, or `None` if it hit a server.
     pub victim: Option<usize>,
+    pub rewind: Rewind,
 }
+
+/// For a fault that takes the store back in time: when the first pod reached the store as it was afterwards.
+pub type Rewind = Option<Moment>;

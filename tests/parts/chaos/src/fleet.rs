@@ -77,6 +77,7 @@ impl Fleet {
             _ => None,
         };
         let place = victim.unwrap_or_default();
+        let mut rewind = None;
         match fault {
             Fault::KillPod | Fault::KillRelay => {
                 self.pods[place].process.kill();
@@ -89,9 +90,9 @@ impl Fleet {
                 sleep(Duration::from_secs(4));
                 self.pods[place].process.resume();
             }
-            _ => self.servers.inflict(fault, round, victim, &self.origin)?,
+            _ => rewind = self.servers.inflict(fault, round, victim, &self.origin)?,
         }
-        Ok(Incident { fault, span: Span::since(began), victim })
+        Ok(Incident { fault, span: Span::since(began), victim, rewind })
     }
 
     fn relay_other_than_first(&self) -> anyhow::Result<usize> {

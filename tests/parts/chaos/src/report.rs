@@ -22,6 +22,8 @@ struct Tally {
     loads: usize,
     longest_wait: Duration,
     recovery: Duration,
+    /// From when a pod reached a store that had gone back, to the last read of something that it may have lost.
+    repair: Duration,
 }
 
 #[derive(Default)]
@@ -51,6 +53,8 @@ impl Report {
                         tally.errors += usize::from(value.is_none());
                         let verdict = value.as_ref().map_or(Verdict::Current, |value| judge.read(life, span, value));
                         tally.reads[verdict as usize] += 1;
+                        let delay = value.as_ref().and_then(|value| judge.time_since_rewind(span, value));
+                        tally.repair = tally.repair.max(delay.unwrap_or_default());
                         if let (Verdict::Forbidden, Some(value)) = (verdict, value) {
                             let cause = judge.explain(life, span, value);
                             let incident = incident_at(span.began);
@@ -134,6 +138,7 @@ impl Report {
             "loads",
             "longest wait, ms",
             "recovery, ms",
+            "repair, ms",
         ]);
         for fault in faults.iter().copied().map(Some).chain([None]) {
             let label = fault.map_or("none", Fault::label);
@@ -141,7 +146,7 @@ impl Report {
             let [_, lagging, lost, forbidden] = tally.reads;
             let counts =
                 [tally.calls, tally.errors, lagging, lost, forbidden, tally.loads].map(|count| count.to_string());
-            let times = [tally.longest_wait, tally.recovery].map(|time| time.as_millis().to_string());
+            let times = [tally.longest_wait, tally.recovery, tally.repair].map(|time| time.as_millis().to_string());
             table.add_row([label.to_owned()].into_iter().chain(counts).chain(times));
         }
         println!("{table}\n");

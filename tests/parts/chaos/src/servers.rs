@@ -9,7 +9,8 @@ use test_servers::{Cluster, Flow, Hosted, Proxy, Redis, Rules, Sentinel, wait_fo
 use tokio::runtime::{Builder, Runtime};
 
 use crate::databases::{PooledPostgres, SqliteFile};
-use crate::faults::{Deployment, Fault};
+use crate::event::now;
+use crate::faults::{Deployment, Fault, Rewind};
 use crate::pod::{PASSWORD_KEY, USER};
 
 /// The first pods reach a single server through a proxy each, as at a managed endpoint, and the rest ask Sentinel.
@@ -73,7 +74,13 @@ impl Servers {
     }
 
     /// Returns when the fault is over. `victim` is the place of the pod that a partition cuts off.
-    pub fn inflict(&mut self, fault: Fault, round: usize, victim: Option<usize>, vault: &Redis) -> anyhow::Result<()> {
+    pub fn inflict(
+        &mut self,
+        fault: Fault,
+        round: usize,
+        victim: Option<usize>,
+        vault: &Redis,
+    ) -> anyhow::Result<Rewind> {
         match self {
             Self::Single(single) => single.inflict(fault, victim, vault),
             Self::Cluster(cluster) => inflict_on_cluster(cluster, fault, round),
@@ -127,7 +134,7 @@ impl Single {
         &mut self.redis.servers[primary]
     }
 
-    fn inflict(&mut self, fault: Fault, victim: Option<usize>, vault: &Redis) -> anyhow::Result<()> {
+    fn inflict(&mut self, fault: Fault, victim: Option<usize>, vault: &Redis) -> anyhow::Result<Rewind> {
         match fault {
             Fault::Restart => {
                 let primary = self.primary();
@@ -151,13 +158,9 @@ impl Single {
                     proxy.redirect(port);
                 }
                 self.redis.demote_the_other();
+                return Ok(first_pod_on(self.primary()));
             }
-            Fault::RestoreSnapshot => {
-                let primary = self.primary();
-                wait_for("a snapshot", || primary.try_run::<()>("SAVE").is_ok());
-                sleep(Duration::from_secs(1));
-                primary.restart();
-            }
+            Fault::RestoreSnapshot => return Ok(restore_snapshot(self.primary())),
             Fault::MoveAddress => {
                 self.redis.fail_over();
                 let port = self.primary().port;
@@ -165,34 +168,55 @@ impl Single {
                     proxy.move_to(port);
                 }
                 // Pods have this long to follow. The old primary goes on until the sentinel demotes it, after 8 s.
-                sleep(Duration::from_secs(3));
+                let followed_by = now() + Duration::from_secs(3);
+                let rewind = first_pod_on(self.primary());
+                sleep(followed_by.saturating_sub(now()));
+                return Ok(rewind);
             }
             Fault::ExpireCredentials => self.change_password(vault, Duration::from_secs(3)),
             _ => bail!("{fault:?} is no fault of a single server"),
         }
-        Ok(())
+        Ok(None)
     }
 }
 
-fn inflict_on_cluster(cluster: &Cluster, fault: Fault, round: usize) -> anyhow::Result<()> {
+fn inflict_on_cluster(cluster: &mut Cluster, fault: Fault, round: usize) -> anyhow::Result<Rewind> {
     // Slot 0 moves on by one node in each round. Counting by two hits its node in some rounds and not in others.
-    let node = &cluster.nodes[2 * round % cluster.nodes.len()];
+    let index = 2 * round % cluster.nodes.len();
+    let node = &mut cluster.nodes[index];
     match fault {
         Fault::FreezeNode => freeze(node),
         Fault::FlushNode => node.run("FLUSHALL"),
         Fault::MoveSlots => move_busy_slots(cluster)?,
+        Fault::RestoreSnapshot => return Ok(restore_snapshot(node)),
         _ => bail!("{fault:?} is no fault of a Cluster"),
     }
-    Ok(())
+    Ok(None)
 }
 
-fn inflict_on_service(service: &Hosted, fault: Fault, round: usize) -> anyhow::Result<()> {
+fn inflict_on_service(service: &Hosted, fault: Fault, round: usize) -> anyhow::Result<Rewind> {
     match fault {
         Fault::FreezeNode => freeze(&service.shards[round % service.shards.len()]),
         Fault::Flush => service.shards.iter().for_each(|shard| shard.run("FLUSHALL")),
         _ => bail!("{fault:?} is no fault of a hosted service"),
     }
-    Ok(())
+    Ok(None)
+}
+
+fn restore_snapshot(server: &mut Redis) -> Rewind {
+    wait_for("a snapshot", || server.try_run::<()>("SAVE").is_ok());
+    sleep(Duration::from_secs(1));
+    server.restart();
+    // A Cluster node refuses every command on keys for its first two seconds.
+    let is_up = || !server.try_run::<String>("CLUSTER INFO").is_ok_and(|info| info.contains("cluster_state:fail"));
+    wait_for("the server to take commands", is_up);
+    first_pod_on(server)
+}
+
+/// Waits until a pod has subscribed there.
+fn first_pod_on(server: &Redis) -> Rewind {
+    wait_for("a pod to reach the server", || !server.run::<Vec<String>>("PUBSUB CHANNELS *:pod:*").is_empty());
+    Some(now())
 }
 
 fn freeze(server: &Redis) {

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use crate::entries::{Part, Scope};
 use crate::event::{Event, Span};
-use crate::faults::{Deployment, Incident};
+use crate::faults::{Deployment, Incident, Rewind};
 use crate::fleet::Life;
 use crate::pod::{MAX_DISCONNECTED, MAX_LAG};
 
 const FOLLOWS_WITHIN: Duration = Duration::from_secs(3);
+
+/// How long a store that has gone back in time may serve what it lost, once a pod has reached it.
+const REPAIRED_WITHIN: Duration = Duration::from_secs(3);
 
 /// How long after a fault a pod may still be reconnecting.
 const RECONNECTING: Duration = Duration::from_secs(3);
@@ -26,7 +29,7 @@ pub enum Verdict {
     Current,
     /// Older than another pod's invalidation, within the time that its notice may take.
     Lagging,
-    /// Older than an invalidation that a failover or a snapshot may have lost.
+    /// Older than an invalidation that the store may have lost, within the time that pods have to repeat it.
     Lost,
     Forbidden,
 }
@@ -73,6 +76,18 @@ impl<'a> Judge<'a> {
         format!("pod {} missed {first:?}", self.lives[life].place)
     }
 
+    /// If the store may have lost an invalidation that the read missed: how long ago a pod first reached it again.
+    pub fn time_since_rewind(&self, span: Span, value: &[Part]) -> Option<Duration> {
+        let missed = value.iter().flat_map(|part| self.missed_by(span, part));
+        let rewinds = missed.filter(|missed| missed.is_confirmed).filter_map(|missed| self.rewind_during(missed));
+        rewinds.map(|reached_at| span.began.saturating_sub(reached_at)).max()
+    }
+
+    fn rewind_during(&self, invalidation: &Invalidation) -> Rewind {
+        let mut during = self.incidents.iter().filter(|incident| incident.span.overlaps(&invalidation.span));
+        during.find_map(|incident| incident.rewind)
+    }
+
     fn part(&self, life: usize, span: Span, part: &Part) -> Verdict {
         let verdicts = self.missed_by(span, part).map(|invalidation| self.against(life, span, invalidation));
         verdicts.max().unwrap_or(Verdict::Current)
@@ -98,15 +113,15 @@ impl<'a> Judge<'a> {
             let span = Span { ended: incident.span.ended + RECONNECTING, ..incident.span };
             cuts && incident.victim.is_none_or(|victim| victim == *place) && span.overlaps(&read)
         });
-        let allowance = if is_cut_off { MAX_DISCONNECTED + LONGEST_LOAD } else { FOLLOWS_WITHIN };
-        let may_lose_it =
-            |incident: &Incident| incident.fault.loses_writes() && incident.span.overlaps(&invalidation.span);
-        let may_be_lost = self.incidents.iter().any(may_lose_it);
+        let reached_at = self.rewind_during(invalidation);
+        // A pod may be cut off by the fault that lost an invalidation, and that must not lengthen the time to repeat it.
+        let allowance =
+            if is_cut_off && reached_at.is_none() { MAX_DISCONNECTED + LONGEST_LOAD } else { FOLLOWS_WITHIN };
         if !is_own && !invalidation.is_confirmed {
             Verdict::Current
         } else if !is_own && *started < invalidation.span.ended && read.began < invalidation.span.ended + allowance {
             Verdict::Lagging
-        } else if may_be_lost {
+        } else if reached_at.is_some_and(|reached_at| read.began < reached_at + REPAIRED_WITHIN) {
             Verdict::Lost
         } else {
             Verdict::Forbidden
