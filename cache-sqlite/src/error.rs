@@ -23,6 +23,8 @@ pub(crate) enum Failure {
     NotOurs,
     #[error("the file is in format {0}, from a later release, and this one reads format 1")]
     LaterFormat(i32),
+    #[error("the write-ahead log could not be written to the disk: {0}")]
+    Disk(std::io::Error),
     #[error(transparent)]
     Sqlite(rusqlite::Error),
 }

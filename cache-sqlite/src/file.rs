@@ -2,6 +2,8 @@
 //!
 //! Only SQLite may open it. A process that closes any descriptor of a file loses all its locks on that file.
 
+use std::fs::OpenOptions;
+use std::io;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -24,7 +26,8 @@ const SCHEMA: &str = "
     );
     CREATE INDEX records_by_expiry ON records (expires_at);";
 
-/// A commit waits for no disk. A killed process loses nothing by that, and a power cut the last writes.
+/// A commit waits for no disk. A killed process loses nothing by that, and a power cut the writes
+/// since the last [`sync_log`].
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304";
 
 /// Another process's lock counts as an outage after about this long.
@@ -106,6 +109,17 @@ pub(crate) fn content_of(connection: &Connection) -> Result<Content, Failure> {
         (APPLICATION_ID, FORMAT, _) => Ok(Content::Ours),
         (APPLICATION_ID, later, _) => Err(Failure::LaterFormat(later)),
         _ => Err(Failure::NotOurs),
+    }
+}
+
+/// Waits until the disk has every commit so far. Unlike a stricter `synchronous`, it keeps no other process waiting.
+pub(crate) fn sync_log(connection: &Connection) -> Result<(), Failure> {
+    // SQLite takes no lock on its write-ahead log, so that file may be opened here.
+    let path = format!("{}-wal", connection.path().unwrap_or_default());
+    match OpenOptions::new().write(true).open(path) {
+        // The cache has been deleted, and nothing can come back from it.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        log => log.and_then(|log| log.sync_data()).map_err(Failure::Disk),
     }
 }
 

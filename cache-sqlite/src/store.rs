@@ -93,6 +93,10 @@ impl cache_core::store::Store for Store {
         self.writer.run(move |connection| records::swap(connection, &swaps, max_bytes, &recent)).await
     }
 
+    async fn persist(&self) -> Result<(), StoreError> {
+        self.writer.run(file::sync_log).await
+    }
+
     async fn sweep(&self) -> Result<(), StoreError> {
         while self.writer.run(records::sweep).await? {}
         self.writer.run(records::shorten_log).await

@@ -1,6 +1,6 @@
 //! A store that goes back in time, and what only looks like that.
 
-use super::table::{Content, Step, Table};
+use super::table::{Step, Table};
 use crate::deployments::rewinds::Scene;
 use crate::support::*;
 
@@ -74,7 +74,7 @@ async fn a_copy_that_is_older_than_every_pod_invalidates_the_namespace() {
         origin.write();
         let stalled = path.hold(Step::BeforeRead, "log");
         stalled.reached().await;
-        table.change(|content| *content = Content { records: copy, time: secs(61) });
+        table.change(|content| (content.records, content.time) = (copy, secs(61)));
         // A new pod is the first to write to the copy.
         let (newcomer, _) = table.pod(&origin).await;
         stalled.open();
@@ -113,4 +113,17 @@ async fn a_log_that_has_moved_on_or_is_gone_repeats_nothing() {
         survivor.hear(&other).await;
         assert_eq!((survivor.get(7).await, logs.count("back in time")), (70, 0), "{fault}");
     }
+}
+
+#[tokio::test]
+async fn a_power_failure_that_ends_every_pod_loses_no_confirmed_invalidation() {
+    let (table, origin) = (Table::default(), Origin::default());
+    let (pod, _) = table.pod(&origin).await;
+    let scene = Scene::fill(&pod, &origin).await;
+    table.change(|content| content.persisted = content.records.clone());
+    scene.change(&pod).await;
+
+    let after = Table::default();
+    after.change(|content| content.records = table.content().persisted);
+    scene.expect_repair(&after.pod(&origin).await.0).await;
 }

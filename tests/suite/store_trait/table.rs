@@ -19,6 +19,8 @@ pub struct Content {
     pub records: BTreeMap<String, Record>,
     /// Since the start of 2030.
     pub time: Duration,
+    /// The records as they were when a pod last asked for them to persist.
+    pub persisted: BTreeMap<String, Record>,
 }
 
 /// One pod's way to the table.
@@ -112,5 +114,10 @@ impl Store for Path {
             self.pass(Step::AfterDelete, deleted).await;
         }
         Ok(made)
+    }
+
+    async fn persist(&self) -> Result<(), StoreError> {
+        self.table.change(|content| content.persisted = content.records.clone());
+        Ok(())
     }
 }

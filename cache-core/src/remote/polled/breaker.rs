@@ -32,6 +32,7 @@ const TIME_PER_BYTE: Duration = Duration::from_micros(1);
 pub(crate) trait AnyStore: Send + Sync {
     fn read<'a>(&'a self, keys: &'a [String]) -> BoxFuture<'a, Result<Snapshot, StoreError>>;
     fn swap<'a>(&'a self, swaps: &'a [Swap]) -> BoxFuture<'a, Result<Vec<bool>, StoreError>>;
+    fn persist(&self) -> BoxFuture<'_, Result<(), StoreError>>;
     fn sweep(&self) -> BoxFuture<'_, Result<(), StoreError>>;
 }
 
@@ -42,6 +43,10 @@ impl<S: Store> AnyStore for S {
 
     fn swap<'a>(&'a self, swaps: &'a [Swap]) -> BoxFuture<'a, Result<Vec<bool>, StoreError>> {
         Box::pin(Store::swap(self, swaps))
+    }
+
+    fn persist(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(Store::persist(self))
     }
 
     fn sweep(&self) -> BoxFuture<'_, Result<(), StoreError>> {
@@ -118,6 +123,10 @@ impl Breaker {
             drop(self.write_permits.acquire().await);
         }
         Lane { breaker: self, priority, _turn: turn }
+    }
+
+    pub async fn persist(&self) -> Result<(), Outage> {
+        self.call(Priority::Write, 0, self.store.persist()).await
     }
 
     fn count_waiting_write(&self) -> impl Drop + '_ {

@@ -106,6 +106,7 @@ impl Client {
             let output = changed.map_err(Outage::perhaps_sent)?;
             let subscriber_after = ending.map_err(Outage::perhaps_sent)?;
             if subscriber_after == subscriber_before && began.elapsed() < LONGEST_STEPS {
+                self.breaker.persist().await.map_err(Outage::perhaps_sent)?;
                 return Ok(output);
             }
         }

@@ -18,6 +18,14 @@ pub trait Store: Send + Sync + 'static {
     /// Tries each swap, and says for each whether it was made. Each is atomic by itself, and their order is free.
     fn swap(&self, swaps: &[Swap]) -> impl Future<Output = Result<Vec<bool>, StoreError>> + Send;
 
+    /// Makes the swaps so far outlast a power failure. A pod calls it before it confirms an invalidation.
+    ///
+    /// Only a store that can lose its latest writes in a fault that also ends every pod needs it. After any other
+    /// loss, the pods repeat their invalidations.
+    fn persist(&self) -> impl Future<Output = Result<(), StoreError>> + Send {
+        async { Ok(()) }
+    }
+
     /// Frees the room of expired records, if the store does not do that itself. Each pod calls it about every 10 s.
     fn sweep(&self) -> impl Future<Output = Result<(), StoreError>> + Send {
         async { Ok(()) }
