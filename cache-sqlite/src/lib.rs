@@ -10,12 +10,14 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The file must be on a local disk, since SQLite's write-ahead log does not work over a network.
+//! The file must be on a local disk, since SQLite's write-ahead log does not work over a network. On Linux, a
+//! file on a network file system is refused.
 #![warn(missing_docs)]
 
 mod error;
 mod eviction;
 mod file;
+mod mounts;
 mod recent;
 mod records;
 mod store;

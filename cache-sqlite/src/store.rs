@@ -6,7 +6,7 @@ use cache_core::store::{Snapshot, StoreError, Swap};
 use crate::error::{Error, Failure};
 use crate::recent::RecentReads;
 use crate::worker::Worker;
-use crate::{file, records};
+use crate::{file, mounts, records};
 
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
 
@@ -30,7 +30,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// If the file cannot be opened, belongs to another program, or is from a later release.
+    /// If the file cannot be opened, is on a network file system, belongs to another program, or is from a later release.
     pub fn new(path: impl AsRef<Path>) -> Result<Self, Error> {
         let given = without_scheme(path.as_ref());
         if given == Path::new(":memory:") {
@@ -38,6 +38,13 @@ impl Store {
         }
         // The program may change its directory before a thread opens the file.
         let path: Arc<Path> = std::path::absolute(given).map_err(|error| Error::new(given, error))?.into();
+        if let Some(kind) = mounts::network_file_system_of(&path) {
+            let fix = "use a local disk, or Redis or PostgreSQL for several hosts";
+            return Err(Error::new(
+                given,
+                format!("it is on a network file system ({kind}), where SQLite is not safe; {fix}"),
+            ));
+        }
         let content = file::connect(&path).and_then(|connection| file::content_of(&connection));
         if let Some(failure) = content.err().filter(Failure::needs_attention) {
             return Err(Error::new(given, failure));
