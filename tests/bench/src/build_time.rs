@@ -12,8 +12,7 @@ use std::process::Command;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use crate::harness::{Round, compare, summary};
-use crate::ours::RELEASED;
+use crate::harness::{compare, summary};
 
 const FUNCTIONS: usize = 20;
 const ROUNDS: usize = 3;
@@ -112,31 +111,24 @@ fn main() {{
     )
 }
 
-/// `is_quick` leaves out the release, which is the slowest by far, and all rounds but one.
+/// `is_quick` leaves out all rounds but one.
 pub fn run(is_quick: bool) {
     let plain = Variant::new("plain", "", "");
     let ours = Variant::new("main", r#"cache-core.path = "../../../cache-core""#, OUR_ATTRIBUTE);
     let cached = Variant::new("cached", r#"cached = { version = "4.2", features = ["async"] }"#, PEER_ATTRIBUTE);
-    let mut peers = vec![(r#"`cached`, `sync_writes = "by_key"`"#, cached)];
-    if !is_quick {
-        let dependency = format!(r#"cache-core.path = "../../released/{RELEASED}/cache-core""#);
-        peers.insert(0, (RELEASED, Variant::new("released", &dependency, OUR_ATTRIBUTE)));
-    }
     let rounds = if is_quick { 1 } else { ROUNDS };
 
     for (build, profile) in [("debug", "dev"), ("release", "release")] {
-        for variant in [&plain, &ours].into_iter().chain(peers.iter().map(|(_, variant)| variant)) {
+        for variant in [&plain, &ours, &cached] {
             variant.prepare(profile);
         }
         let (baseline, _) = summary((0..ROUNDS).map(|_| plain.time(profile)).collect());
         let added = |variant: &Variant| (variant.time(profile) - baseline) / FUNCTIONS as f64;
-        let mut timers = Vec::from_iter(peers.iter().map(|(name, variant)| (*name, || added(variant))));
-        let mut peers = Vec::from_iter(timers.iter_mut().map(|(name, timer)| (*name, timer as Round<'_>)));
         compare(
             &format!("CPU time that a function adds to a {build} build, ms"),
             rounds,
             &mut || added(&ours),
-            &mut peers,
+            &mut [(r#"`cached`, `sync_writes = "by_key"`"#, &mut || added(&cached))],
         );
     }
 }

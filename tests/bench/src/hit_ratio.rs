@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::harness::{compare, on_worker, zipf};
-use crate::ours::{Main, Ours};
+use crate::ours;
 
 const CAPACITY: u64 = 10_000;
 const CALLS: u64 = 60 * CAPACITY;
@@ -44,11 +44,11 @@ fn percentage(misses: u64) -> f64 {
 
 fn ours(keys: Arc<[u64]>) -> u64 {
     on_worker(async move {
-        let cache = Main::alone(CAPACITY);
+        let cache = ours::alone(CAPACITY);
         for &key in &*keys {
-            cache.through(key, async move { key }).await;
+            ours::through(&cache, key, async move { key }).await;
         }
-        cache.misses()
+        ours::misses(&cache)
     })
 }
 

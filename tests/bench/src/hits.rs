@@ -6,12 +6,21 @@ use cached::macros::concurrent_cached;
 use test_servers::Redis;
 
 use crate::harness::{RUNTIME, compare, per_call, zipf};
-use crate::ours::{Main, Ours, RELEASED, Released};
-use crate::{CAPACITY, TTL, moka};
+use crate::{CAPACITY, TTL, moka, ours};
 
 const ROUNDS: usize = 41;
 const DRAWS: usize = 500_000;
 const CALLS: usize = 100_000;
+
+#[cache_core::cached(sync, ttl = "1h", jitter = "15s", stale = "15m", tags("product:{id}"))]
+async fn by_id(id: u64) -> u64 {
+    id
+}
+
+#[cache_core::cached(sync, ttl = "1h", jitter = "15s", stale = "15m", tags("product:{tenant}:{id}"))]
+async fn by_tenant(tenant: &str, id: u64) -> u64 {
+    id
+}
 
 #[concurrent_cached(max_size = 200_000, ttl_secs = 3600)]
 async fn peer_by_id(id: u64) -> u64 {
@@ -35,31 +44,17 @@ impl papaya::Equivalent<(String, u64)> for Borrowed<'_> {
 }
 
 pub fn run(redis: &Redis) {
-    let main = Main::pod(redis);
-    let released = Released::pod(redis);
-    main.make_global();
-    released.make_global();
+    let pod = ours::pod(redis);
+    pod.install().unwrap();
     hot_id();
     hot_tenant();
     spread();
-    assert_eq!([main.misses(), released.misses()], [CAPACITY + 1; 2], "every timed call was a hit");
-}
-
-fn time_id<O: Ours>(threads: usize) -> f64 {
-    per_call(threads, CALLS, || async |_| O::by_id(black_box(42)).await)
-}
-
-fn time_tenant<O: Ours>(threads: usize) -> f64 {
-    per_call(threads, CALLS, || async |_| O::by_tenant(black_box("acme"), black_box(42)).await)
-}
-
-fn time_spread<O: Ours>(threads: usize, keys: &[u64]) -> f64 {
-    per_call(threads, DRAWS, || async |call| O::by_id(keys[call]).await)
+    assert_eq!(ours::misses(&pod), CAPACITY + 1, "every timed call was a hit");
 }
 
 fn hot_id() {
     let (moka, papaya, quick) = (moka(2 * CAPACITY), papaya::HashMap::new(), quick_cache::sync::Cache::new(200_000));
-    RUNTIME.block_on(async { tokio::join!(Main::by_id(42), Released::by_id(42), moka.insert(42, 42)) });
+    RUNTIME.block_on(async { tokio::join!(by_id(42), moka.insert(42, 42)) });
     papaya.pin().insert(42_u64, 42_u64);
     quick.insert(42_u64, 42_u64);
     let id = || black_box(42);
@@ -67,9 +62,8 @@ fn hot_id() {
         compare(
             &format!("hot hit, `u64`, {threads} thread(s), ns"),
             ROUNDS,
-            &mut || time_id::<Main>(threads),
+            &mut || per_call(threads, CALLS, || async |_| by_id(id()).await),
             &mut [
-                (RELEASED, &mut || time_id::<Released>(threads)),
                 ("moka `get`", &mut || per_call(threads, CALLS, || async |_| moka.get(&id()).await.unwrap())),
                 ("`#[concurrent_cached]`", &mut || per_call(threads, CALLS, || async |_| peer_by_id(id()).await)),
                 ("quick_cache", &mut || per_call(threads, CALLS, || async |_| quick.get(&id()).unwrap())),
@@ -83,9 +77,7 @@ fn hot_tenant() {
     let moka = moka::future::Cache::builder().max_capacity(2 * CAPACITY).time_to_live(TTL).build();
     let (papaya, quick, owned) =
         (papaya::HashMap::new(), quick_cache::sync::Cache::new(200_000), ("acme".to_owned(), 42));
-    RUNTIME.block_on(async {
-        tokio::join!(Main::by_tenant("acme", 42), Released::by_tenant("acme", 42), moka.insert(owned.clone(), 42_u64))
-    });
+    RUNTIME.block_on(async { tokio::join!(by_tenant("acme", 42), moka.insert(owned.clone(), 42_u64)) });
     papaya.pin().insert(owned.clone(), 42_u64);
     quick.insert(owned, 42_u64);
     let key = || black_box(Borrowed("acme", 42));
@@ -93,9 +85,8 @@ fn hot_tenant() {
         compare(
             &format!("hot hit, `(&str, u64)`, {threads} thread(s), ns"),
             ROUNDS,
-            &mut || time_tenant::<Main>(threads),
+            &mut || per_call(threads, CALLS, || async |_| by_tenant(black_box("acme"), black_box(42)).await),
             &mut [
-                (RELEASED, &mut || time_tenant::<Released>(threads)),
                 ("moka `get`", &mut || per_call(threads, CALLS, || async |_| moka.get(&key()).await.unwrap())),
                 ("`#[concurrent_cached]`", &mut || {
                     per_call(threads, CALLS, || async |_| peer_by_tenant(black_box("acme"), black_box(42)).await)
@@ -111,10 +102,7 @@ fn spread() {
     let (moka, keys) = (moka(2 * CAPACITY), zipf(CAPACITY, 2 * DRAWS));
     RUNTIME.block_on(async {
         for id in 0..CAPACITY {
-            Main::by_id(id).await;
-        }
-        for id in 0..CAPACITY {
-            Released::by_id(id).await;
+            by_id(id).await;
         }
         for id in 0..CAPACITY {
             moka.insert(id, id).await;
@@ -124,11 +112,10 @@ fn spread() {
         compare(
             &format!("Zipf over 100,000 keys that fit, {threads} thread(s), ns"),
             9,
-            &mut || time_spread::<Main>(threads, &keys),
-            &mut [
-                (RELEASED, &mut || time_spread::<Released>(threads, &keys)),
-                ("moka `get`", &mut || per_call(threads, DRAWS, || async |call| moka.get(&keys[call]).await.unwrap())),
-            ],
+            &mut || per_call(threads, DRAWS, || async |call| by_id(keys[call]).await),
+            &mut [("moka `get`", &mut || {
+                per_call(threads, DRAWS, || async |call| moka.get(&keys[call]).await.unwrap())
+            })],
         );
     }
 }

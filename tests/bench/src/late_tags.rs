@@ -1,4 +1,4 @@
-//! Entries whose tags come from their load. Only this tree has them, so each row compares it with itself.
+//! Entries whose tags come from their load. No peer has them, so each row compares the cache with itself.
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,7 +8,7 @@ use cache_core::{Cache, cached, depends_on};
 use test_servers::Redis;
 
 use crate::harness::{RUNTIME, compare, on_worker, per_call};
-use crate::ours::{Main, Ours};
+use crate::ours;
 
 const CALLS: usize = 100_000;
 const KEYS: u64 = 200;
@@ -24,15 +24,15 @@ async fn list(cache: &Cache, id: u64, late_tags: u64) -> u64 {
 pub fn run(redis: &Redis) {
     memory_hits(redis);
     for late_tags in [0, 1, 1_000] {
-        read_all(Main::pod(redis), late_tags);
+        read_all(ours::pod(redis), late_tags);
     }
     compare(
         "Redis hit with no late tag, µs",
         9,
-        &mut || read_all(Main::pod(redis), 0),
+        &mut || read_all(ours::pod(redis), 0),
         &mut [
-            ("with 1", &mut || read_all(Main::pod(redis), 1)),
-            ("with 1,000", &mut || read_all(Main::pod(redis), 1_000)),
+            ("with 1", &mut || read_all(ours::pod(redis), 1)),
+            ("with 1,000", &mut || read_all(ours::pod(redis), 1_000)),
         ],
     );
     compare(
@@ -44,7 +44,7 @@ pub fn run(redis: &Redis) {
 }
 
 fn memory_hits(redis: &Redis) {
-    let cache = Main::pod(redis);
+    let cache = ours::pod(redis);
     let time = |late_tags| per_call(1, CALLS, || async |_| list(&cache, black_box(KEYS), late_tags).await);
     let print_row = |work| compare(work, 41, &mut || time(999), &mut [("ours, with 1 tag", &mut || time(0))]);
     print_row("hot hit with 1,000 tags, ns");
@@ -59,7 +59,7 @@ fn memory_hits(redis: &Redis) {
         print_row("the same, while other tags are being invalidated, ns");
         is_done.store(true, Relaxed);
     });
-    assert_eq!(cache.misses(), 2, "every timed call was a hit");
+    assert_eq!(ours::misses(&cache), 2, "every timed call was a hit");
 }
 
 /// Microseconds for each key.
@@ -77,7 +77,7 @@ fn read_all(cache: Cache, late_tags: u64) -> f64 {
 fn round_trips(redis: &Redis, late_tags: u64) -> f64 {
     const DELAY: std::time::Duration = std::time::Duration::from_millis(100);
     let proxy = RUNTIME.block_on(test_servers::Proxy::to(redis.port));
-    let cache = Cache::builder().redis(proxy.url()).namespace(Main::NAME).store_timeout(10 * DELAY).build().unwrap();
+    let cache = Cache::builder().redis(proxy.url()).store_timeout(10 * DELAY).build().unwrap();
     RUNTIME.block_on(list(&cache, 0, late_tags));
     proxy.set_delay(DELAY);
     let began = Instant::now();

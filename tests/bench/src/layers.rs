@@ -3,18 +3,19 @@
 use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::http::{HeaderValue, Request, Response, Uri, header};
 use bytes::{Buf, Bytes};
+use cache_tower::CacheLayer;
 use http_body_util::{BodyExt, Full};
 use test_servers::Redis;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_http_cache::prelude::InMemoryBackend;
 
 use crate::harness::{compare, per_call};
-use crate::ours::{Main, Ours, RELEASED, Released};
-use crate::{CAPACITY, TTL};
+use crate::{CAPACITY, TTL, ours};
 
 const KB: usize = 1 << 10;
 const MB: usize = 1 << 20;
@@ -46,12 +47,13 @@ where
 }
 
 pub fn run(redis: &Redis) {
-    let main_pod = Main::pod(redis);
-    let released_pod = Released::pod(redis);
-    let ours = main_pod.behind_layer("http", origin::<Body, KB>);
-    let large = main_pod.behind_layer("large", origin::<Body, MB>);
-    let released = released_pod.behind_layer("http", origin::<Body, KB>);
-    let released_large = released_pod.behind_layer("large", origin::<Body, MB>);
+    let pod = ours::pod(redis);
+    let layer = |name: &str| {
+        let layer = CacheLayer::public(pod.clone()).name(name).tags(|_| ["products"]);
+        layer.ttl(TTL).jitter(Duration::from_secs(15)).stale(Duration::from_secs(900))
+    };
+    let ours = layer("http").layer(service_fn(origin::<Body, KB>));
+    let large = layer("large").layer(service_fn(origin::<Body, MB>));
     let first = axum_response_cache::CacheLayer::with_lifespan(TTL).layer(service_fn(origin::<Body, KB>));
     let second = tower_http_cache::prelude::CacheLayer::builder(InMemoryBackend::new(CAPACITY)).ttl(TTL).build();
     let second = second.layer(service_fn(origin::<Full<Bytes>, KB>));
@@ -61,13 +63,11 @@ pub fn run(redis: &Redis) {
             ROUNDS,
             &mut || time(threads, &ours, KB),
             &mut [
-                (RELEASED, &mut || time(threads, &released, KB)),
                 ("axum-response-cache", &mut || time(threads, &first, KB)),
                 ("tower-http-cache", &mut || time(threads, &second, KB)),
                 ("ours, 1 MB", &mut || time(threads, &large, MB)),
-                (&format!("{RELEASED}, 1 MB"), &mut || time(threads, &released_large, MB)),
             ],
         );
     }
-    assert_eq!(ORIGIN_CALLS.load(Relaxed), 6, "every timed call was a hit");
+    assert_eq!(ORIGIN_CALLS.load(Relaxed), 4, "every timed call was a hit");
 }

@@ -53,7 +53,7 @@ struct Arguments {
     /// The parts to run [default: all]
     #[arg(value_enum, ignore_case = true)]
     parts: Vec<Part>,
-    /// In the part `build`: one round, and only this tree beside `cached`
+    /// In the part `build`: one round
     #[arg(long)]
     quick: bool,
     #[arg(long, hide = true, num_args = 3)]

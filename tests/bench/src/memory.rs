@@ -2,9 +2,10 @@
 
 use std::process::Command;
 
+use cache_core::Cache;
+
 use crate::harness::{compare, on_worker};
-use crate::moka;
-use crate::ours::{Main, Ours, RELEASED, Released};
+use crate::{moka, ours};
 
 pub fn run() {
     for (work, entries, calls, rounds) in [
@@ -17,12 +18,7 @@ pub fn run() {
             let output = child.args(["--weigh", side, &entries.to_string(), &calls.to_string()]).output().unwrap();
             String::from_utf8(output.stdout).unwrap().parse().unwrap()
         };
-        compare(
-            work,
-            rounds,
-            &mut || weigh(Main::NAME),
-            &mut [(RELEASED, &mut || weigh(RELEASED)), ("moka", &mut || weigh("moka"))],
-        );
+        compare(work, rounds, &mut || weigh("ours"), &mut [("moka", &mut || weigh("moka"))]);
     }
 }
 
@@ -33,11 +29,8 @@ pub fn weigh(arguments: &[String]) {
     let calls = arguments[2].parse().unwrap();
     let per_entry = on_worker(async move {
         let before = resident();
-        let (held, after) = match &*side {
-            Main::NAME => fill_ours::<Main>(entries, calls).await,
-            RELEASED => fill_ours::<Released>(entries, calls).await,
-            _ => fill_moka(entries, calls).await,
-        };
+        let (held, after) =
+            if side == "ours" { fill_ours(entries, calls).await } else { fill_moka(entries, calls).await };
         assert!(held > entries * 99 / 100, "the cache is full");
         (after - before) as f64 / held as f64
     });
@@ -49,12 +42,12 @@ fn resident() -> usize {
 }
 
 /// The entries that it then holds, and the resident memory with them.
-async fn fill_ours<O: Ours>(entries: u64, calls: u64) -> (u64, usize) {
-    let cache = O::alone_with_any_size(entries);
+async fn fill_ours(entries: u64, calls: u64) -> (u64, usize) {
+    let cache = Cache::builder().max_entries(entries).max_bytes(1 << 40).build().unwrap();
     for id in 0..calls {
-        cache.through(id, async move { id }).await;
+        ours::through(&cache, id, async move { id }).await;
     }
-    (cache.entries(), resident())
+    (cache.stats().entries() as u64, resident())
 }
 
 async fn fill_moka(entries: u64, calls: u64) -> (u64, usize) {

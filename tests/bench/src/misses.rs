@@ -5,16 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use crate::harness::{compare, on_worker, zipf};
-use crate::ours::{Main, Ours, RELEASED, Released};
-use crate::{CAPACITY, moka};
+use crate::{CAPACITY, moka, ours};
 
 const ROUNDS: usize = 15;
 const CALLS: usize = 50_000;
 
 #[derive(Clone)]
 enum AnyCache {
-    Main(Main),
-    Released(Released),
+    Ours(cache_core::Cache),
     Moka(moka::future::Cache<u64, u64>),
 }
 
@@ -29,14 +27,10 @@ struct Side {
 }
 
 impl Side {
-    /// All three, with their caches full.
-    fn all(keys: Vec<u64>, origin_waits: bool) -> [Self; 3] {
+    /// Ours and moka, with their caches full.
+    fn both(keys: Vec<u64>, origin_waits: bool) -> [Self; 2] {
         let keys = Arc::<[u64]>::from(keys);
-        let caches = [
-            AnyCache::Main(Main::alone(CAPACITY)),
-            AnyCache::Released(Released::alone(CAPACITY)),
-            AnyCache::Moka(moka(CAPACITY)),
-        ];
+        let caches = [AnyCache::Ours(ours::alone(CAPACITY)), AnyCache::Moka(moka(CAPACITY))];
         caches.map(|cache| {
             let mut side = Self { cache, keys: keys.clone(), done: 0, loads: Box::leak(Box::default()), origin_waits };
             while side.done < side.keys.len() - ROUNDS * CALLS {
@@ -61,8 +55,7 @@ impl Side {
                     id
                 };
                 let answer = match &cache {
-                    AnyCache::Main(ours) => ours.through(id, origin).await,
-                    AnyCache::Released(ours) => ours.through(id, origin).await,
+                    AnyCache::Ours(cache) => ours::through(cache, id, origin).await,
                     AnyCache::Moka(moka) => moka.get_with(id, origin).await,
                 };
                 assert_eq!(answer, id);
@@ -77,24 +70,19 @@ impl Side {
 }
 
 pub fn run() {
-    let [mut ours, mut released, mut moka] = Side::all(zipf(10 * CAPACITY, (ROUNDS + 30) * CALLS), false);
+    let [mut ours, mut moka] = Side::both(zipf(10 * CAPACITY, (ROUNDS + 30) * CALLS), false);
     compare(
         "Zipf over ten times the capacity, ns",
         ROUNDS,
         &mut || ours.round(),
-        &mut [(RELEASED, &mut || released.round()), ("moka `get_with`", &mut || moka.round())],
+        &mut [("moka `get_with`", &mut || moka.round())],
     );
 
     for (work, origin_waits) in
         [("every call a miss, ns", false), ("the same, with an origin that yields once, ns", true)]
     {
-        let [mut ours, mut released, mut moka] = Side::all((0..((ROUNDS + 4) * CALLS) as u64).collect(), origin_waits);
-        compare(
-            work,
-            ROUNDS,
-            &mut || ours.round(),
-            &mut [(RELEASED, &mut || released.round()), ("moka `get_with`", &mut || moka.round())],
-        );
-        assert_eq!([ours, released, moka].map(|side| side.hit_percentage()), [0.0; 3]);
+        let [mut ours, mut moka] = Side::both((0..((ROUNDS + 4) * CALLS) as u64).collect(), origin_waits);
+        compare(work, ROUNDS, &mut || ours.round(), &mut [("moka `get_with`", &mut || moka.round())]);
+        assert_eq!([ours, moka].map(|side| side.hit_percentage()), [0.0; 2]);
     }
 }

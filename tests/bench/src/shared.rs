@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amalgam::provider::{JsonSerializer, RedisBackplane, RedisDistributedCache, RedisDistributedLocker};
+use cache_core::Cache;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use redis::AsyncCommands;
@@ -13,8 +14,8 @@ use test_servers::Redis;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use crate::harness::{RUNTIME, compare, on_worker};
-use crate::ours::{Main, Ours, RELEASED, Released};
+use crate::harness::{RUNTIME, compare, on_worker, print_alone};
+use crate::ours;
 
 pub const KEYS: u64 = 1_000;
 pub const ROUNDS: usize = 15;
@@ -31,14 +32,14 @@ async fn product(id: u64) -> Product {
     Product { id, title: "a pen ".repeat(40), prices: vec![1999; 12] }
 }
 
-pub fn read_all(cache: impl Ours) -> f64 {
+pub fn read_all(cache: Cache) -> f64 {
     read_among(1, cache)
 }
 
-fn read_among(callers: u64, cache: impl Ours) -> f64 {
+fn read_among(callers: u64, cache: Cache) -> f64 {
     per_key(callers, move |id| {
         let cache = cache.clone();
-        async move { cache.through(id, product(id)).await }
+        async move { ours::through(&cache, id, product(id)).await }
     })
 }
 
@@ -61,20 +62,17 @@ fn per_key<F: Future<Output = Product> + Send>(callers: u64, read: impl Fn(u64) 
 }
 
 /// Round trips for each key that a new pod reads. Each read and each commit asks for Redis's time once.
-fn round_trips<O: Ours>(redis: &Redis) -> f64 {
+fn round_trips(redis: &Redis) -> f64 {
     let before = redis.calls(&["time"]);
-    read_all(O::pod(redis));
+    read_all(ours::pod(redis));
     (redis.calls(&["time"]) - before) as f64 / KEYS as f64
 }
 
 pub fn run(redis: &Redis) {
-    let count_round_trips = |work: &str| {
-        compare(work, 1, &mut || round_trips::<Main>(redis), &mut [(RELEASED, &mut || round_trips::<Released>(redis))]);
-    };
     // This one fills Redis for the next two.
-    count_round_trips("a cold miss's round trips, with a tag");
+    print_alone("a cold miss's round trips, with a tag", round_trips(redis));
     redis_hit(redis);
-    count_round_trips("its round trips, with a tag");
+    print_alone("its round trips, with a tag", round_trips(redis));
     hand_over(redis);
 }
 
@@ -98,11 +96,8 @@ fn redis_hit(redis: &Redis) {
         compare(
             work,
             ROUNDS,
-            &mut || read_among(callers, Main::pod(redis)),
-            &mut [
-                (RELEASED, &mut || read_among(callers, Released::pod(redis))),
-                ("`GET` and decode", &mut || per_key(callers, get.clone())),
-            ],
+            &mut || read_among(callers, ours::pod(redis)),
+            &mut [("`GET` and decode", &mut || per_key(callers, get.clone()))],
         );
     }
 }
@@ -133,13 +128,13 @@ fn delay<F: Future<Output = u64> + Send + 'static>(round: &mut u64, call: impl F
 }
 
 /// Two pods, and a round of [`delay`] between them.
-pub fn our_delay<O: Ours>(pod: impl Fn() -> O) -> impl FnMut() -> f64 {
+pub fn our_delay(pod: impl Fn() -> Cache) -> impl FnMut() -> f64 {
     let pods = [pod(), pod()];
     let mut round = 0;
     move || {
         delay(&mut round, |pod, id, origin| {
             let cache = pods[pod].clone();
-            async move { cache.through(id, origin).await }
+            async move { ours::through(&cache, id, origin).await }
         })
     }
 }
@@ -164,11 +159,8 @@ fn hand_over(redis: &Redis) {
     compare(
         "from a load's end to the answer in another pod, ms",
         ROUNDS,
-        &mut our_delay(|| Main::pod(redis)),
-        &mut [
-            (RELEASED, &mut our_delay(|| Released::pod(redis))),
-            ("amalgam-cache", &mut || delay(&mut their_round, through_theirs)),
-        ],
+        &mut our_delay(|| ours::pod(redis)),
+        &mut [("amalgam-cache", &mut || delay(&mut their_round, through_theirs))],
     );
     theirs.iter().for_each(|cache| _ = RUNTIME.block_on(cache.shutdown()).unwrap());
 }

@@ -10,7 +10,7 @@ use sqlx::{Connection, SqliteConnection};
 use test_servers::{Postgres, Redis, wait_for};
 
 use crate::harness::{RUNTIME, compare, on_worker, session};
-use crate::ours::{Main, Ours};
+use crate::ours;
 use crate::shared::{KEYS, ROUNDS, our_delay, read_all};
 
 fn pod(store: impl Store) -> Cache {
@@ -29,7 +29,7 @@ pub fn run(redis: &Redis) {
     let path = directory.path().join("cache.db");
     let on_postgres = || pod(cache_postgres::Store::new(server.url()).unwrap());
     let on_sqlite = || pod(cache_sqlite::Store::new(&path).unwrap());
-    let on_redis = || Main::pod(redis);
+    let on_redis = || ours::pod(redis);
 
     // The first round fills each store. Before each other one, everything is invalidated.
     let cold = |cache: Cache| {

@@ -9,8 +9,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::SetOnce;
 
 use crate::harness::{RUNTIME, compare};
-use crate::ours::{Main, Ours, RELEASED, Released};
-use crate::{CAPACITY, moka};
+use crate::{CAPACITY, moka, ours};
 
 const WAITERS: usize = 10_000;
 
@@ -37,9 +36,9 @@ fn last_answer<F: Future<Output = u64> + Send + 'static>(call: impl Fn(BoxFuture
     (last - *ended.get().unwrap()).as_secs_f64() * 1e3
 }
 
-fn ours<O: Ours>() -> f64 {
-    let cache = &*Box::leak(Box::new(O::alone(CAPACITY)));
-    last_answer(|origin| cache.through(42, origin))
+fn in_ours() -> f64 {
+    let cache = &*Box::leak(Box::new(ours::alone(CAPACITY)));
+    last_answer(|origin| ours::through(cache, 42, origin))
 }
 
 pub fn run() {
@@ -47,10 +46,5 @@ pub fn run() {
         let cache = &*Box::leak(Box::new(moka(CAPACITY)));
         last_answer(|origin| cache.get_with(42, origin))
     };
-    compare(
-        "the last of 10,000 waiters, ms",
-        25,
-        &mut ours::<Main>,
-        &mut [(RELEASED, &mut ours::<Released>), ("moka `get_with`", &mut theirs)],
-    );
+    compare("the last of 10,000 waiters, ms", 25, &mut in_ours, &mut [("moka `get_with`", &mut theirs)]);
 }
