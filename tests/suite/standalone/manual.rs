@@ -30,7 +30,7 @@ pages! {
     upgrading = "docs/upgrading.md"
 }
 
-/// The examples of release 0.1.0, as `tests/parts/released-docs/pages` takes them from git.
+/// The examples of the last release, as `tests/parts/released-docs/run` takes them from git.
 #[cfg(feature = "released-docs")]
 mod released {
     include!("../../../target/released/doc-examples/modules.rs");

@@ -1,49 +1,75 @@
-//! An operator's commands, while pods of release 0.1.0 are still running.
+//! An operator of either release sees and steers the pods of both.
 
-use std::time::Duration;
+use crate::fleet::Release::{New, Old};
+use crate::fleet::{Fleet, MIXED_ROLES, Release};
+use crate::pod::Pod;
 
-use new_core::fleet::{Fleet, FleetError, Survey, Target};
-use new_core::{Cache, Mode};
-use test_servers::{Redis, wait_for};
-use tokio::runtime::Runtime;
-
-use crate::fleet::{sparing_other_entries, with_old_and_new};
-
-fn operator(redis: &Redis) -> Fleet {
-    Cache::builder().redis(redis.url()).operator().build().unwrap().fleet().timeout(Duration::from_secs(30))
+/// Starts these pods, and returns once the first one's operator hears from them all.
+fn listed<const N: usize>(fleet: &Fleet<'_>, releases: [Release; N]) -> [Pod; N] {
+    let mut pods = releases.map(|release| fleet.pod(release));
+    pods[0].until("operator pods", &N.to_string());
+    pods
 }
 
-#[test]
-fn control_leaves_an_old_pod_no_gap_and_lists_it_as_unable_to_confirm() {
-    let runtime = Runtime::new().unwrap();
-    with_old_and_new(|old, new, redis| {
-        let operator = operator(redis);
-        new.load("get named 7");
-        let confirmations = |survey: Survey| Vec::from_iter(survey.pods.iter().map(|pod| pod.has_confirmed()));
-        wait_for("both pods are seen", || runtime.block_on(operator.survey()).unwrap().pods.len() == 2);
-        sparing_other_entries(old, |old| {
-            let value = old.ask("get named 7");
-            let switched = runtime.block_on(operator.set_name_mode("named", Mode::Off)).unwrap();
-            assert_eq!(confirmations(switched), [false, true]);
-            runtime.block_on(operator.set_verify(Some(0.5))).unwrap();
-            runtime.block_on(operator.doctor()).unwrap();
-            assert_eq!(old.ask("peek named 7"), value);
-
-            runtime.block_on(operator.purge(Target::tags(["item:7"]))).unwrap();
-            old.until("peek named 7", "nothing");
-        });
-    });
-}
-
-/// Release 0.1.0 has no such mark, and would go on reading the values as fresh.
-#[test]
-fn a_name_or_the_namespace_is_not_marked_while_an_old_pod_runs() {
-    let runtime = Runtime::new().unwrap();
-    with_old_and_new(|old, _, redis| {
-        old.load("get named 7");
-        for target in [Target::name("named"), Target::all()] {
-            let error = runtime.block_on(operator(redis).mark_stale(target)).unwrap_err();
-            assert!(matches!(error, FleetError::OlderPods { pods: 1, .. }), "{error}");
+on_each_store! {
+    fn an_operator_reads_the_reports_of_both_releases(store) {
+        for release in [Old, New] {
+            let mut pods = listed(&store.fleet(), [release, Old, New]);
+            for (key, pod) in pods.iter_mut().enumerate() {
+                pod.load(&format!("get named {key}"));
+            }
+            assert_eq!(pods[0].ask("operator loads named"), "3");
+            assert_eq!(pods[0].ask("operator problems"), "[]");
         }
-    });
+    }
+
+    fn a_switch_holds_for_both_releases_and_costs_no_other_entry(store) {
+        for release in [Old, New] {
+            let (fleet, get) = (store.fleet(), "get named 7");
+            let [mut operator, mut old, mut new] = listed(&fleet, [release, Old, New]);
+            let value = old.load(get);
+            new.keep_in_memory(get, &value);
+            old.sparing_other_entries(|old| {
+                new.sparing_other_entries(|new| {
+                    operator.tell("operator verify 0");
+                    operator.tell("operator off named");
+                    for pod in [old, new, &mut fleet.pod(Old), &mut fleet.pod(New)] {
+                        pod.load(get);
+                        pod.load(get);
+                    }
+                });
+            });
+        }
+    }
+
+    fn no_pod_has_the_value_once_a_purge_is_confirmed(store) {
+        for target in ["tag item:7", "name named", "namespace"] {
+            for release in [Old, New] {
+                let [mut operator, mut old, mut new] = listed(&store.fleet(), [release, Old, New]);
+                for pod in [&mut new, &mut old] {
+                    let value = pod.ask("get named 7");
+                    pod.keep_in_memory("get named 7", &value);
+                }
+                operator.tell(&format!("operator purge {target}"));
+                assert_eq!([old.ask("peek named 7"), new.ask("peek named 7")], ["nothing"; 2]);
+            }
+        }
+    }
+
+    fn a_mark_of_a_name_or_of_the_namespace_makes_the_value_stale(store) {
+        for target in ["name named", "namespace"] {
+            for roles in MIXED_ROLES {
+                let (fleet, get) = (store.fleet(), "get named 7");
+                let [mut operator, mut writer, mut reader] = listed(&fleet, [roles.sender, roles.writer, roles.reader]);
+                // The reader has the first in its memory, and finds the second in the store.
+                let values = [writer.load(get), writer.load("get named 8")];
+                reader.keep_in_memory(get, &values[0]);
+                operator.tell(&format!("operator mark {target}"));
+                for (get, value) in [get, "get named 8"].into_iter().zip(values) {
+                    reader.tell("gate close");
+                    reader.assert_stale(get, &value);
+                }
+            }
+        }
+    }
 }

@@ -1,163 +1,138 @@
-//! Starts the pods and talks to them. `pod/commands.rs` has the commands.
+//! The stores, and the pods on them.
 
-use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Command, Stdio};
-use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
+use std::cell::Cell;
+use std::process::Command;
 
-use test_servers::{Process, Redis, wait_for};
+use tempfile::TempDir;
+use test_servers::{Cluster, Hosted, Postgres, Redis, Rules};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+use self::Release::{New, Old};
+use crate::pod::Pod;
 
-/// The names whose entries go to Redis.
-pub const SHARED_NAMES: [&str; 3] = ["attribute", "named", "http"];
+/// The names whose entries go to the store. `pod/entries.rs` says what each is.
+pub const SHARED_NAMES: [&str; 6] = ["attribute", "named", "http", "late", "valued", "heir"];
 
-/// Runs the case twice, each time on a new Redis with new pods: first with the old pod as its first
-/// argument, and then with the new one there.
-pub fn in_both_directions(case: impl Fn(&mut Pod, &mut Pod, &Redis)) {
-    for old_is_first in [true, false] {
-        let redis = Redis::start();
-        let mut old = Pod::old(&redis);
-        let mut new = Pod::new(&redis);
-        if old_is_first {
-            case(&mut old, &mut new, &redis);
-        } else {
-            case(&mut new, &mut old, &redis);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Release {
+    Old,
+    New,
+}
+
+pub const BOTH_DIRECTIONS: [(Release, Release); 2] = [(Old, New), (New, Old)];
+
+/// The releases of the pods that store a value, change it, and read it.
+#[derive(Clone, Copy)]
+pub struct Roles {
+    pub writer: Release,
+    pub sender: Release,
+    pub reader: Release,
+}
+
+/// Every mix of the two releases in which the reader serves the writer's value.
+pub const MIXED_ROLES: [Roles; 4] = [
+    Roles { writer: Old, sender: New, reader: Old },
+    Roles { writer: Old, sender: New, reader: New },
+    Roles { writer: Old, sender: Old, reader: New },
+    Roles { writer: New, sender: Old, reader: New },
+];
+
+#[allow(clippy::large_enum_variant, reason = "a test has one")]
+enum Server {
+    Redis(Redis),
+    Cluster(Cluster),
+    Proxy(Hosted),
+    Postgres(Postgres),
+    Sqlite(TempDir),
+}
+
+pub struct Store {
+    server: Server,
+    fleets: Cell<u32>,
+}
+
+impl Store {
+    pub fn start(kind: &str) -> Self {
+        let server = match kind {
+            "redis" => Server::Redis(Redis::start()),
+            "cluster" => Server::Cluster(Cluster::start()),
+            "proxy" => Server::Proxy(Hosted::start(Rules::ELASTICACHE_SERVERLESS)),
+            "postgres" => Server::Postgres(Postgres::start()),
+            "sqlite" => Server::Sqlite(TempDir::new().unwrap()),
+            _ => panic!("unknown kind of store {kind:?}"),
+        };
+        Self { server, fleets: Cell::new(0) }
+    }
+
+    /// A namespace that no pod has used.
+    pub fn fleet(&self) -> Fleet<'_> {
+        self.fleets.update(|count| count + 1);
+        Fleet { store: self, namespace: format!("fleet-{}", self.fleets.get()), pods: Cell::new(0) }
+    }
+
+    fn kind_and_address(&self) -> (&str, String) {
+        match &self.server {
+            Server::Redis(redis) => ("redis", redis.url()),
+            Server::Cluster(cluster) => ("cluster", cluster.nodes[0].url()),
+            Server::Proxy(service) => ("proxy", service.url()),
+            Server::Postgres(server) => ("postgres", server.url()),
+            Server::Sqlite(directory) => ("sqlite", directory.path().join("cache.db").display().to_string()),
         }
     }
 }
 
-/// Runs the case on a new Redis, with an old pod as its first argument and a new one as its second.
-pub fn with_old_and_new(case: impl FnOnce(&mut Pod, &mut Pod, &Redis)) {
-    let redis = Redis::start();
-    case(&mut Pod::old(&redis), &mut Pod::new(&redis), &redis);
+pub struct Fleet<'a> {
+    store: &'a Store,
+    namespace: String,
+    pods: Cell<u32>,
 }
 
-/// Runs `case`, and checks that an unrelated entry has stayed in the listener's memory. A pod that
-/// cannot read a notice drops everything, which would otherwise pass for hearing it.
-pub fn sparing_other_entries(listener: &mut Pod, case: impl FnOnce(&mut Pod)) {
-    let unrelated = listener.ask("get local 99");
-    listener.keep_in_memory("get local 99", &unrelated);
-    case(listener);
-    assert_eq!(listener.ask("get local 99"), unrelated, "the notice removed an unrelated entry");
-}
-
-/// A command that has been sent, and whose answer has not been taken.
-#[must_use]
-pub struct Call(String);
-
-pub struct Pod {
-    name: &'static str,
-    pub process: Process,
-    lines: Receiver<String>,
-    calls_sent: u32,
-    /// Answers that came while the test waited for another, by their call's number.
-    answers: HashMap<String, String>,
-}
-
-impl Pod {
-    pub fn old(redis: &Redis) -> Self {
-        Self::start("old", env!("CARGO_BIN_EXE_old-pod"), redis)
+impl Fleet<'_> {
+    /// Starts a pod. Its memory is empty, so its first answer shows what is in the store.
+    pub fn pod(&self, release: Release) -> Pod {
+        self.pods.update(|count| count + 1);
+        let (name, program) = match release {
+            Old => ("old", env!("CARGO_BIN_EXE_old-pod")),
+            New => ("new", env!("CARGO_BIN_EXE_new-pod")),
+        };
+        let name = format!("{name}-{}", self.pods.get());
+        let (kind, address) = self.store.kind_and_address();
+        Pod::start(name.clone(), Command::new(program).args([&name, &self.namespace, kind, &address]))
     }
 
-    pub fn new(redis: &Redis) -> Self {
-        Self::start("new", env!("CARGO_BIN_EXE_new-pod"), redis)
-    }
-
-    fn start(name: &'static str, program: &str, redis: &Redis) -> Self {
-        let mut command = Command::new(program);
-        command.arg(redis.url()).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut process = Process::spawn(&mut command);
-
-        // A thread reads the pipe, so that waiting for an answer can have a deadline.
-        let output = BufReader::new(process.0.stdout.take().unwrap());
-        let (sender, lines) = mpsc::channel();
-        std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-
-        let mut pod = Self { name, process, lines, calls_sent: 0, answers: HashMap::new() };
-        pod.until("connection", "Connected");
-        pod
-    }
-
-    /// The value that this pod's load of that number gives. The first is 1.
-    pub fn value(&self, load: u32) -> String {
-        format!("{}:{load}", self.name)
-    }
-
-    /// Sends the command without waiting for its answer.
-    pub fn begin(&mut self, command: &str) -> Call {
-        // A test that fails shows this conversation.
-        println!("{} < {command}", self.name);
-        self.calls_sent += 1;
-        let input = self.process.0.stdin.as_mut().unwrap();
-        writeln!(input, "{} {command}", self.calls_sent).unwrap();
-        Call(self.calls_sent.to_string())
-    }
-
+    /// Checks that a pod which starts now gets this value from the store.
     #[track_caller]
-    pub fn finish(&mut self, call: Call) -> String {
-        loop {
-            if let Some(answer) = self.answers.remove(&call.0) {
-                println!("{} > {answer}", self.name);
-                return answer;
-            }
-            let line = self.lines.recv_timeout(PATIENCE).expect("the pod did not answer");
-            let (number, answer) = line.split_once(' ').unwrap();
-            self.answers.insert(number.to_owned(), answer.to_owned());
+    pub fn assert_stored(&self, reader: Release, get: &str, value: &str) {
+        let mut reader = self.pod(reader);
+        assert_eq!(reader.ask(get), value, "{get}");
+        assert_eq!(reader.count("loads"), 0);
+    }
+
+    pub fn redis(&self) -> &Redis {
+        let Server::Redis(redis) = &self.store.server else { panic!("the store is not a single Redis") };
+        redis
+    }
+
+    /// The keys in Redis that match this pattern after the namespace.
+    pub fn keys(&self, pattern: &str) -> Vec<String> {
+        self.redis().keys(&format!("{}:{pattern}", self.namespace))
+    }
+}
+
+/// Runs `fn name(store: &Store)` once on each kind of store.
+macro_rules! on_each_store {
+    ($($(#[$doc:meta])* fn $name:ident($store:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            $(#[$doc])*
+            fn run($store: &crate::fleet::Store) $body
+            on_each_store!(@tests redis cluster proxy postgres sqlite);
         }
-    }
-
-    #[track_caller]
-    pub fn ask(&mut self, command: &str) -> String {
-        let call = self.begin(command);
-        self.finish(call)
-    }
-
-    /// Runs a command that has nothing to report.
-    #[track_caller]
-    pub fn tell(&mut self, command: &str) {
-        assert_eq!(self.ask(command), "ok", "{command}");
-    }
-
-    #[track_caller]
-    pub fn count(&mut self, counter: &str) -> u32 {
-        self.ask(&format!("count {counter}")).parse().unwrap()
-    }
-
-    /// Repeats the command until it gives this answer.
-    pub fn until(&mut self, command: &str, answer: &str) {
-        let what = format!("the {} pod to answer {answer:?} to {command:?}", self.name);
-        wait_for(&what, || self.ask(command) == answer);
-    }
-
-    /// Returns once a `get` comes from the pod's memory, where only a notice can change it.
-    #[track_caller]
-    pub fn keep_in_memory(&mut self, get: &str, value: &str) {
-        let hits = self.count("hits");
-        wait_for("a hit in memory", || {
-            assert_eq!(self.ask(get), value, "{get}");
-            self.count("hits") > hits
-        });
-    }
-
-    /// Checks that a `get` is answered by a load that this pod runs for it, and returns that value.
-    #[track_caller]
-    pub fn load(&mut self, get: &str) -> String {
-        let before = self.count("loads");
-        let answer = self.ask(get);
-        let after = self.count("loads");
-        assert!(after > before, "{get} caused no load");
-        assert_eq!(answer, self.value(after), "{get}");
-        answer
-    }
-
-    /// Begins a `get`, and returns once its load waits at the closed gate.
-    pub fn begin_held_load(&mut self, get: &str) -> Call {
-        let loads = self.count("loads");
-        self.tell("gate close");
-        let call = self.begin(get);
-        self.until("count loads", &(loads + 1).to_string());
-        call
-    }
+    )*};
+    (@tests $($kind:ident)*) => {$(
+        #[test]
+        fn $kind() {
+            run(&crate::fleet::Store::start(stringify!($kind)));
+        }
+    )*};
 }

@@ -1,12 +1,18 @@
-//! Real pods of release 0.1.0 and of this tree share one Redis, as they do during a deploy.
-//! `tests/parts/rolling-deploy/run` runs these.
+//! Real pods of the last release and of this tree share one store, as they do during a deploy.
+//! `tests/full rolling-deploy` runs these.
+//!
+//! A new pod serves what an old one stored. An old pod need not serve what a new one stored, but a
+//! change from a pod of either release must reach the values of both.
 
 const _: () = assert!(!test_servers::TOKIO_CAN_PAUSE, "with tokio's `test-util`, the pods lose users' clock");
 
-mod control;
+#[macro_use]
 mod fleet;
+mod pod;
+
+mod control;
+mod following;
 mod invalidations;
-mod late_tags;
 mod leases;
 mod marks;
 mod values;

@@ -1,15 +1,17 @@
-//! The pod, built against release 0.1.0.
+//! The pod, built against the last release.
 
 extern crate old_core as cache_core;
+extern crate old_postgres as cache_postgres;
+extern crate old_sqlite as cache_sqlite;
 extern crate old_tower as cache_tower;
 
 mod commands;
-#[path = "no_late_tags.rs"]
-mod late_tags;
+mod entries;
+mod operator;
 mod origin;
 mod protocol;
 
-#[tokio::main]
+#[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
-    protocol::serve("old", commands::run).await
+    protocol::serve().await
 }

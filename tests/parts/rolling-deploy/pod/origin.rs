@@ -8,20 +8,20 @@ use tokio::sync::watch;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Product {
-    /// Which load made it. `old:2` is the second load in the pod of the old release.
+    /// Which load made it. `old-1:2` is the second load in the pod `old-1`.
     pub source: String,
 }
 
 #[derive(Clone)]
 pub struct Origin {
-    pod: &'static str,
+    pod: Arc<str>,
     loads: Arc<AtomicU64>,
     gate_is_open: watch::Sender<bool>,
 }
 
 impl Origin {
-    pub fn new(pod: &'static str) -> Self {
-        Self { pod, loads: Arc::default(), gate_is_open: watch::Sender::new(true) }
+    pub fn new(pod: &str) -> Self {
+        Self { pod: pod.into(), loads: Arc::default(), gate_is_open: watch::Sender::new(true) }
     }
 
     /// Counts the load, and then waits while the gate is closed.

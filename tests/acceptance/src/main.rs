@@ -1,4 +1,4 @@
-//! k6 against catalog pods on Redis and PostgreSQL, judged by Prometheus. `tests/parts/acceptance/run` runs it.
+//! k6 against catalog pods on Redis and PostgreSQL, judged by Prometheus. `tests/acceptance/run` runs it.
 
 mod chart;
 mod monitoring;
