@@ -85,7 +85,7 @@ macro_rules! settings {
 }
 
 static SETTINGS: [Setting; 13] = settings! {
-    ttl: Always, jitter: Never, random_jitter: Never, refresh: Always, stale: UnlessZero, stale_if_error: UnlessZero,
+    ttl: Always, jitter: Never, random_jitter: Never, refresh: UnlessZero, stale: UnlessZero, stale_if_error: UnlessZero,
     negative_ttl: Never, error_ttl: UnlessZero, timeout: Always, soft_timeout: Always, lease: Never, load_limit: Never,
     idle: Never
 };

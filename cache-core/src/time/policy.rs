@@ -138,9 +138,9 @@ impl Policy {
         Self { jitter: millis(jitter), random_jitter: true, ..self }
     }
 
-    /// From this age on, a call starts a background load while the value is still fresh.
+    /// From this age on, a call starts a background load while the value is still fresh. Zero turns that off.
     pub fn refresh(self, age: Duration) -> Self {
-        Self { refresh: Some(millis(age)), ..self }
+        Self { refresh: Some(millis(age)).filter(|age| *age > 0), ..self }
     }
 
     /// For this long past its lifetime, the old value is served while a background load runs.

@@ -205,7 +205,7 @@ async fn with_a_negative_ttl_of_zero_none_is_not_stored_and_other_values_are() {
 #[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_window_or_a_jitter_of_zero_is_the_same_as_none() {
-    let optional = ["jitter", "random_jitter", "stale", "stale_if_error", "error_ttl"];
+    let optional = ["jitter", "random_jitter", "refresh", "stale", "stale_if_error", "error_ttl"];
     for (name, set, _) in DURATIONS.into_iter().filter(|(name, ..)| optional.contains(name)) {
         // Two runs with a random jitter differ by themselves, and one jitter replaces the other.
         let left_out = [name, "random_jitter", if name == "random_jitter" { "jitter" } else { name }];
@@ -218,20 +218,6 @@ async fn a_window_or_a_jitter_of_zero_is_the_same_as_none() {
             }
         }
     }
-}
-
-#[cfg(feature = "paused-clock")]
-#[tokio::test(start_paused = true)]
-async fn with_a_refresh_of_zero_each_hit_is_served_and_starts_a_load() {
-    with_each(beside_each(&sync_for(HOUR).refresh(ZERO), &["refresh"]), async |subject| {
-        subject.get().await.unwrap();
-        for old in 1..=3 {
-            subject.origin.write();
-            assert_eq!(subject.get().await.unwrap(), old);
-        }
-        assert_eq!(subject.origin.loads(), 4);
-    })
-    .await;
 }
 
 #[cfg(feature = "paused-clock")]
