@@ -96,7 +96,15 @@ impl Token {
             u128::from_le_bytes(bytes)
         });
         static ISSUED: AtomicU64 = AtomicU64::new(0);
-        Self(*SEED + u128::from(ISSUED.fetch_add(1, Ordering::SeqCst)))
+        Self::numbered(*SEED, std::process::id(), ISSUED.fetch_add(1, Ordering::SeqCst))
+    }
+
+    /// A forked process has its parent's seed and count, so its id is part of each token. Copies of a machine that
+    /// start from one snapshot have the same id too, so the lowest bits are drawn anew each time.
+    fn numbered(seed: u128, process: u32, number: u64) -> Self {
+        const DRAWN_BITS: u32 = 28;
+        let drawn = getrandom::u32().expect("the operating system provides random bytes") >> (u32::BITS - DRAWN_BITS);
+        Self((seed ^ (u128::from(process) << 72)) + (u128::from(number) << DRAWN_BITS) + u128::from(drawn))
     }
 
     pub fn from_bytes(bytes: [u8; 16]) -> Self {
@@ -142,5 +150,19 @@ impl FromStr for Token {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         u128::from_str_radix(text, 16).map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copies_of_a_process_do_not_repeat_its_tokens() {
+        let tokens = |process| [0, 1, 2].map(|number| Token::numbered(7 << 100, process, number));
+        let (parent, child, restored) = (tokens(40), tokens(41), tokens(40));
+        assert!(parent.is_sorted() && parent[0].is_from_same_process(parent[2]));
+        assert!(child.iter().all(|token| !token.is_from_same_process(parent[0])));
+        assert_ne!(parent, restored);
     }
 }
