@@ -1,7 +1,7 @@
 //! The monotonic clock that every deadline in a pod is measured on.
 //!
-//! A hit reads the clock, so it is the operating system's coarse one, which is several times
-//! cheaper than `Instant::now`. Builds in which tokio's clock can be paused read that instead, so
+//! It goes on while the host is suspended, or else a laptop or a paused machine would wake with its entries still
+//! fresh. A hit reads it, so it is coarse, which is several times cheaper than `Instant::now`. Builds in which tokio's clock can be paused read that instead, so
 //! that windows follow `tokio::time::pause` and `advance`.
 
 use std::ops::{Add, Sub};
@@ -39,6 +39,14 @@ impl Tick {
         if TOKIO_CAN_PAUSE { Self::on_tokio_clock() } else { Self::on_coarse_clock() }
     }
 
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    #[inline]
+    fn on_coarse_clock() -> Self {
+        Self(super::boot_clock::now())
+    }
+
+    /// On macOS and Windows the coarse clock counts time asleep.
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
     #[inline]
     fn on_coarse_clock() -> Self {
         // `now` would also write to a static, which every core would then contend for.

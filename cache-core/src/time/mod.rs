@@ -1,5 +1,7 @@
 //! The clock, and how long entries live on it.
 
+#[cfg(any(target_os = "linux", target_os = "android"))]
+mod boot_clock;
 mod clock;
 mod marks;
 mod overrides;
