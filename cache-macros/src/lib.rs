@@ -40,7 +40,8 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// | Options | Meaning |
 /// |---|---|
 /// | `sync`, `local`, `inherit`, `ttl`, `jitter`, `random_jitter`, `refresh`, `stale`, `stale_if_error`, `negative_ttl`, `error_ttl`, `idle`, `timeout`, `soft_timeout`, `lease`, `load_limit`, `verify`, `shadow` | as the methods of `Policy` |
-/// | `ttl_with`, `store_if`, `evict_on`, `compare`, `fallback`, `version` | as the methods of `Named` |
+/// | `ttl_with`, `store_if`, `evict_on`, `compare`, `fallback` | as the methods of `Named` |
+/// | `version = 2` | says which builds and functions share values. Without it, those whose code is the same do |
 /// | `weigh = closure` | the bytes of memory that a value holds; see below |
 /// | `skip(a, b)` | parameters that the answer does not depend on |
 /// | `key = "{a}:{b.field}"` | keys on these values; every other parameter must be skipped |

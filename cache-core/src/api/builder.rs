@@ -51,7 +51,8 @@ pub struct CacheBuilder {
     namespace: String,
     timeout: Option<Duration>,
     on_outage: OnOutage,
-    inherits: bool,
+    inherits: Option<bool>,
+    release: Option<String>,
     is_shadow: bool,
     pod_name: Option<String>,
     is_operator: bool,
@@ -73,7 +74,8 @@ impl Default for CacheBuilder {
             namespace: "cache".to_owned(),
             timeout: None,
             on_outage: OnOutage::default(),
-            inherits: false,
+            inherits: None,
+            release: None,
             is_shadow: false,
             pod_name: None,
             is_operator: false,
@@ -220,10 +222,19 @@ impl CacheBuilder {
         Self { on_outage, ..self }
     }
 
-    /// Gives [`Policy::inherit`](crate::Policy::inherit) to every entry, those of layers too. It is off
-    /// by default. Pods that differ in this share invalidations and leases, but no values.
+    /// Says whether entries [inherit](crate::Policy::inherit) where their policy does not say, those of layers too.
+    /// By default they do. Pods that differ in this share invalidations and leases, but no values.
     pub fn inherit(self, inherits: bool) -> Self {
-        Self { inherits, ..self }
+        Self { inherits: Some(inherits), ..self }
+    }
+
+    /// Keeps all values to the pods that have this `id`, such as the commit that they were built from. Each deploy
+    /// then starts cold. Invalidations still reach every release.
+    ///
+    /// Without this, a deploy keeps the values of each cached function whose own code and value type have not changed.
+    /// It keeps them even if something else has, such as a function that it calls or a layer's handler.
+    pub fn release(self, id: impl fmt::Display) -> Self {
+        Self { release: Some(id.to_string().trim().to_owned()), ..self }
     }
 
     /// Gives [`Policy::shadow`](crate::Policy::shadow) to every entry, those of layers too.
@@ -320,6 +331,8 @@ impl CacheBuilder {
             max_background_loads: self.max_background_loads,
             on_outage: self.on_outage,
             inherits: self.inherits,
+            release: self.release,
+            declared_code: Declaration::fingerprints,
             introduction: Introduction {
                 namespace: self.namespace,
                 pod_name: self.pod_name.unwrap_or_else(default_pod_name),
@@ -345,6 +358,9 @@ impl CacheBuilder {
         }
         if self.pod_name.as_ref().is_some_and(|name| name.len() > MAX_POD_NAME_BYTES) {
             return Err(Error::config("pod_name", format!("it may have {MAX_POD_NAME_BYTES} bytes")));
+        }
+        if self.release.as_ref().is_some_and(String::is_empty) {
+            return Err(Error::config("release", "it is empty, so it would not tell one build from another"));
         }
         let zeros = [
             ("max_entries", self.max_entries == Some(0)),

@@ -1,5 +1,12 @@
 //! Every annotated function in the program, called or not.
 
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use crate::key::CodeFingerprint;
+use crate::local::Identity;
+use crate::value::{Outline, Trace};
+
 /// What the compiler adds to the path of an item inside a closure or an async block.
 pub(crate) const CLOSURE: &str = "::{{closure}}";
 
@@ -11,6 +18,10 @@ pub struct Declaration {
     pub durations: &'static [&'static str],
     /// Gives the path of a function that is declared inside the annotated one, and the `version`.
     pub describe: fn() -> (&'static str, String),
+    /// The hash of the function's tokens.
+    pub tokens: u64,
+    /// For the value's type, if that can be named outside the function. A wrong guess only costs a load.
+    pub trace: fn() -> Option<Trace>,
 }
 
 /// A function's row in the list that the linker puts together.
@@ -27,8 +38,17 @@ impl Declaration {
         self.name.map_or_else(|| self.path().replace(CLOSURE, ""), str::to_owned)
     }
 
-    pub(crate) fn version(&self) -> String {
-        (self.describe)().1
+    pub(crate) fn identity(&self, is_generic: bool) -> Identity {
+        Identity::new(&self.name(), &(self.describe)().1, self.tokens, is_generic)
+    }
+
+    pub(crate) fn fingerprints() -> &'static BTreeSet<CodeFingerprint> {
+        static ALL: LazyLock<BTreeSet<CodeFingerprint>> = LazyLock::new(|| {
+            let of = |function: &Declaration| function.identity(false).fingerprint(&Outline::of((function.trace)()));
+            // A `version` may read a setting that a function which is never called does not have.
+            Declaration::all().filter_map(|function| std::panic::catch_unwind(|| of(function)).ok()).collect()
+        });
+        &ALL
     }
 
     pub(crate) fn has_option(&self, duration: &str) -> bool {

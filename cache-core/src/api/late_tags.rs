@@ -13,8 +13,8 @@ use crate::invalidation::{Tag, digest_of};
 /// that it describes. If the tag was invalidated at any time since the load began, the value is not
 /// stored. In a batch's loader the tag goes to every key. In a task that you spawn, use [`LoadContext`].
 ///
-/// When you add it to a function whose values are already in Redis, raise the function's `version`,
-/// since those values lack the tag.
+/// Values that are already stored lack a tag that you add. If you add it in the cached function's own body, the cache
+/// notices the change. If you add it elsewhere, or the function has a `version`, raise the version.
 ///
 /// ```
 /// use cache_core::{Cache, cached, depends_on};
@@ -39,8 +39,8 @@ pub fn depends_on(tag: impl Tag) {
 
 /// Carries the present load into another task or thread.
 ///
-/// Code that runs in its scope is part of the load: [`depends_on`] tags the load's entry, and with
-/// `inherit` so do cached calls. The load must wait for that code, since a tag that comes after its end
+/// Code that runs in its scope is part of the load: [`depends_on`] tags the load's entry, and so do
+/// cached calls. The load must wait for that code, since a tag that comes after its end
 /// is ignored. An enclosing [`Cache::scope`](crate::Cache::scope) is carried too.
 ///
 /// ```

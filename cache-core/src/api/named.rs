@@ -56,8 +56,9 @@ pub struct Named<K, V> {
 
 impl<K: CacheKey, V: Value> Named<K, V> {
     pub(crate) fn new(engine: &Arc<Engine>, name: &str, policy: Policy, value: ValueType) -> Self {
-        let identity = Identity::new(name, "", false);
+        let identity = Identity::named(name);
         engine.names.declare(&identity);
+        engine.names.code.expect(&identity, &value);
         Self {
             engine: Arc::clone(engine),
             identity,
@@ -72,8 +73,14 @@ impl<K: CacheKey, V: Value> Named<K, V> {
 
     /// Keeps these values apart from those of releases with another version. An invalidation from
     /// either removes both.
+    ///
+    /// A change to the value's type does that by itself. The cache cannot see the loader, so raise the version when
+    /// that changes what a value means.
     pub fn version(self, version: impl Display) -> Self {
-        Self { identity: self.identity.versioned(&version.to_string()), ..self }
+        let identity = self.identity.versioned(&version.to_string());
+        self.engine.names.code.withdraw(&self.identity, &self.hooks.options.value);
+        self.engine.names.code.expect(&identity, &self.hooks.options.value);
+        Self { identity, ..self }
     }
 
     /// Gives each entry tags, from its key.

@@ -10,13 +10,13 @@
 use super::pod::{Engine, Shared};
 use super::request::Request;
 use crate::key::Token;
-use crate::local::Entry;
-use crate::remote::{Change, Citation, Dependency, Effect, Format, Header, Outage, Stored};
+use crate::local::{Entry, LateDependencies};
+use crate::remote::{Change, Citation, Effect, Format, Header, Outage, Stored};
 use crate::time::{Millis, Tick};
 
 pub(super) enum Cited {
     /// These may be stored, unless the entry's fences say that it is invalidated.
-    Versions(Vec<Citation>),
+    Versions(Header),
     /// The value may be older than an invalidation that its fences do not show.
     PerhapsInvalidated,
     /// The store or the subscription does not answer.
@@ -27,9 +27,9 @@ pub(super) enum Cited {
 pub(super) async fn cite(engine: &Engine, shared: &Shared, entry: &Entry, keep: Millis) -> Cited {
     let Some(late) = entry.fences.late() else { return Cited::PerhapsInvalidated };
     if late.is_empty() {
-        return Cited::Versions(Vec::new());
+        return Cited::Versions(Header::default());
     }
-    let Ok(versions) = shared.remote.versions(late, keep).await else { return Cited::Unavailable };
+    let Ok(versions) = shared.remote.versions(&late.own, keep).await else { return Cited::Unavailable };
     if !shared.remote.catch_up().await {
         return Cited::Unavailable;
     }
@@ -38,20 +38,21 @@ pub(super) async fn cite(engine: &Engine, shared: &Shared, entry: &Entry, keep: 
     }
     // A pod does not listen to its own notices. One of its invalidations may have run in the store
     // after a call in this load read the old value, and it raises the fences only once it is answered.
-    match shared.outbox.unanswered_effect(late) {
+    match shared.outbox.unanswered_effect(&late.own) {
         Some(Effect::Remove) => return Cited::PerhapsInvalidated,
         Some(Effect::MarkStale) => entry.mark_stale(Tick::now()),
         None => {}
     }
     let citation = |(dependency, version)| Citation { dependency, version };
-    Cited::Versions(late.iter().cloned().zip(versions).map(citation).collect())
+    let citations = late.own.iter().cloned().zip(versions).map(citation).collect();
+    Cited::Versions(Header { was_marked: false, citations, code: late.code.clone() })
 }
 
 /// A value from the store, without its header.
 pub(super) struct Valid {
     /// Its lifetime is cut short if something that it cites was marked.
     pub stored: Stored,
-    pub late: Vec<Dependency>,
+    pub late: LateDependencies,
     /// When that mark came. The store's read did not know of it.
     pub marked_at: Option<Tick>,
 }
@@ -69,7 +70,7 @@ pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored
         Format::Plain => Some(Header::default()),
         Format::WithHeader => Header::take_from(&mut stored.bytes),
     };
-    let Some(Header { was_marked, citations }) = header else { return Ok(Checked::Invalid(stored.id)) };
+    let Some(Header { was_marked, citations, code }) = header else { return Ok(Checked::Invalid(stored.id)) };
     let has_tags = !citations.is_empty() || !request.tags.digests().is_empty();
     if has_tags && !request.engine.trust.lag().allows_store(|| shared.remote.session()) {
         return Ok(Checked::Invalid(stored.id));
@@ -90,6 +91,6 @@ pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored
         }
         Change::Invalidated => return Ok(Checked::Invalid(stored.id)),
     }
-    let late = citations.into_iter().map(|citation| citation.dependency).collect();
+    let late = LateDependencies { own: citations.into_iter().map(|citation| citation.dependency).collect(), code };
     Ok(Checked::Valid(Valid { stored, late, marked_at }))
 }

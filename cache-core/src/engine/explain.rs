@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use super::citations::{self, Checked, Valid};
 use super::explanation::{Explanation, Incident, LeaseHolder, ValueState};
+use super::field::{Field, Place};
+use super::peek::of_this_build;
 use super::pod::Shared;
 use super::request::Request;
 use crate::control::members;
 use crate::key::Token;
 use crate::local::Reason;
-use crate::remote::{Dependency, Next, Outage, Read, Want};
+use crate::remote::{Dependency, Next, Outage, Want};
 use crate::time::{Lifetime, Tick, Window, duration};
 
 #[derive(Default)]
@@ -20,8 +22,9 @@ struct InStore {
 
 pub(crate) async fn explain(request: &Arc<Request>) -> Explanation {
     let engine = &request.engine;
-    let read = engine.tasks.run(read_store(Arc::clone(request)));
-    let (in_store, store_error) = match read.await.unwrap_or_else(|| Err(Outage::runtime_ended())) {
+    let read =
+        of_this_build(request, |found: &InStore| found.value.as_ref(), |place| read_store(Arc::clone(request), place));
+    let (in_store, store_error) = match read.await {
         Ok(in_store) => (in_store, None),
         Err(outage) => (InStore::default(), Some(outage.reason.to_string())),
     };
@@ -34,7 +37,7 @@ pub(crate) async fn explain(request: &Arc<Request>) -> Explanation {
         state_of(remaining, entry.is_marked())
     });
     let late = entry.as_ref().and_then(|entry| entry.fences.late());
-    let late = late.or(in_store.value.as_ref().map(|valid| valid.late.as_slice()));
+    let late = late.or(in_store.value.as_ref().map(|valid| &valid.late));
 
     let own_lease = engine.flights.own_lease(&request.id.digest);
     let is_own = own_lease.is_some_and(|has_lease| has_lease || in_store.lease.is_none());
@@ -51,19 +54,19 @@ pub(crate) async fn explain(request: &Arc<Request>) -> Explanation {
         store: in_store.value.as_ref().map(|valid| state_of(valid.stored.remaining, valid.stored.is_marked)),
         store_error,
         tags: request.tags.texts(),
-        dependencies: late.into_iter().flatten().map(describe).collect(),
+        dependencies: late.into_iter().flat_map(|late| late.iter()).map(describe).collect(),
         lease: is_own.then(own).or(in_store.lease),
         last_miss: history.miss.map(incident),
         last_unstored: history.unstored.map(incident),
     }
 }
 
-async fn read_store(request: Arc<Request>) -> Result<InStore, Outage> {
-    let Some((shared, field)) = request.engine.shared.as_ref().zip(request.field()) else {
+async fn read_store(request: Arc<Request>, place: Place) -> Result<InStore, Outage> {
+    let Some((shared, field)) = request.engine.shared.as_ref().zip(Field::of(&request, place)) else {
         return Ok(InStore::default());
     };
     shared.remote.ready().await;
-    let mut read = Read::look(&request.id, &field, request.tags.digests(), Want::Value(Window::Stale));
+    let mut read = field.look(&request, Want::Value(Window::Stale));
     let mut reply = shared.outbox.read(&read).await?;
     let stored = reply.stored.take();
     if reply.next == Next::Serve {

@@ -9,6 +9,7 @@ use tracing::Instrument;
 
 use super::assurance::Assurance;
 use super::citations::{self, Checked, Valid};
+use super::field::Field;
 use super::flight::{Attempt, Fetched, Flight, Grant, Purpose};
 use super::lease_wait::{Holder, LeaseWait};
 use super::outcome::Outcome;
@@ -58,7 +59,7 @@ pub(super) fn start(flight: &Arc<Flight>) {
 }
 
 fn uses_store(flight: &Flight) -> bool {
-    flight.plan.uses_store && flight.request.variant.field.is_some()
+    flight.plan.uses_store && flight.request.variant.label.is_some()
 }
 
 /// Hands the result to the flight's callers.
@@ -86,7 +87,9 @@ async fn ask_store(flight: &Flight) -> Fetch {
     if request.is_overtaken_by_switch() {
         return Fetch::End(Outcome::Abandoned);
     }
-    let Some(field) = request.field().filter(|_| uses_store(flight)) else { return Fetch::LoadAlone };
+    let Some(field) = Field::of(request, flight.place()).filter(|_| uses_store(flight)) else {
+        return Fetch::LoadAlone;
+    };
     let mut wait = None;
     let result = read_until_settled(flight, shared, field, &mut wait).await;
     if let Some(wait) = wait {
@@ -99,7 +102,7 @@ async fn ask_store(flight: &Flight) -> Fetch {
 async fn read_until_settled(
     flight: &Flight,
     shared: &Shared,
-    field: String,
+    field: Field,
     wait: &mut Option<LeaseWait>,
 ) -> Result<Fetch, Outage> {
     let request = &flight.request;
@@ -189,7 +192,7 @@ fn takes_marked_value(flight: &Flight, stored: &Stored) -> bool {
 async fn read(
     flight: &Flight,
     shared: &Shared,
-    field: &str,
+    field: &Field,
     lease: Option<Lease>,
     marked: Option<(Token, Tick)>,
 ) -> Result<(Reply, Option<Lease>), Outage> {
@@ -208,15 +211,12 @@ async fn read(
         has_stale_window: request.policy.stale > 0 || (want == Want::Refresh && request.options.lifetime.is_some()),
     };
     let read = Read {
-        key: &request.id,
-        field,
-        tags,
-        want,
         takes_marked,
         request: lease.as_ref().map(ask_for),
         waits: request.policy.sync && matches!(want, Want::Value(_)),
         ignored: flight.ignored(),
         marked: marked.map(|(value, at)| Marked { value, ago: Tick::now() - at }),
+        ..field.look(request, want)
     };
     match (shared.outbox.read(&read).await, lease) {
         (Ok(reply), Some(lease)) if !matches!(reply.next, Next::Load(_)) => {
@@ -237,7 +237,7 @@ async fn read(
 }
 
 /// For a flight that replaces the key: invalidates it and takes its lease, in one step.
-pub(super) async fn take_over(flight: &Flight, shared: &Shared, field: String) -> Result<Option<Grant>, Outage> {
+pub(super) async fn take_over(flight: &Flight, shared: &Shared, field: Field) -> Result<Option<Grant>, Outage> {
     let lease = flight.request.new_lease(&shared.remote);
     Ok(match read(flight, shared, &field, Some(lease), None).await? {
         (Reply { next: Next::Load(versions), .. }, Some(lease)) => Some(grant(flight, lease, field, versions)),
@@ -252,9 +252,9 @@ fn offer_old_once(flight: &Flight, old: Fetched, offered: &mut Option<Token>) {
     }
 }
 
-fn grant(flight: &Flight, lease: Lease, field: String, tag_versions: TagVersions) -> Grant {
+fn grant(flight: &Flight, lease: Lease, field: Field, tag_versions: TagVersions) -> Grant {
     flight.request.counters().leases_acquired.increment();
-    Grant { lease, field, tag_versions }
+    Grant { lease, field: field.name, tag_versions }
 }
 
 /// Another load has the lease. `None` is to read again, now that it may have ended.

@@ -19,14 +19,15 @@ use tokio::sync::{Notify, OwnedSemaphorePermit};
 use super::age_limit::AgeLimit;
 use super::assurance::Assurance;
 use super::batch::Batch;
+use super::field::Place;
 use super::outcome::Outcome;
 use super::permits::Claim;
 use super::request::Request;
 use super::scope::LoadScope;
 use super::watchdog::Appointment;
 use crate::key::Token;
-use crate::local::{Entry, Fence, FenceSet, NewEntry, Sequence, VerifiedAt};
-use crate::remote::{Dependency, Effect, Lease, LeaseHandle, Stored, TagVersions};
+use crate::local::{Entry, Fence, FenceSet, LateDependencies, NewEntry, Sequence, VerifiedAt};
+use crate::remote::{Effect, Lease, LeaseHandle, Stored, TagVersions};
 use crate::runtime::{Driver, Liveness, Mutex, UserValue, Worker};
 use crate::time::{Deadlines, Millis, Tick};
 use crate::value::AnyValue;
@@ -72,7 +73,7 @@ pub(super) struct Attempt {
 /// A value from the store, still encoded.
 pub(super) struct Fetched {
     pub stored: Stored,
-    pub late: Vec<Dependency>,
+    pub late: LateDependencies,
     pub attempt: Attempt,
 }
 
@@ -148,6 +149,7 @@ struct State {
     failure_verified_at: Option<Tick>,
     /// A value in the store that did not decode, is too old for warming, or cites something invalidated.
     ignored: Option<Token>,
+    place: Place,
     /// The store did not answer this flight, though other shards may answer others.
     met_outage: bool,
     may_wait_for_pod: bool,
@@ -198,6 +200,7 @@ impl Flight {
             late: None,
             failure_verified_at: None,
             ignored: None,
+            place: Place::First,
             met_outage: false,
             may_wait_for_pod: true,
             wait_chain: None,
@@ -365,7 +368,7 @@ impl Flight {
     }
 
     /// The fences for a value with these late dependencies. `None` is for one whose are not all known.
-    pub(super) fn fences_with(&self, late: Option<&[Dependency]>, attempt: Attempt) -> FenceSet {
+    pub(super) fn fences_with(&self, late: Option<&LateDependencies>, attempt: Attempt) -> FenceSet {
         match late {
             Some(late) => self.fences.with_late(late, attempt.since),
             None => self.fences.incomplete(attempt.since),
@@ -373,8 +376,8 @@ impl Flight {
     }
 
     /// The same for the flight's result. From here on a caller joins only while they are untouched.
-    pub(super) fn fences_of_result(&self, late: Option<&[Dependency]>, attempt: Attempt) -> FenceSet {
-        if late.is_some_and(<[_]>::is_empty) {
+    pub(super) fn fences_of_result(&self, late: Option<&LateDependencies>, attempt: Attempt) -> FenceSet {
+        if late.is_some_and(LateDependencies::is_empty) {
             return self.fences_with(late, attempt);
         }
         // Under the lock, so that whoever joins after an invalidation either sees a raised fence now, or
@@ -516,6 +519,12 @@ impl Flight {
         });
     }
 
+    /// The same for a value that another build has made. It is left where it is, if there is another place.
+    pub(super) fn retry_aside(&self, ignored: Token) {
+        self.state.lock().place = Place::Aside;
+        self.retry_without(ignored);
+    }
+
     pub(super) fn is_before_load(&self) -> bool {
         self.outcome().is_none() && self.state.lock().stage.is_before_load()
     }
@@ -551,6 +560,10 @@ impl Flight {
             state.attempt = None;
             state.wait_chain = None;
         });
+    }
+
+    pub(super) fn place(&self) -> Place {
+        self.state.lock().place
     }
 
     pub(super) fn ignored(&self) -> Option<Token> {

@@ -1,6 +1,6 @@
 //! How a cached call tells the load around it what it was given.
 //!
-//! With `inherit`, the call's key, name and tags become late dependencies of that load. So an
+//! Unless that load has opted out, the call's key, name, tags and code become its late dependencies. So an
 //! invalidation that comes before the load ends is caught like that of any late tag.
 
 use std::any::Any;
@@ -9,8 +9,7 @@ use std::sync::Arc;
 use super::inputs::{Inputs, OTHER_CACHE};
 use super::request::Request;
 use super::scope::LoadScope;
-use crate::local::Entry;
-use crate::remote::Dependency;
+use crate::local::{Entry, LateDependencies};
 use crate::time::{Tick, Window};
 
 /// The load that a call is made in, if any.
@@ -19,13 +18,13 @@ type Outer<'a> = Option<&'a Arc<LoadScope>>;
 /// What is known of a call before it has a result.
 pub(super) fn note_call(outer: Outer<'_>, request: &Request) {
     if_inheriting(outer, request, |inputs| {
-        inputs.add_key_and_name(&request.id);
+        inputs.add_call(&request.id, request.variant.code);
         inputs.add_tags(request.tags.digests());
     });
 }
 
 /// The late dependencies of the value or the error that a call got. `None` if they are not all known.
-pub(super) fn note_result(outer: Outer<'_>, request: &Request, late: Option<&[Dependency]>) {
+pub(super) fn note_result(outer: Outer<'_>, request: &Request, late: Option<&LateDependencies>) {
     if_inheriting(outer, request, |inputs| inputs.add_late(late));
 }
 
@@ -47,7 +46,7 @@ pub(super) fn note_old_value(outer: Outer<'_>, request: &Request, entry: &Entry)
     if load.inherits() && entry.window(Tick::now()) >= Window::Stale {
         load.change_inputs(Inputs::note_stale);
     } else if entry.is_marked() {
-        let late = entry.fences.late().unwrap_or_default();
+        let late = entry.fences.late().unwrap_or(LateDependencies::NONE);
         load.change_inputs(|inputs| inputs.note_marked(request.tags.digests(), late));
     }
 }

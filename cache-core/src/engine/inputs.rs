@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::invalidation::MAX_TAGS;
-use crate::key::Digest;
-use crate::local::VerifiedAt;
+use crate::key::{CodeFingerprint, Digest};
+use crate::local::{LateDependencies, VerifiedAt};
 use crate::remote::{Dependency, KeyId};
 use crate::time::Tick;
 
@@ -20,6 +20,7 @@ pub(super) const OTHER_CACHE: &str = "the entry inherits from a call on another 
 #[derive(Clone, Default)]
 pub(super) struct Inputs {
     dependencies: BTreeSet<Dependency>,
+    code: BTreeSet<CodeFingerprint>,
     tags: usize,
     keys: usize,
     /// Why the dependencies are not all known. Nothing more is collected then.
@@ -35,7 +36,7 @@ pub(super) struct Inputs {
 /// What a value depends on, beyond its own key and name and the tags from its arguments.
 pub(super) struct Late {
     /// Or why they are not all known.
-    pub dependencies: Result<Vec<Dependency>, &'static str>,
+    pub dependencies: Result<LateDependencies, &'static str>,
     pub is_stale: bool,
     verified_at: Option<Tick>,
 }
@@ -71,15 +72,17 @@ impl Inputs {
         }
     }
 
-    pub fn add_key_and_name(&mut self, key: &KeyId) {
+    pub fn add_call(&mut self, key: &KeyId, code: CodeFingerprint) {
+        self.code.insert(code);
         self.add(&Dependency::Name(Arc::clone(&key.name)));
         self.add(&Dependency::Key(Arc::new(key.clone())));
     }
 
     /// The late dependencies of another value. `None` if they are not all known.
-    pub fn add_late(&mut self, late: Option<&[Dependency]>) {
+    pub fn add_late(&mut self, late: Option<&LateDependencies>) {
         let Some(late) = late else { return self.give_up(INCOMPLETE_INPUT) };
-        for dependency in late {
+        self.code.extend(&late.code);
+        for dependency in late.iter() {
             self.add(dependency);
         }
     }
@@ -87,7 +90,12 @@ impl Inputs {
     /// Applies `change`, and says whether it added anything.
     pub fn apply(&mut self, change: impl Fn(&mut Self)) -> bool {
         let extent = |inputs: &Self| {
-            (inputs.dependencies.len(), inputs.marked_tags.len(), inputs.problem, inputs.is_stale, inputs.verified_at)
+            (
+                [inputs.dependencies.len(), inputs.code.len(), inputs.marked_tags.len()],
+                inputs.problem,
+                inputs.is_stale,
+                inputs.verified_at,
+            )
         };
         let before = extent(self);
         change(self);
@@ -106,9 +114,9 @@ impl Inputs {
         self.verified_at = Some(self.verified_at.map_or(at, |earlier| earlier.min(at)));
     }
 
-    pub fn note_marked(&mut self, early_tags: &[Digest], late: &[Dependency]) {
+    pub fn note_marked(&mut self, early_tags: &[Digest], late: &LateDependencies) {
         self.marked_tags.extend(early_tags);
-        for dependency in late {
+        for dependency in late.iter() {
             if let Dependency::Tag(tag) = dependency {
                 self.marked_tags.insert(*tag);
             }
@@ -136,7 +144,7 @@ impl Inputs {
         }
         let dependencies = match self.problem {
             Some(problem) => Err(problem),
-            None => Ok(Vec::from_iter(self.dependencies)),
+            None => Ok(LateDependencies { own: Vec::from_iter(self.dependencies), code: Vec::from_iter(self.code) }),
         };
         Late { dependencies, is_stale, verified_at: self.verified_at }
     }

@@ -22,6 +22,7 @@ mod deadline;
 mod explain;
 mod explanation;
 mod fetch;
+mod field;
 mod flight;
 mod flights;
 pub(crate) mod hit;

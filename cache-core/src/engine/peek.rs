@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::age_limit::AgeLimit;
 use super::assurance::Assurance;
 use super::citations::{self, Checked, Valid};
+use super::field::{Field, Place};
 use super::request::Request;
 use super::{context, inherit};
 use crate::error::Error;
@@ -42,17 +43,39 @@ pub(crate) async fn peek(request: &Arc<Request>) -> Result<Peeked, Error> {
     if engine.shared.is_none() {
         return Ok(Peeked::Absent);
     }
-    let read = engine.tasks.run(read_store(Arc::clone(request), limit));
-    let valid = read.await.unwrap_or_else(|| Err(Outage::runtime_ended()))?;
+    let valid = of_this_build(
+        request,
+        |valid: &Option<Valid>| valid.as_ref(),
+        |place| read_store(Arc::clone(request), place, limit),
+    )
+    .await?;
     let valid = valid.filter(|_| !request.is_overtaken_by_switch());
     let Some(Valid { stored, late, .. }) = valid else { return Ok(Peeked::Absent) };
     inherit::note_result(outer, request, Some(&late));
     Ok(request.decode(&stored).map_or(Peeked::Absent, |value| Peeked::InStore(value, stored.remaining)))
 }
 
-async fn read_store(request: Arc<Request>, limit: AgeLimit) -> Result<Option<Valid>, Outage> {
-    let Some((shared, field)) = request.engine.shared.as_ref().zip(request.field()) else { return Ok(None) };
-    let look = Read::look(&request.id, &field, request.tags.digests(), Want::Value(limit.oldest));
+/// Runs `read` on the driver, for each place until it finds no value of another build.
+pub(super) async fn of_this_build<
+    T: Default + Send + 'static,
+    F: Future<Output = Result<T, Outage>> + Send + 'static,
+>(
+    request: &Request,
+    value_in: impl Fn(&T) -> Option<&Valid>,
+    read: impl Fn(Place) -> F,
+) -> Result<T, Outage> {
+    for place in [Place::First, Place::Aside] {
+        let found = request.engine.tasks.run(read(place)).await.unwrap_or_else(|| Err(Outage::runtime_ended()))?;
+        if value_in(&found).is_none_or(|valid| request.has_code_of(&valid.late)) {
+            return Ok(found);
+        }
+    }
+    Ok(T::default())
+}
+
+async fn read_store(request: Arc<Request>, place: Place, limit: AgeLimit) -> Result<Option<Valid>, Outage> {
+    let Some((shared, field)) = request.engine.shared.as_ref().zip(Field::of(&request, place)) else { return Ok(None) };
+    let look = field.look(&request, Want::Value(limit.oldest));
     let read = Read { takes_marked: limit.takes_marked, ..look };
     shared.remote.ready().await;
     request.engine.agent.learn_switches(&request.engine, &*shared.remote).await;

@@ -15,7 +15,7 @@ use super::watchdog::Watchdog;
 use crate::error::Error;
 use crate::invalidation::{Announced, Outbox, Trust, Unanswered};
 use crate::key::{Digest, Token};
-use crate::local::{Fences, Limits, Memory, Names, RemovalListener};
+use crate::local::{DeclaredCode, Fences, KnownCode, Limits, Memory, Names, RemovalListener};
 use crate::observe::{self, CacheSource, INVALIDATIONS};
 use crate::remote::{Dependency, Effect, Listener, Notice, Outage, Remote};
 use crate::runtime::{Driver, Singleton, Tasks};
@@ -51,7 +51,9 @@ pub(crate) struct Settings {
     pub permits: Permits,
     pub max_background_loads: usize,
     pub on_outage: OnOutage,
-    pub inherits: bool,
+    pub inherits: Option<bool>,
+    pub release: Option<String>,
+    pub declared_code: DeclaredCode,
     pub introduction: Introduction,
 }
 
@@ -75,8 +77,9 @@ pub(crate) struct Engine {
     pub shared: Option<Shared>,
     pub on_outage: OnOutage,
     pub tasks: Tasks,
-    /// For the entries whose policy does not say.
-    pub(super) inherits: bool,
+    /// What the builder was told, for the entries whose policy does not say.
+    pub(super) inherits: Option<bool>,
+    pub(super) release: Option<String>,
     pub(super) writes: TaskTracker,
     pub(super) announced: Announced,
     pub trust: Trust,
@@ -102,11 +105,12 @@ impl Engine {
         let engine = Arc::new_cyclic(|engine: &Weak<Self>| Self {
             id: Token::new(),
             memory: Memory::new(settings.limits, settings.on_removal),
-            names: Names::new(&fences),
+            names: Names::new(&fences, KnownCode::new(settings.declared_code)),
             shared: connect(engine.clone()).map(share),
             on_outage: settings.on_outage,
             tasks: tasks.clone(),
             inherits: settings.inherits,
+            release: settings.release,
             writes: TaskTracker::new(),
             announced: Announced::default(),
             trust: settings.trust,

@@ -95,7 +95,7 @@ fn measure(request: &Request, value: &dyn Any, is_leased: bool) -> Result<(usize
     }
     let weight = weigh(options, value, None).map_err(|_| DOES_NOT_ENCODE)?;
     // The limit also holds without a store, so that adding one does not change what is cached.
-    if weight > MAX_VALUE_BYTES && request.variant.field.is_some() {
+    if weight > MAX_VALUE_BYTES && request.variant.label.is_some() {
         encode()?;
     }
     Ok((weight, None))

@@ -55,7 +55,9 @@ impl Row {
             permits: Permits::new(None, 0),
             max_background_loads: 0,
             on_outage: OnOutage::Bypass,
-            inherits: false,
+            inherits: None,
+            release: None,
+            declared_code: || unreachable!("nothing comes from a store"),
             introduction: Introduction {
                 namespace: String::new(),
                 pod_name: String::new(),
@@ -65,7 +67,7 @@ impl Row {
         };
         Arc::new(Self {
             engine: Engine::new(settings, |_| None),
-            identity: Identity::new("row", "", false),
+            identity: Identity::named("row"),
             version: AtomicU64::new(0),
             invalidated: AtomicU64::new(0),
             loads: AtomicU64::new(0),

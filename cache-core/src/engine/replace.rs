@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::assurance::Assurance;
 use super::call::Call;
 use super::fetch::{self, Fetch};
+use super::field::{Field, Place};
 use super::flight::{Flight, Grant, Plan, Purpose};
 use super::outcome::Outcome;
 use super::pod::Invalidation;
@@ -124,7 +125,7 @@ async fn clear_the_way(
         flight.begin_attempt();
         invalidation = Invalidation::begin(engine, request.notice(Effect::Remove), Some(flight));
     }
-    let Some((shared, field)) = engine.shared.as_ref().zip(request.field()) else {
+    let Some((shared, field)) = engine.shared.as_ref().zip(Field::of(request, Place::First)) else {
         invalidation.send().await?;
         return Ok(None);
     };

@@ -12,9 +12,9 @@ use super::inputs::TOO_MANY_TAGS;
 use super::pod::Engine;
 use super::warming::{self, Warming};
 use crate::invalidation::Tags;
-use crate::local::{Entry, Identity, Key, Mode, Name, Reason, Variant};
+use crate::local::{Entry, Identity, Key, LateDependencies, Mode, Name, Reason, Variant};
 use crate::observe::Counters;
-use crate::remote::{Effect, Format, KeyId, Lease, Notice, Remote, Stored, strip_checksum};
+use crate::remote::{Effect, KeyId, Lease, Notice, Remote, Stored, strip_checksum};
 use crate::time::{Lifetime, Policy, Share, Tick};
 use crate::value::{AnyValue, Comparison, ErrorType, Failure, Hook, ValueType};
 
@@ -110,7 +110,7 @@ impl Request {
         };
         let key = key.unwrap_or_default();
         let id = KeyId::new(&identity.name, key.components());
-        let inherits = policy.inherit.unwrap_or(engine.inherits);
+        let inherits = policy.inherit.or(engine.inherits).unwrap_or(true);
         let is_inside_load = context::load().is_some();
         Arc::new(Self {
             engine,
@@ -221,24 +221,9 @@ impl Request {
         self.engine.trust.lag_allows(entry, now, self.is_inside_load)
     }
 
-    /// Where the value is under its key in the store, or `None` if it stays in the pod. A release
-    /// that gives the entry other tags gets a field of its own, since it could not check these.
-    pub(super) fn field(&self) -> Option<String> {
-        let field = self.variant.field.as_ref()?;
-        let tags = self.tags.digests().iter().fold(0, |sum, tag| sum ^ tag.as_number());
-        // A value that was stored without these options lacks the tags that they give.
-        let sources = match (self.inherits, self.options.tags_with.is_some()) {
-            (false, false) => "",
-            (true, false) => ":inherit",
-            (false, true) => ":tags_with",
-            (true, true) => ":inherit+tags_with",
-        };
-        Some(format!("{}:{field}:{tags:x}{sources}", self.least_format().number()))
-    }
-
-    /// The format of a value with no late dependency.
-    pub(super) fn least_format(&self) -> Format {
-        if self.inherits || self.options.tags_with.is_some() { Format::WithHeader } else { Format::Plain }
+    /// Whether this build has the code of every cached call that made a stored value. It must not be called on the driver.
+    pub(super) fn has_code_of(&self, late: &LateDependencies) -> bool {
+        late.code.iter().all(|code| self.engine.names.code.has(*code))
     }
 
     pub(super) fn is_young_enough(&self, entry: &Entry, now: Tick) -> bool {
@@ -251,11 +236,18 @@ impl Request {
 
     /// Runs the user's codec, so it must not be called on the driver.
     pub(super) fn decode(&self, stored: &Stored) -> Option<AnyValue> {
-        let value = strip_checksum(&stored.bytes).and_then(|bytes| self.options.value.decode(bytes).ok());
+        let value_type = &self.options.value;
+        let value = strip_checksum(&stored.bytes).and_then(|bytes| {
+            // The fingerprint does not show every change to an opaque part, so another build may have stored this.
+            let is_whole = |value: &AnyValue| {
+                !self.variant.outline.has_opaque_part || value_type.encodes_to(&**value, bytes.len())
+            };
+            value_type.decode(bytes).ok().filter(is_whole)
+        });
         if value.is_none() && self.counters().undecodable.increment() == 0 {
             tracing::warn!(
                 name = &*self.id.name,
-                "a stored value does not decode, so it is loaded again; if its type changed, raise `version`",
+                "a stored value does not decode, so it is loaded again; if its type or its codec changed, raise `version`",
             );
         }
         value

@@ -13,7 +13,7 @@ use super::prepare::{Prepared, Storable, Verdict, prepare};
 use super::request::Request;
 use super::scope::LoadScope;
 use crate::local::{Entry, FenceSet, Reason, VerifiedAt};
-use crate::remote::{Citation, Commit, Committed, Effect, Format, Header, Release};
+use crate::remote::{Commit, Committed, Effect, Format, Header, Release};
 use crate::time::{Lifetime, Tick};
 use crate::value::{AnyValue, Encoded, Failure};
 
@@ -88,7 +88,7 @@ impl Leader {
             Verdict::Unstorable(_) | Verdict::Failed => (Lifetime::exactly(0), 0),
         };
         let attempt = flight.attempt();
-        let fences = flight.fences_of_result(late.dependencies.as_deref().ok(), attempt);
+        let fences = flight.fences_of_result(late.dependencies.as_ref().ok(), attempt);
         let now = Tick::now();
         let entry = flight.entry(value, weight, fences, late.limit(attempt.verified), lifetime.starting(now));
         if late.is_stale {
@@ -165,7 +165,7 @@ impl Leader {
         let inputs = self.scope.inputs();
         let late = inputs.finish(&self.request.id, self.request.tags.digests());
         let attempt = self.flight.attempt();
-        let fences = self.flight.fences_of_result(late.dependencies.as_deref().ok(), attempt);
+        let fences = self.flight.fences_of_result(late.dependencies.as_ref().ok(), attempt);
         let verified = late.limit(attempt.verified);
         self.flight.set_failure_verified_at(verified.at);
         (fences, verified)
@@ -234,21 +234,23 @@ async fn write(flight: &Flight, shared: &Shared, grant: &Grant, value: Storable,
     };
     // Taken before the search for a gap, so that it cannot be from after one.
     let verified = request.engine.trust.verified_now();
-    let citations = match citations::cite(&request.engine, shared, entry, lifetime.end()).await {
-        Cited::Versions(citations) => citations,
+    let mut header = match citations::cite(&request.engine, shared, entry, lifetime.end()).await {
+        Cited::Versions(header) => header,
         Cited::PerhapsInvalidated => return Ending::Invalidated,
         Cited::Unavailable => return Ending::NotWritten,
     };
     // Without late dependencies the store finds out for itself, and then lets one waiting pod take over.
-    if !flight.may_admit(entry) && !citations.is_empty() {
+    let cites_any = header != Header::default();
+    if !flight.may_admit(entry) && cites_any {
         return Ending::Invalidated;
     }
-    if entry.is_marked() {
+    header.was_marked = entry.is_marked();
+    if header.was_marked {
         lifetime = lifetime.marked_stale(Tick::now() - entry.marked_at());
     }
 
-    let format = if citations.is_empty() && !is_extended { request.least_format() } else { Format::WithHeader };
-    let Some(bytes) = in_format(format, &bytes, entry, citations) else {
+    let format = if cites_any || is_extended { Format::WithHeader } else { Format::Plain };
+    let Some(bytes) = in_format(format, &bytes, &header) else {
         request.name().note_uncacheable("the names of the keys that the entry inherits from take more than 4 MiB");
         return Ending::NotWritten;
     };
@@ -270,10 +272,10 @@ async fn write(flight: &Flight, shared: &Shared, grant: &Grant, value: Storable,
     Ending::Committed(committed)
 }
 
-fn in_format<'a>(format: Format, bytes: &'a [u8], entry: &Entry, citations: Vec<Citation>) -> Option<Cow<'a, [u8]>> {
+fn in_format<'a>(format: Format, bytes: &'a [u8], header: &Header) -> Option<Cow<'a, [u8]>> {
     match format {
         Format::Plain => Some(Cow::Borrowed(bytes)),
-        Format::WithHeader => Header { was_marked: entry.is_marked(), citations }.before(bytes).map(Cow::Owned),
+        Format::WithHeader => header.before(bytes).map(Cow::Owned),
     }
 }
 

@@ -147,7 +147,8 @@ async fn judge(request: Arc<Request>, entry: Arc<Entry>) {
     if !still_stands {
         return entry.check.clear_suspicion();
     }
-    let late_tags = entry.fences.late().into_iter().flatten().filter(|late| matches!(late, Dependency::Tag(_)));
+    let late_tags =
+        entry.fences.late().into_iter().flat_map(|late| late.iter()).filter(|late| matches!(late, Dependency::Tag(_)));
     tracing::warn!(
         name = &*request.id.name,
         digest = %request.id.digest,

@@ -36,6 +36,10 @@ impl Waiter {
             }
             match action {
                 Action::Start => fetch::start(flight),
+                Action::Decode(fetched) if !self.request.has_code_of(&fetched.late) => {
+                    flight.retry_aside(fetched.stored.id)
+                }
+                Action::DecodeOld(fetched) if !self.request.has_code_of(&fetched.late) => {}
                 Action::Decode(fetched) => self.accept(&fetched),
                 Action::DecodeOld(fetched) => {
                     let fences = flight.fences_with(Some(&fetched.late), fetched.attempt);

@@ -53,6 +53,11 @@ impl Fingerprint {
     }
 }
 
+/// Stands for the code that makes a name's values: the name, the shape of the values, and the function's tokens or
+/// its `version`. Builds of the same source agree on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct CodeFingerprint(pub u64);
+
 impl Hash for Digest {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.as_number());

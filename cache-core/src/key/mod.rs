@@ -14,7 +14,7 @@ use std::fmt;
 
 use self::buffer::{Buffer, MAX_KEY_BYTES};
 pub(crate) use self::buffer::{Encoded, SHORT};
-pub(crate) use self::digest::{Digest, Fingerprint, Token};
+pub(crate) use self::digest::{CodeFingerprint, Digest, Fingerprint, Token};
 #[cfg(feature = "normalize")]
 pub use self::normalized::Normalized;
 

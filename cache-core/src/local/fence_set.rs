@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::fence::{Fence, Sequence};
 use super::fence_slots::FenceId;
 use super::fences::{Alarm, Missed};
+use super::late::LateDependencies;
 use super::names::Name;
 use crate::key::Digest;
-use crate::remote::Dependency;
 use crate::runtime::preemption_point;
 use crate::time::Tick;
 
@@ -38,7 +38,7 @@ enum Members {
 struct Several {
     name: Arc<Name>,
     fences: Vec<FenceId>,
-    late: Vec<Dependency>,
+    late: LateDependencies,
     missed: Missed,
     alarm: Option<Alarm>,
     is_incomplete: bool,
@@ -57,15 +57,15 @@ impl FenceSet {
     }
 
     /// For an entry: these fences and those of its late dependencies, all as if watched from `since`.
-    pub fn with_late(&self, late: &[Dependency], since: Sequence) -> Self {
+    pub fn with_late(&self, late: &LateDependencies, since: Sequence) -> Self {
         if late.is_empty() && self.held().len() <= MOST_FENCES_READ {
             return Self { members: self.members.clone(), since };
         }
         let name = self.members.name();
         let fences = &name.dependencies;
-        let held = late.iter().map(|dependency| fences.hold(dependency.digest().fingerprint()));
+        let held = late.own.iter().map(|dependency| fences.hold(dependency.digest().fingerprint()));
         let mut several = Several::new(name, held.collect());
-        several.late = late.to_vec();
+        several.late = late.clone();
         // After the fences are made, so that no invalidation falls between the log and them.
         several.missed = fences.missed(&several.fences, since);
         several.fences.extend(self.held().iter().map(|id| fences.hold_again(*id)));
@@ -96,11 +96,11 @@ impl FenceSet {
     }
 
     /// The late dependencies, or `None` if they are not all known.
-    pub fn late(&self) -> Option<&[Dependency]> {
+    pub fn late(&self) -> Option<&LateDependencies> {
         match self.several() {
             Some(several) if several.is_incomplete => None,
             Some(several) => Some(&several.late),
-            None => Some(&[]),
+            None => Some(LateDependencies::NONE),
         }
     }
 
@@ -201,7 +201,14 @@ impl Several {
     /// It takes over a hold on each of `fences`.
     fn new(name: &Arc<Name>, fences: Vec<FenceId>) -> Self {
         let name = Arc::clone(name);
-        Self { name, fences, late: Vec::new(), missed: Missed::default(), alarm: None, is_incomplete: false }
+        Self {
+            name,
+            fences,
+            late: LateDependencies::default(),
+            missed: Missed::default(),
+            alarm: None,
+            is_incomplete: false,
+        }
     }
 
     #[inline(never)]

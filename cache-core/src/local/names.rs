@@ -10,55 +10,19 @@ use parking_lot::RwLock;
 
 use super::fence::Fence;
 use super::fences::Fences;
+use super::identity::Identity;
 use super::key::Owner;
+use super::known_code::KnownCode;
 use super::switches::{AtomicSwitch, Mode, Switch, Switches};
+use crate::key::CodeFingerprint;
 use crate::observe::{self, Counters, Counts, NameSource, Throttle, Timings};
 use crate::runtime::{Mutex, MutexGuard};
 use crate::time::{Durations, Overrides, Policy};
-use crate::value::{ValueType, without_paths};
+use crate::value::{Outline, ValueType, without_paths};
 
 /// A client can cause advice, as with a header that splits a layer's entries. So a name keeps only this many texts.
 const MAX_ADVICE: usize = 8;
 const MAX_ADVICE_CHARS: usize = 400;
-
-/// Which function's or which [`Named`](crate::Named)'s entries these are.
-#[derive(Clone, Debug)]
-pub struct Identity {
-    pub(crate) name: Arc<str>,
-    version: Arc<str>,
-    pub(crate) owner: Owner,
-    /// Type arguments are in the key, so like-named value types cannot meet.
-    generic: bool,
-}
-
-impl Identity {
-    /// An empty `version` is none.
-    pub fn new(name: &str, version: &str, generic: bool) -> Self {
-        type Owners = BTreeMap<[Arc<str>; 2], Owner>;
-        static OWNERS: parking_lot::Mutex<Owners> = parking_lot::Mutex::new(BTreeMap::new());
-        let name = Arc::<str>::from(name);
-        let version = Arc::<str>::from(version);
-        let mut owners = OWNERS.lock();
-        let next = Owner::try_from(owners.len()).expect("memory runs out before four billion names");
-        let owner = *owners.entry([Arc::clone(&name), Arc::clone(&version)]).or_insert(next);
-        Self { name, version, owner, generic }
-    }
-
-    /// The name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The same version under another name.
-    pub fn renamed(&self, name: &str) -> Self {
-        Self::new(name, &self.version, self.generic)
-    }
-
-    /// The same name with another version.
-    pub fn versioned(&self, version: &str) -> Self {
-        Self::new(&self.name, version, self.generic)
-    }
-}
 
 /// What all versions and value types under one name share.
 pub(crate) struct Name {
@@ -137,13 +101,16 @@ impl NameSource for Name {
 /// One version and value type under a name.
 pub(crate) struct Variant {
     pub name: Arc<Name>,
-    /// Tells this variant's value from the others under one Redis key. `None` keeps it in the pod.
-    pub field: Option<String>,
+    /// The names of its codec and type, and its version. `None` keeps its values in the pod.
+    pub label: Option<String>,
+    pub code: CodeFingerprint,
+    pub outline: Outline,
 }
 
 pub(crate) struct Names {
     tables: RwLock<Tables>,
     raising: Mutex<()>,
+    pub code: KnownCode,
 }
 
 /// With a value type and a codec's name.
@@ -182,9 +149,9 @@ impl Controls {
 }
 
 impl Names {
-    pub fn new(fences: &Fences) -> Self {
+    pub fn new(fences: &Fences, code: KnownCode) -> Self {
         let tables = Tables { fences: fences.clone(), ..Tables::default() };
-        Self { tables: RwLock::new(tables), raising: Mutex::default() }
+        Self { tables: RwLock::new(tables), raising: Mutex::default(), code }
     }
 
     pub fn variant(&self, identity: &Identity, value: &ValueType, is_local: bool) -> Arc<Variant> {
@@ -194,22 +161,25 @@ impl Names {
             return Arc::clone(variant);
         }
 
+        let outline = Outline::of(value.trace);
+        let code = identity.fingerprint(&outline);
+        self.code.note_used(code);
         let mut tables = self.tables.write();
         let name = tables.name(&identity.name);
-        let mut field =
+        let mut label =
             codec.map(|codec| format!("{}:{}:{}", without_paths(codec), without_paths(value.name), identity.version));
         let is_namesake = |(other, variant): (&(_, TypeId, _), &Arc<Variant>)| {
-            other.0 == id.0 && other.1 != id.1 && variant.field == field
+            other.0 == id.0 && other.1 != id.1 && variant.label == label
         };
-        if field.is_some() && !identity.generic && tables.variants.iter().any(is_namesake) {
+        if label.is_some() && !identity.generic && tables.variants.iter().any(is_namesake) {
             tracing::error!(
                 name = &*identity.name,
                 value = value.name,
                 "two types that are called alike share this name, so this one stays out of Redis; give each its own name",
             );
-            field = None;
+            label = None;
         }
-        Arc::clone(tables.variants.entry(id).or_insert_with(|| Arc::new(Variant { name, field })))
+        Arc::clone(tables.variants.entry(id).or_insert_with(|| Arc::new(Variant { name, label, code, outline })))
     }
 
     /// Makes the name known, so that it has counters before its first call.

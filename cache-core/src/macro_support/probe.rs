@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Error;
-use crate::value::{Describe, Sharing, Value, ValueType, typed};
+use crate::value::{Describe, Sharing, Trace, Value, ValueType, typed};
 
 pub struct Probe<T>(PhantomData<fn() -> T>);
 
@@ -127,6 +127,12 @@ declare_probes! {
     IsSerialize [V] for &&Probe<V> [V: Serialize] fn __weighing() -> Serde { Serde }
     PointsToSerialize [V] for &Probe<V> [V: Deref<Target: Serialize>] fn __weighing() -> SerdeInside { SerdeInside }
     IsNotSerialize [V] for Probe<V> [] fn __weighing() -> NoEncoding { NoEncoding }
+
+    IsDeserialize [V] for &&Probe<V> [V: DeserializeOwned] fn __tracing() -> Option<Trace> { Some(Trace::of::<V>()) }
+    PointsToDeserialize [V, T] for &Probe<V> [V: Deref<Target = T>, T: DeserializeOwned] fn __tracing() -> Option<Trace> {
+        Some(Trace::of::<T>())
+    }
+    IsNotDeserialize [V] for Probe<V> [] fn __tracing() -> Option<Trace> { None }
 
     IsDebug [V] for &Probe<V> [V: Debug + 'static] fn __describing() -> Option<Describe> {
         if cfg!(debug_assertions) { Some(|value| format!("{:#?}", typed::<V>(value))) } else { None }

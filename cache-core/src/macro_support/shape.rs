@@ -16,7 +16,7 @@ use crate::local::Identity;
 use crate::raw::hooks::Hooks;
 use crate::raw::{Call, Served};
 use crate::time::Policy;
-use crate::value::{Codec, Describe, Fault, Sharing, Value, ValueType};
+use crate::value::{Codec, Describe, Fault, Sharing, Trace, Value, ValueType};
 
 /// The engine's answer, which only [`Shape::restore`] can look into.
 pub struct OwnedAnswer(Answer);
@@ -86,11 +86,12 @@ impl<R, V, E> Shape<R, V, E> {
         ValueType::with_codec::<V, C>()
     }
 
-    pub fn hooks(self, value: ValueType, sharing: Sharing<E>) -> Hooks<V, E>
+    pub fn hooks(self, mut value: ValueType, trace: Option<Trace>, sharing: Sharing<E>) -> Hooks<V, E>
     where
         V: 'static,
         E: 'static,
     {
+        value.trace = trace;
         Hooks::new(value, sharing)
     }
 

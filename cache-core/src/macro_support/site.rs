@@ -78,7 +78,7 @@ impl Site {
             let declaration = &self.declaration;
             let has_generic_owner = owner(declaration.path()) != owner(closure);
             let is_generic = self.has_type_arguments || has_generic_owner;
-            let identity = Identity::new(&declaration.name(), &declaration.version(), is_generic);
+            let identity = declaration.identity(is_generic);
             Resolved { identity, has_generic_owner }
         })
     }

@@ -46,7 +46,7 @@ pub enum Lookup<V> {
 
 impl<V: Value> Entries<V> {
     pub(crate) fn new(engine: &Arc<Engine>, name: &str, value: ValueType) -> Self {
-        let identity = Identity::new(name, "", false);
+        let identity = Identity::named(name);
         let hooks = Hooks::new(value, Sharing::opaque());
         Self { engine: Arc::clone(engine), identity, hooks, counted: OnceLock::new() }
     }
@@ -63,7 +63,8 @@ impl<V: Value> Entries<V> {
 
     /// As [`Named::version`](crate::Named::version).
     pub fn version(self, version: impl Display) -> Self {
-        Self { identity: self.identity.versioned(&version.to_string()), ..self }
+        self.engine.names.code.withdraw(&self.identity, &self.hooks.options.value);
+        Self { identity: self.identity.versioned(&version.to_string()), counted: OnceLock::new(), ..self }
     }
 
     /// Takes each value's windows from the value, in place of the policy's.
@@ -95,7 +96,10 @@ impl<V: Value> Entries<V> {
 
     #[inline]
     fn counted(&self) -> &Arc<Name> {
-        self.counted.get_or_init(|| self.engine.names.declare(&self.identity))
+        self.counted.get_or_init(|| {
+            self.engine.names.code.expect(&self.identity, &self.hooks.options.value);
+            self.engine.names.declare(&self.identity)
+        })
     }
 
     /// For a request that [`lookup_uncounted`](Self::lookup_uncounted) alone does not answer.

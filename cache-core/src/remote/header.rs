@@ -9,6 +9,7 @@
 //!            't', tag: 32 bytes
 //!            'k', key: 32 bytes, name
 //!            'n', name
+//!            'c'                 (no version: the fingerprint of a cached call's code is in place of `marks`)
 //! name     = length: u32, UTF-8
 //! ```
 //!
@@ -19,7 +20,7 @@ use std::sync::Arc;
 use super::checksum::{add_checksum, strip_checksum};
 use super::dependency::{Citation, Dependency, Version};
 use super::notice::KeyId;
-use crate::key::{Digest, Token};
+use crate::key::{CodeFingerprint, Digest, Token};
 
 /// Room for as many tags and keys as an entry may have, with names of 800 bytes.
 pub(crate) const MAX_HEADER_BYTES: usize = 4 << 20;
@@ -29,6 +30,8 @@ pub(crate) struct Header {
     /// A mark came during the load. The cited versions count it, so they cannot show it.
     pub was_marked: bool,
     pub citations: Vec<Citation>,
+    /// Of the cached calls that made the value.
+    pub code: Vec<CodeFingerprint>,
 }
 
 impl Header {
@@ -37,6 +40,9 @@ impl Header {
         let mut body = vec![u8::from(self.was_marked)];
         for citation in &self.citations {
             write_citation(&mut body, citation)?;
+        }
+        for code in &self.code {
+            write_item(&mut body, Version { token: Token::from_bytes([0; 16]), marks: code.0 }, b'c');
         }
         add_checksum(&mut body);
         let length = length_of(&body)?;
@@ -48,25 +54,29 @@ impl Header {
         let mut rest = Reader(bytes);
         let mut body = Reader(strip_checksum(rest.with_length()?)?);
         let [was_marked] = body.array()?;
-        let mut citations = Vec::new();
+        let mut header = Self { was_marked: was_marked != 0, ..Self::default() };
         while !body.0.is_empty() {
-            citations.push(body.citation()?);
+            body.add_item_to(&mut header)?;
         }
         let length = bytes.len() - rest.0.len();
         bytes.drain(..length);
-        Some(Self { was_marked: was_marked != 0, citations })
+        Some(header)
     }
 }
 
-fn write_citation(body: &mut Vec<u8>, Citation { dependency, version }: &Citation) -> Option<()> {
+fn write_item(body: &mut Vec<u8>, version: Version, kind: u8) {
     body.extend(version.token.to_bytes());
     body.extend(version.marks.to_le_bytes());
+    body.push(kind);
+}
+
+fn write_citation(body: &mut Vec<u8>, Citation { dependency, version }: &Citation) -> Option<()> {
     let (kind, digest, name) = match dependency {
         Dependency::Tag(tag) => (b't', Some(tag), None),
         Dependency::Key(key) => (b'k', Some(&key.digest), Some(&key.name)),
         Dependency::Name(name) => (b'n', None, Some(name)),
     };
-    body.push(kind);
+    write_item(body, *version, kind);
     if let Some(digest) = digest {
         body.extend(digest.as_bytes());
     }
@@ -98,7 +108,7 @@ impl<'a> Reader<'a> {
         str::from_utf8(self.with_length()?).ok().map(Arc::from)
     }
 
-    fn citation(&mut self) -> Option<Citation> {
+    fn add_item_to(&mut self, header: &mut Header) -> Option<()> {
         let token = Token::from_bytes(self.array()?);
         let marks = u64::from_le_bytes(self.array()?);
         let dependency = match self.array()? {
@@ -108,9 +118,14 @@ impl<'a> Reader<'a> {
                 Dependency::Key(Arc::new(KeyId { name: self.name()?, digest }))
             }
             [b'n'] => Dependency::Name(self.name()?),
+            [b'c'] => {
+                header.code.push(CodeFingerprint(marks));
+                return Some(());
+            }
             _ => return None,
         };
-        Some(Citation { dependency, version: Version { token, marks } })
+        header.citations.push(Citation { dependency, version: Version { token, marks } });
+        Some(())
     }
 }
 
@@ -124,7 +139,7 @@ mod tests {
         let key = Arc::new(KeyId { name: "naïve name".into(), digest });
         let cite = |dependency| Citation { dependency, version: Version { token: Token::new(), marks: 3 } };
         let citations = [Dependency::Tag(digest), Dependency::Key(key), Dependency::Name("".into())].map(cite);
-        let header = Header { was_marked: true, citations: citations.into() };
+        let header = Header { was_marked: true, citations: citations.into(), code: vec![CodeFingerprint(7)] };
 
         let mut bytes = header.before(b"value").unwrap();
         for at in 0..bytes.len() - b"value".len() {

@@ -141,6 +141,8 @@ pub(crate) struct Read<'a> {
     pub key: &'a KeyId,
     /// It begins with its format's number. One of format 1 also finds the same field in format 2.
     pub field: &'a str,
+    /// It is read if the key has nothing under `field`. A load never writes to it.
+    pub fallback_field: Option<&'a str>,
     pub tags: &'a [Digest],
     pub want: Want,
     /// Whether a stale value, or a running load, will do even if it has been marked.
@@ -159,7 +161,18 @@ pub(crate) struct Read<'a> {
 impl<'a> Read<'a> {
     /// One that asks for no lease, and does not wait.
     pub fn look(key: &'a KeyId, field: &'a str, tags: &'a [Digest], want: Want) -> Self {
-        Self { key, field, tags, want, takes_marked: true, request: None, waits: false, ignored: None, marked: None }
+        Self {
+            key,
+            field,
+            fallback_field: None,
+            tags,
+            want,
+            takes_marked: true,
+            request: None,
+            waits: false,
+            ignored: None,
+            marked: None,
+        }
     }
 }
 

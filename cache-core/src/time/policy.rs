@@ -117,12 +117,14 @@ impl Policy {
     }
 
     /// Whatever invalidates or marks a cached call inside the load, by tag, key or name, does so to
-    /// this entry too. Lifetimes are not inherited.
+    /// this entry too. Lifetimes are not inherited. That is the default, unless the cache's
+    /// [`inherit`](crate::CacheBuilder::inherit) is false.
     pub fn inherit(self) -> Self {
         Self { inherit: Some(true), ..self }
     }
 
-    /// Leaves these entries out of [`CacheBuilder::inherit`](crate::CacheBuilder::inherit).
+    /// These entries do not [`inherit`](Self::inherit). They outlive the invalidations of the cached calls that made
+    /// them, and changes to those calls' code.
     pub fn no_inherit(self) -> Self {
         Self { inherit: Some(false), ..self }
     }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::codec::{Codec, CodecError, Encoded, MessagePack, encode_exactly};
 use super::difference::first_difference;
+use super::outline::Trace;
 use super::pack::Writer;
 use super::{type_info, weight};
 use crate::runtime::UserValue;
@@ -105,6 +106,8 @@ pub struct ValueType {
     /// Whether `weigh` measures the encoding, so that bytes which are at hand can stand in for it.
     weighs_encoding: bool,
     variant: fn(&dyn Any) -> u64,
+    /// For a type with `Deserialize`, whatever its codec.
+    pub(crate) trace: Option<Trace>,
     /// Only in a debug build.
     pub(crate) describe: Option<Describe>,
 }
@@ -147,7 +150,7 @@ impl ValueType {
             encode: |value, writer| encode_exactly(typed::<V>(value), writer),
             decode: |bytes| boxed::<V>(MessagePack::decode(bytes)),
         };
-        Self::new::<V>(Some(codec), |value| weight::of(typed::<V>(value)))
+        Self { trace: Some(Trace::of::<V>()), ..Self::new::<V>(Some(codec), |value| weight::of(typed::<V>(value))) }
     }
 
     /// For a wrapper such as axum's `Json<T>`, which has no serde of its own.
@@ -162,7 +165,10 @@ impl ValueType {
             encode: |value, writer| encode_exactly(&**typed::<V>(value), writer),
             decode: |bytes| boxed(<MessagePack as Codec<T>>::decode(bytes).map(V::from)),
         };
-        Self::new::<V>(Some(codec), |value| weight::of::<T>(typed::<V>(value)))
+        Self {
+            trace: Some(Trace::of::<T>()),
+            ..Self::new::<V>(Some(codec), |value| weight::of::<T>(typed::<V>(value)))
+        }
     }
 
     /// For a pointer such as `Arc<T>` to something with serde, whose values stay in the pod.
@@ -186,6 +192,7 @@ impl ValueType {
             weigh,
             weighs_encoding: false,
             variant,
+            trace: None,
             describe: None,
         }
     }
@@ -239,6 +246,13 @@ impl ValueType {
     pub(crate) fn decode(&self, bytes: &[u8]) -> Result<AnyValue, CodecError> {
         let codec = self.codec.ok_or("the type has no codec")?;
         (codec.decode)(bytes)
+    }
+
+    /// Whether the default encoding of `value` has this many bytes. If it was decoded from that many, then no field was
+    /// dropped or filled in on the way.
+    pub(crate) fn encodes_to(&self, value: &dyn Any, length: usize) -> bool {
+        let codec = self.codec.filter(|codec| codec.is_default);
+        codec.is_none_or(|_| self.encode(value).is_ok_and(|encoded| encoded.bytes.len() == length))
     }
 
     /// Decodes `bytes` as another pod would, and gives the first difference from `value` that can be seen.

@@ -4,6 +4,7 @@ mod codec;
 mod difference;
 mod erased;
 mod failure;
+mod outline;
 mod pack;
 #[cfg(test)]
 mod samples;
@@ -18,4 +19,6 @@ pub(crate) use self::erased::{AnyValue, Comparison, Hook, Kind, typed, wrong_typ
 pub use self::erased::{Describe, Value, ValueType};
 pub(crate) use self::failure::{ErrorType, Failure};
 pub use self::failure::{Fault, Sharing};
+pub(crate) use self::outline::Outline;
+pub use self::outline::Trace;
 pub(crate) use self::type_info::without_paths;

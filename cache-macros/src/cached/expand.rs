@@ -22,6 +22,7 @@ use syn::{Expr, GenericParam};
 use super::error_pattern::ErrorPattern;
 use super::options::Given;
 use super::plan::{KeyPart, Plan};
+use super::{fingerprint, value_type};
 use crate::capture::{Captures, OwnedBody};
 use crate::hygiene::hygienic;
 use crate::tokens::has_word;
@@ -103,14 +104,19 @@ pub fn preamble(plan: &Plan) -> TokenStream {
     };
     let has_type_arguments = plan.keyed_generics().next().is_some();
     let durations = plan.options.durations().map(|duration| duration.name.to_string());
+    let tokens = fingerprint::of(plan);
+    let trace = value_type::trace(plan);
     hygienic! {
         #shape
         let site = {
             fn __describe() -> (&'static ::core::primitive::str, ::std::string::String) {
                 (::core::any::type_name_of_val(&__describe), ::std::string::ToString::to_string(&#version))
             }
+            fn __trace() -> ::core::option::Option<#private::Trace> { #trace }
             static __SITE: #private::Site = #private::Site::new(
-                #private::Declaration { name: #name, durations: &[#(#durations),*], describe: __describe },
+                #private::Declaration {
+                    name: #name, durations: &[#(#durations),*], describe: __describe, tokens: #tokens, trace: __trace,
+                },
                 #has_type_arguments,
             );
             #private::declare!(#private::Declared(&__SITE.declaration));
@@ -228,7 +234,8 @@ pub fn call(plan: &Plan, error_handling: &TokenStream) -> TokenStream {
     let call = hygienic!(@at_output => shape.call(miss, site.identity(closure), #policy, tags, hooks));
     hygienic!({
         let (sharing, cloning) = { use #private::probes::*; (&&&shape.error()).__sharing() };
-        let hooks = shape.hooks(#value_type, sharing) #(#hooks)* #tags_with #clone_errors;
+        let trace = { use #private::probes::*; (&&&shape.value()).__tracing() };
+        let hooks = shape.hooks(#value_type, trace, sharing) #(#hooks)* #tags_with #clone_errors;
         #error_handling
         let tags = #tags;
         #call

@@ -10,11 +10,13 @@ mod configuration;
 mod duration;
 mod error_pattern;
 mod expand;
+mod fingerprint;
 mod handle;
 mod options;
 mod parse;
 mod plan;
 mod validate;
+mod value_type;
 
 use proc_macro2::TokenStream;
 use quote::quote;

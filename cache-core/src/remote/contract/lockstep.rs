@@ -99,7 +99,15 @@ impl Run {
                 let read = entry.read(token);
                 let request = read.request.map(|request| LeaseRequest { has_stale_window: random.bool(), ..request });
                 let request = request.filter(|_| asks_for_lease);
-                let Reply { stored, next } = pod.ask(Read { want, request, takes_marked: random.bool(), ..read }).await;
+                let Reply { stored, next } = pod
+                    .ask(Read {
+                        want,
+                        request,
+                        takes_marked: random.bool(),
+                        fallback_field: random.bool().then_some("1:a"),
+                        ..read
+                    })
+                    .await;
                 let stored = stored.map(|Stored { id, remaining, is_marked, format, bytes }| {
                     (number(id), remaining.map(hours), is_marked, format, bytes)
                 });

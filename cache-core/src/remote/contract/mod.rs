@@ -157,6 +157,7 @@ impl Entry {
         Read {
             key: &self.key,
             field: self.field,
+            fallback_field: None,
             tags: &self.tags,
             want: Want::Value(Window::Due),
             takes_marked: false,

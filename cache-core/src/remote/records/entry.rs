@@ -123,7 +123,7 @@ impl Entry {
 
     /// Whether the value or the lease that a read would find cites other versions than the present ones.
     pub fn seems_outdated(&self, read: &Read<'_>, current: &Current) -> bool {
-        let of_value = self.value(read.field).map(|value| current.changes(&value.versions));
+        let of_value = self.value_for(read).map(|value| current.changes(&value.versions));
         let of_lease = self.live_lease().map(|lease| lease.change_for(read, current));
         of_value.max(of_lease) == Some(Change::Invalidated)
     }
@@ -144,7 +144,7 @@ impl Entry {
         }
         if read.want == Want::Refresh
             && stored.take().is_some()
-            && let Some(value) = self.value(read.field).filter(|value| now < value.retry_at)
+            && let Some(value) = self.value_for(read).filter(|value| now < value.retry_at)
         {
             return Reply { stored: None, next: Next::BackOff(value.retry_at - now) };
         }
@@ -281,6 +281,10 @@ impl Entry {
         values.push(value);
     }
 
+    fn value_for(&self, read: &Read<'_>) -> Option<&Value> {
+        self.value(read.field).or_else(|| self.value(read.fallback_field?))
+    }
+
     fn value(&self, field: &str) -> Option<&Value> {
         let needs_header = field.starts_with(Format::WithHeader.number());
         let found = self.record.values.iter().find(|value| value.field == without_format(field));
@@ -289,7 +293,7 @@ impl Entry {
 
     /// The value, unless it is ignored, invalidated or past all its windows.
     fn live_value(&self, read: &Read<'_>, current: &Current) -> Option<Stored> {
-        let value = self.value(read.field).filter(|value| Some(value.id) != read.ignored)?;
+        let value = self.value_for(read).filter(|value| Some(value.id) != read.ignored)?;
         let known = read.marked.filter(|marked| marked.value == value.id);
         let known = known.map_or(Change::None, |marked| Change::Marked { ago: marked.ago });
         let change = current.changes(&value.versions).max(known);

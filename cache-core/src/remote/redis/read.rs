@@ -83,7 +83,7 @@ async fn run_read(router: &Router, read: &Read<'_>, notice: Option<String>) -> R
             command.arg(or_empty(notice_channel)).arg(or_empty(notice.as_ref()));
             // Each attempt has its own, so a retry cannot bring back a version that was deleted meanwhile.
             command.arg(or_empty(token.is_some().then(Token::new)));
-            command.arg(&mismatched).arg(&snapshot);
+            command.arg(read.fallback_field.unwrap_or_default()).arg(&mismatched).arg(&snapshot);
         });
         let (next, details, header, bytes): RawReply = call.await?;
 

@@ -21,9 +21,11 @@ local marked_value, marked_ago, dated_value = ARGV[12], ARGV[13], ARGV[14]
 local channel, notice = ARGV[15], ARGV[16]
 -- new_version: the version to give a name or tag that has none
 local new_version = ARGV[17]
+-- fallback_field: the field to read if there is nothing under `field`, or empty
+local fallback_field = ARGV[18]
 -- In a Cluster: the ids of the value and lease that did not match the previous snapshot of the tags,
 -- then the new snapshot: for each tag, its state and how long ago it was marked stale
-local rechecked_value, rechecked_lease, FIRST_TAG = ARGV[18], ARGV[19], 20
+local rechecked_value, rechecked_lease, FIRST_TAG = ARGV[19], ARGV[20], 21
 --
 -- Returns: the next step, its details, then the value's id, remaining windows, format and whether it is
 -- marked, and its bytes
@@ -105,6 +107,7 @@ if want == 'replace' then
 else
   local stored_field, meta_text
   stored_field, meta_text, backoff = find_value(value, field)
+  if not meta_text and fallback_field ~= '' then stored_field, meta_text, backoff = find_value(value, fallback_field) end
   meta = parse_meta(meta_text)
   if meta then meta.field = stored_field end
   if meta and meta.id == marked_value then

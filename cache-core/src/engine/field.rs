@@ -1,0 +1,60 @@
+//! Where a value is under its key in the store.
+//!
+//! A key holds one value for each build that differs, each in a field of its own. Invalidating the key removes them all.
+
+use super::request::Request;
+use crate::key::Digest;
+use crate::remote::{Format, Read, Want};
+
+pub(super) struct Field {
+    pub name: String,
+    /// Where the formats without fingerprints have the value. One that is there is served until it ends.
+    fallback: Option<String>,
+}
+
+/// A value may be made by the same code as another build's, and from cached calls whose code differs. It then has
+/// the same field. So that neither build overwrites the other's values, the one that comes later moves aside.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    First,
+    Aside,
+}
+
+impl Field {
+    /// `None` if the value stays in the pod.
+    pub fn of(request: &Request, place: Place) -> Option<Self> {
+        let Request { engine, variant, .. } = request;
+        let label = variant.label.as_ref()?;
+        // A build that gives the entry other tags could not check these.
+        let tags = request.tags.digests().iter().fold(0, |sum, tag| sum ^ tag.as_number());
+        let has_tags_with = request.options.tags_with.is_some();
+        let code = variant.code.0;
+        let with_release = |release: &String| Digest::of(&[&code.to_le_bytes(), release.as_bytes()]).as_number();
+        let fingerprint = engine.release.as_ref().map_or(code, with_release);
+        let name = format!(
+            "{}:{label}:{tags:x}:{fingerprint:016x}{}{}{}",
+            Format::Plain.number(),
+            // A value that was stored under other options lacks the tags that these give.
+            if request.inherits { "" } else { ":no_inherit" },
+            if has_tags_with { ":tags_with" } else { "" },
+            if place == Place::Aside { ":aside" } else { "" },
+        );
+        let fallback = (engine.release.is_none() && place == Place::First).then(|| {
+            // In those formats an entry inherits only where the program asks for that.
+            let (format, options) = match (request.policy.inherit.or(engine.inherits) == Some(true), has_tags_with) {
+                (false, false) => (Format::Plain, ""),
+                (true, false) => (Format::WithHeader, ":inherit"),
+                (false, true) => (Format::WithHeader, ":tags_with"),
+                (true, true) => (Format::WithHeader, ":inherit+tags_with"),
+            };
+            format!("{}:{label}:{tags:x}{options}", format.number())
+        });
+        Some(Self { name, fallback })
+    }
+
+    /// A read that asks for no lease, and does not wait.
+    pub fn look<'a>(&'a self, request: &'a Request, want: Want) -> Read<'a> {
+        let look = Read::look(&request.id, &self.name, request.tags.digests(), want);
+        Read { fallback_field: self.fallback.as_deref(), ..look }
+    }
+}
