@@ -61,7 +61,7 @@ pub use metrics;
 
 pub use crate::api::{
     Cache, CacheBuilder, Health, KeepWarm, LoadContext, Lock, LockGuard, Named, WarmError, WarmReport, block_on,
-    depends_on, keep_warm, warm,
+    depends_on, keep_warm, spawn, warm,
 };
 pub use crate::engine::{Explanation, Incident, LeaseHolder, OnOutage, ValueState};
 pub use crate::error::Error;

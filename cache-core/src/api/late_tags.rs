@@ -4,6 +4,8 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
 
+use tokio::task::JoinHandle;
+
 use crate::engine::{CarriedContext, add_late_tag};
 use crate::invalidation::{Tag, digest_of};
 
@@ -11,7 +13,7 @@ use crate::invalidation::{Tag, digest_of};
 ///
 /// Call it anywhere inside a cached function, a loader or a layer's handler, before or after the read
 /// that it describes. If the tag was invalidated at any time since the load began, the value is not
-/// stored. In a batch's loader the tag goes to every key. In a task that you spawn, use [`LoadContext`].
+/// stored. In a batch's loader the tag goes to every key. To call it in another task, start that with [`spawn`].
 ///
 /// Values that are already stored lack a tag that you add. If you add it in the cached function's own body, the cache
 /// notices the change. If you add it elsewhere, or the function has a `version`, raise the version.
@@ -37,7 +39,42 @@ pub fn depends_on(tag: impl Tag) {
     add_late_tag(&|| digest_of(&tag));
 }
 
-/// Carries the present load into another task or thread.
+/// Like `tokio::spawn`, for a task that is part of the present load. Outside a load it is the same.
+///
+/// The cache cannot see into a task from `tokio::spawn`, so an entry would not depend on the cached calls and the
+/// [`depends_on`] tags in there. The load must wait for the task. An enclosing [`Cache::scope`](crate::Cache::scope)
+/// is carried too.
+///
+/// ```
+/// use cache_core::{Cache, cached};
+///
+/// #[cached(ttl = "1h", tags("orders"))]
+/// async fn total() -> u64 {
+///     42
+/// }
+///
+/// #[cached(ttl = "1h", name = "report")]
+/// async fn report() -> std::io::Result<String> {
+///     Ok(format!("{} orders", cache_core::spawn(total()).await?))
+/// }
+///
+/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+/// report().await?;
+/// Cache::global().invalidate_tag("orders").await?;
+/// report().await?;
+/// assert_eq!(Cache::global().stats().of("report").loads_started, 2);
+/// # Ok(()) }
+/// ```
+///
+/// # Panics
+///
+/// Outside a tokio runtime.
+#[track_caller]
+pub fn spawn<F: Future<Output: Send> + Send + 'static>(future: F) -> JoinHandle<F::Output> {
+    tokio::spawn(LoadContext::current().scope(future))
+}
+
+/// Carries the present load into another task or thread, where [`spawn`] does not fit.
 ///
 /// Code that runs in its scope is part of the load: [`depends_on`] tags the load's entry, and so do
 /// cached calls. The load must wait for that code, since a tag that comes after its end
