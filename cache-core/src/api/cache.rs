@@ -164,8 +164,8 @@ impl Cache {
         Ok(())
     }
 
-    /// Replaces this pod's overrides. They apply to loads from now on: stored values keep their
-    /// deadlines. A name that no function, layer or [`Named`] has so far is logged as a warning.
+    /// Replaces this pod's overrides. They apply to loads from now on, and where they are shorter, to values
+    /// that come from the store. Values in memory keep their deadlines. A name that no function, layer or [`Named`] has so far is logged as a warning.
     ///
     /// # Errors
     ///

@@ -45,7 +45,7 @@ pub(super) async fn cite(engine: &Engine, shared: &Shared, entry: &Entry, keep: 
     }
     let citation = |(dependency, version)| Citation { dependency, version };
     let citations = late.own.iter().cloned().zip(versions).map(citation).collect();
-    Cited::Versions(Header { was_marked: false, citations, code: late.code.clone() })
+    Cited::Versions(Header { citations, code: late.code.clone(), ..Header::default() })
 }
 
 /// A value from the store, without its header.
@@ -53,6 +53,7 @@ pub(super) struct Valid {
     /// Its lifetime is cut short if something that it cites was marked.
     pub stored: Stored,
     pub late: LateDependencies,
+    pub terms: Option<u64>,
     /// When that mark came. The store's read did not know of it.
     pub marked_at: Option<Tick>,
 }
@@ -70,7 +71,7 @@ pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored
         Format::Plain => Some(Header::default()),
         Format::WithHeader => Header::take_from(&mut stored.bytes),
     };
-    let Some(Header { was_marked, citations, code }) = header else { return Ok(Checked::Invalid(stored.id)) };
+    let Some(Header { was_marked, citations, code, terms }) = header else { return Ok(Checked::Invalid(stored.id)) };
     let has_tags = !citations.is_empty() || !request.tags.digests().is_empty();
     if has_tags && !request.engine.trust.lag().allows_store(|| shared.remote.session()) {
         return Ok(Checked::Invalid(stored.id));
@@ -92,5 +93,5 @@ pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored
         Change::Invalidated => return Ok(Checked::Invalid(stored.id)),
     }
     let late = LateDependencies { own: citations.into_iter().map(|citation| citation.dependency).collect(), code };
-    Ok(Checked::Valid(Valid { stored, late, marked_at }))
+    Ok(Checked::Valid(Valid { stored, late, terms, marked_at }))
 }

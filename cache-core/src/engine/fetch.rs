@@ -131,11 +131,11 @@ async fn read_until_settled(
             Some(Valid { stored, marked_at: Some(at), .. }) if is_served && !takes_marked_value(flight, &stored) => {
                 marked = Some((stored.id, at));
             }
-            Some(Valid { stored, late, .. }) if is_served => {
-                return Ok(Fetch::Value(Fetched { stored, late, attempt }));
+            Some(Valid { stored, late, terms, .. }) if is_served => {
+                return Ok(Fetch::Value(Fetched { stored, late, terms, attempt }));
             }
-            Some(Valid { stored, late, .. }) => {
-                offer_old_once(flight, Fetched { stored, late, attempt }, &mut offered_old);
+            Some(Valid { stored, late, terms, .. }) => {
+                offer_old_once(flight, Fetched { stored, late, terms, attempt }, &mut offered_old);
             }
             None => {}
         }

@@ -74,6 +74,7 @@ pub(super) struct Attempt {
 pub(super) struct Fetched {
     pub stored: Stored,
     pub late: LateDependencies,
+    pub terms: Option<u64>,
     pub attempt: Attempt,
 }
 

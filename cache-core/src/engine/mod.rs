@@ -30,6 +30,7 @@ mod inherit;
 mod inline;
 mod inputs;
 mod lease_wait;
+mod lifetime;
 mod load;
 mod locks;
 mod miss_reason;

@@ -7,7 +7,7 @@ use super::assurance::Assurance;
 use super::citations::{self, Checked, Valid};
 use super::field::{Field, Place};
 use super::request::Request;
-use super::{context, inherit};
+use super::{context, inherit, lifetime};
 use crate::error::Error;
 use crate::local::Entry;
 use crate::remote::{Next, Outage, Read, Want};
@@ -50,9 +50,11 @@ pub(crate) async fn peek(request: &Arc<Request>) -> Result<Peeked, Error> {
     )
     .await?;
     let valid = valid.filter(|_| !request.is_overtaken_by_switch());
-    let Some(Valid { stored, late, .. }) = valid else { return Ok(Peeked::Absent) };
+    let Some(Valid { stored, late, terms, .. }) = valid else { return Ok(Peeked::Absent) };
     inherit::note_result(outer, request, Some(&late));
-    Ok(request.decode(&stored).map_or(Peeked::Absent, |value| Peeked::InStore(value, stored.remaining)))
+    let Some(value) = request.decode(&stored) else { return Ok(Peeked::Absent) };
+    let remaining = lifetime::of_stored(request, &*value, stored.remaining, terms);
+    Ok(if limit.allows(remaining.at(0), stored.is_marked) { Peeked::InStore(value, remaining) } else { Peeked::Absent })
 }
 
 /// Runs `read` on the driver, for each place until it finds no value of another build.

@@ -3,10 +3,11 @@
 use std::any::Any;
 
 use super::inputs::{Inputs, Late};
+use super::lifetime;
 use super::request::{Options, Request};
 use crate::local::Reason;
 use crate::remote::add_checksum;
-use crate::time::{Lifetime, millis};
+use crate::time::Lifetime;
 use crate::value::{CodecError, Encoded, Kind, MAX_VALUE_BYTES};
 
 /// What the user's options and codec make of a value.
@@ -47,7 +48,7 @@ fn judge(request: &Request, value: &dyn Any, late: &Late, is_leased: bool) -> Ve
     if request.options.store_if.as_ref().is_some_and(|store_if| !store_if.call(value)) {
         return Verdict::Unstorable("store-if");
     }
-    let Some(lifetime) = lifetime(request, value, &kind) else { return Verdict::Unstorable("no-lifetime") };
+    let Some(lifetime) = lifetime::of_loaded(request, value, &kind) else { return Verdict::Unstorable("no-lifetime") };
     let measured = match late.dependencies {
         Ok(_) => measure(request, value, is_leased),
         Err(cause) => Err(cause),
@@ -59,21 +60,6 @@ fn judge(request: &Request, value: &dyn Any, late: &Late, is_leased: bool) -> Ve
             Verdict::Unstorable("past-limit")
         }
     }
-}
-
-fn lifetime(request: &Request, value: &dyn Any, kind: &Kind) -> Option<Lifetime> {
-    let Request { options, policy, id, .. } = request;
-    let lifetime = if let Some(lifetime) = &options.lifetime {
-        lifetime.call(value)
-    } else if let Some(ttl) = policy.negative_ttl.filter(|_| *kind == Kind::None) {
-        Lifetime::exactly(ttl)
-    } else if let Some(ttl_with) = &options.ttl_with {
-        let ttl = Some(millis(ttl_with.call(value))).filter(|ttl| *ttl > 0)?;
-        policy.lifetime(ttl, &id.digest)
-    } else {
-        policy.lifetime(policy.ttl, &id.digest)
-    };
-    (lifetime.end() > 0).then_some(lifetime)
 }
 
 /// Returns the value's weight and the bytes for the store, or why it cannot be cached.

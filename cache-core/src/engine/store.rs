@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::answer::Source;
 use super::citations::{self, Cited};
 use super::flight::{Flight, Grant, When};
+use super::lifetime;
 use super::outcome::Outcome;
 use super::pod::Shared;
 use super::prepare::{Prepared, Storable, Verdict, prepare};
@@ -244,12 +245,13 @@ async fn write(flight: &Flight, shared: &Shared, grant: &Grant, value: Storable,
     if !flight.may_admit(entry) && cites_any {
         return Ending::Invalidated;
     }
+    header.terms = lifetime::terms_to_store(request);
     header.was_marked = entry.is_marked();
     if header.was_marked {
         lifetime = lifetime.marked_stale(Tick::now() - entry.marked_at());
     }
 
-    let format = if cites_any || is_extended { Format::WithHeader } else { Format::Plain };
+    let format = if cites_any || is_extended || header.terms.is_some() { Format::WithHeader } else { Format::Plain };
     let Some(bytes) = in_format(format, &bytes, &header) else {
         request.name().note_uncacheable("the names of the keys that the entry inherits from take more than 4 MiB");
         return Ending::NotWritten;

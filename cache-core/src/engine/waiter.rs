@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::batch::Member;
 use super::fetch;
-use super::flight::{Action, Fetched, Flight};
+use super::flight::{Action, Fetched, Flight, Purpose};
+use super::lifetime;
 use super::outcome::Outcome;
 use super::prepare::weigh;
 use super::request::Request;
@@ -70,7 +71,7 @@ impl Waiter {
         let _if_codec_panics = scopeguard::guard_on_unwind((), |()| _ = flight.end(Outcome::Abandoned, None));
         let fences = flight.fences_of_result(Some(&fetched.late), fetched.attempt);
         match self.decode(fetched, fences) {
-            Some(entry) if flight.request.is_young_enough(&entry, Tick::now()) => {
+            Some(entry) if self.will_do(&entry, fetched) => {
                 self.request.counters().redis_hits.increment();
                 flight.end(Outcome::Found(Arc::clone(&entry)), Some(entry));
             }
@@ -82,16 +83,28 @@ impl Waiter {
         }
     }
 
+    /// The store has judged the value by the windows that it was stored with, and this pod's may be shorter.
+    fn will_do(&self, entry: &Entry, fetched: &Fetched) -> bool {
+        let window = entry.deadlines().at(fetched.attempt.verified.at);
+        let is_within_limit = match self.flight.plan.purpose {
+            _ if window == fetched.stored.remaining.at(0) => true,
+            Purpose::Read(limit) => limit.allows(window, fetched.stored.is_marked),
+            Purpose::Refresh | Purpose::Replace => false,
+        };
+        is_within_limit && self.flight.request.is_young_enough(entry, Tick::now())
+    }
+
     fn keep_as_old(&self, old: Arc<Entry>) {
         self.flight.set_old(Arc::clone(&old));
         self.request.engine.flights.admit(&self.flight, old);
     }
 
-    fn decode(&self, Fetched { stored, attempt, .. }: &Fetched, fences: FenceSet) -> Option<Arc<Entry>> {
+    fn decode(&self, Fetched { stored, terms, attempt, .. }: &Fetched, fences: FenceSet) -> Option<Arc<Entry>> {
         let value = self.request.decode(stored)?;
         let length = stored.bytes.len();
         let weight = weigh(&self.request.options, &*value, Some(length)).unwrap_or(length);
-        let deadlines = stored.remaining.starting(attempt.verified.at);
+        let deadlines =
+            lifetime::of_stored(&self.request, &*value, stored.remaining, *terms).starting(attempt.verified.at);
         let entry = self.flight.entry(value, weight, fences, attempt.verified, deadlines);
         if stored.is_marked {
             // The deadlines count the mark already. This tells it from a value that is merely old.

@@ -9,7 +9,8 @@
 //!            't', tag: 32 bytes
 //!            'k', key: 32 bytes, name
 //!            'n', name
-//!            'c'                 (no version: the fingerprint of a cached call's code is in place of `marks`)
+//!            'c'     the token is zero, and `marks` is the fingerprint of a cached call's code
+//!            'l'     the token is zero, and `marks` is a hash of the durations that the lifetime came from
 //! name     = length: u32, UTF-8
 //! ```
 //!
@@ -32,6 +33,8 @@ pub(crate) struct Header {
     pub citations: Vec<Citation>,
     /// Of the cached calls that made the value.
     pub code: Vec<CodeFingerprint>,
+    /// For a value that brings its own lifetime: a hash of the durations that its writer had.
+    pub terms: Option<u64>,
 }
 
 impl Header {
@@ -41,8 +44,8 @@ impl Header {
         for citation in &self.citations {
             write_citation(&mut body, citation)?;
         }
-        for code in &self.code {
-            write_item(&mut body, Version { token: Token::from_bytes([0; 16]), marks: code.0 }, b'c');
+        for (kind, number) in self.code.iter().map(|code| (b'c', code.0)).chain(self.terms.map(|terms| (b'l', terms))) {
+            write_item(&mut body, Version { token: Token::from_bytes([0; 16]), marks: number }, kind);
         }
         add_checksum(&mut body);
         let length = length_of(&body)?;
@@ -122,6 +125,10 @@ impl<'a> Reader<'a> {
                 header.code.push(CodeFingerprint(marks));
                 return Some(());
             }
+            [b'l'] => {
+                header.terms = Some(marks);
+                return Some(());
+            }
             _ => return None,
         };
         header.citations.push(Citation { dependency, version: Version { token, marks } });
@@ -139,7 +146,8 @@ mod tests {
         let key = Arc::new(KeyId { name: "naïve name".into(), digest });
         let cite = |dependency| Citation { dependency, version: Version { token: Token::new(), marks: 3 } };
         let citations = [Dependency::Tag(digest), Dependency::Key(key), Dependency::Name("".into())].map(cite);
-        let header = Header { was_marked: true, citations: citations.into(), code: vec![CodeFingerprint(7)] };
+        let header =
+            Header { was_marked: true, citations: citations.into(), code: vec![CodeFingerprint(7)], terms: Some(8) };
 
         let mut bytes = header.before(b"value").unwrap();
         for at in 0..bytes.len() - b"value".len() {

@@ -203,7 +203,11 @@ impl Policy {
 
     /// The windows of a key's value, given its `ttl`.
     pub(crate) fn lifetime(&self, ttl: Millis, key: &Digest) -> Lifetime {
-        let fresh = if ttl > 0 { ttl + self.jitter_for(key) } else { 0 };
+        self.lifetime_with_jitter(ttl, self.jitter_for(key))
+    }
+
+    pub(crate) fn lifetime_with_jitter(&self, ttl: Millis, jitter: Millis) -> Lifetime {
+        let fresh = if ttl > 0 { ttl + jitter } else { 0 };
         Lifetime {
             born: 0,
             kept: 0,

@@ -80,6 +80,18 @@ impl Lifetime {
         self.map(|ms| start + ms)
     }
 
+    /// With no window longer than that of `limit`, which counts from the value's birth.
+    pub fn within(self, limit: Self) -> Self {
+        let fresh = self.fresh.min(self.born + limit.fresh);
+        Self {
+            refresh: self.refresh.min(self.born + limit.refresh),
+            fresh,
+            stale: self.stale.min(fresh + limit.stale - limit.fresh),
+            if_error: self.if_error.min(fresh + limit.if_error - limit.fresh),
+            ..self
+        }
+    }
+
     /// As [`Deadlines::marked_stale`], for a mark that came this long ago.
     pub fn marked_stale(self, ago: Millis) -> Self {
         let now = Tick::now();
