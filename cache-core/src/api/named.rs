@@ -119,6 +119,8 @@ impl<K: CacheKey, V: Value> Named<K, V> {
     /// Says whether two values are the same, for [`Policy::verify`] and shadow mode. The cached one comes first.
     ///
     /// Without this, values compare by what serde writes, in which the order of maps and sets does not count.
+    ///
+    /// It also decides whether a value goes to the store: the value must be the same as what other pods would decode.
     pub fn compare(self, is_same: impl Fn(&V, &V) -> bool + Send + Sync + 'static) -> Self {
         Self { hooks: self.hooks.compare(is_same), ..self }
     }

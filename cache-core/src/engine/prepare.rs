@@ -8,7 +8,7 @@ use super::request::{Options, Request};
 use crate::local::Reason;
 use crate::remote::add_checksum;
 use crate::time::Lifetime;
-use crate::value::{CodecError, Encoded, Kind, MAX_VALUE_BYTES};
+use crate::value::{CodecError, Encoded, Kind, MAX_VALUE_BYTES, check_reads_back};
 
 /// What the user's options and codec make of a value.
 pub(super) struct Prepared {
@@ -87,34 +87,11 @@ fn measure(request: &Request, value: &dyn Any, is_leased: bool) -> Result<(usize
     Ok((weight, None))
 }
 
-/// Says whether another pod can decode the value. The log gets the reason if not, and what would differ if so.
+/// Says whether another pod would get the same value. If not, the user is told why.
 fn check_readable(request: &Request, value: &dyn Any, bytes: &[u8]) -> bool {
-    let value_type = &request.options.value;
-    let name = &*request.id.name;
-    match value_type.read_back(value, bytes) {
-        Ok(None) => true,
-        Ok(Some(difference)) => {
-            if request.name().warnings.is_due() {
-                tracing::warn!(
-                    name,
-                    "other pods will get a different value, as with `#[serde(skip)]`: {difference} differs"
-                );
-            }
-            true
-        }
-        Err(cause) => {
-            if request.name().warnings.is_due() {
-                tracing::warn!(
-                    name,
-                    value = value_type.name,
-                    "the value stays in this pod, since it does not read back from its own encoding: {:.200}; \
-                     change its serde attributes, or give a `codec`",
-                    cause.to_string(),
-                );
-            }
-            false
-        }
-    }
+    let options = &request.options;
+    let checked = check_reads_back(&options.value, &request.variant.outline, options.compare.as_ref(), value, bytes);
+    checked.inspect_err(|cause| request.name().advise(&format!("a value stays in this pod: {cause}"))).is_ok()
 }
 
 /// About how many bytes of memory the value holds.

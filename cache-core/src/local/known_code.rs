@@ -38,7 +38,7 @@ impl KnownCode {
     pub fn expect(&self, identity: &Identity, value: &ValueType) {
         let id = (identity.owner, value.id);
         if !self.expected.read().contains_key(&id) {
-            let code = identity.fingerprint(&Outline::of(value.trace));
+            let code = identity.fingerprint(&Outline::of(value.traits.trace));
             self.expected.write().entry(id).or_insert(Some(code));
         }
     }

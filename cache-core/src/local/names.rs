@@ -161,7 +161,7 @@ impl Names {
             return Arc::clone(variant);
         }
 
-        let outline = Outline::of(value.trace);
+        let outline = Outline::of(value.traits.trace);
         let code = identity.fingerprint(&outline);
         self.code.note_used(code);
         let mut tables = self.tables.write();

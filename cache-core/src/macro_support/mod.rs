@@ -18,7 +18,7 @@ pub use self::site::Site;
 pub use self::tags::{Each, EntryTags, WriteTags, each};
 pub use self::write::{Output, cache_of_write, outputs, run_write};
 pub use crate::engine::is_inheriting;
-pub use crate::value::Trace;
+pub use crate::value::{Trace, Traits};
 
 /// The traits that an expansion brings into scope to learn about a type.
 pub mod probes {

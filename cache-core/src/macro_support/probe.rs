@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Error;
-use crate::value::{Describe, Sharing, Trace, Value, ValueType, typed};
+use crate::value::{AsDebug, IsEqual, Sharing, Trace, Value, ValueType, typed};
 
 pub struct Probe<T>(PhantomData<fn() -> T>);
 
@@ -134,10 +134,13 @@ declare_probes! {
     }
     IsNotDeserialize [V] for Probe<V> [] fn __tracing() -> Option<Trace> { None }
 
-    IsDebug [V] for &Probe<V> [V: Debug + 'static] fn __describing() -> Option<Describe> {
-        if cfg!(debug_assertions) { Some(|value| format!("{:#?}", typed::<V>(value))) } else { None }
+    IsDebug [V] for &Probe<V> [V: Debug + 'static] fn __describing() -> Option<AsDebug> { Some(|value| typed::<V>(value)) }
+    IsNotDebug [V] for Probe<V> [] fn __describing() -> Option<AsDebug> { None }
+
+    IsPartialEq [V] for &Probe<V> [V: PartialEq + 'static] fn __comparing() -> Option<IsEqual> {
+        Some(|first, second| typed::<V>(first) == typed::<V>(second))
     }
-    IsNotDebug [V] for Probe<V> [] fn __describing() -> Option<Describe> { None }
+    IsNotPartialEq [V] for Probe<V> [] fn __comparing() -> Option<IsEqual> { None }
 
     IsClone [E] for &&Probe<E> [E: Clone + Send + 'static] fn __sharing() -> (Sharing<E>, Cloned) { (Sharing::cloned(), Cloned) }
     IsDisplay [E] for &Probe<E> [E: Display + 'static] fn __sharing() -> (Sharing<E>, NotCloned) { (Sharing::described(), NotCloned) }

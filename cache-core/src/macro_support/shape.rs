@@ -16,7 +16,7 @@ use crate::local::Identity;
 use crate::raw::hooks::Hooks;
 use crate::raw::{Call, Served};
 use crate::time::Policy;
-use crate::value::{Codec, Describe, Fault, Sharing, Trace, Value, ValueType};
+use crate::value::{Codec, Fault, Sharing, Traits, Value, ValueType};
 
 /// The engine's answer, which only [`Shape::restore`] can look into.
 pub struct OwnedAnswer(Answer);
@@ -66,13 +66,11 @@ impl<R, V, E> Shape<R, V, E> {
         Err(site.address(cache, closure, key))
     }
 
-    pub fn shared_type(self, found: impl Encodes<V>, describe: Option<Describe>) -> ValueType
+    pub fn shared_type(self, found: impl Encodes<V>) -> ValueType
     where
         V: Value,
     {
-        let mut value_type = found.shared_type();
-        value_type.describe = describe;
-        value_type
+        found.shared_type()
     }
 
     pub fn local_type(self, found: impl Weighs<V>) -> ValueType {
@@ -86,12 +84,12 @@ impl<R, V, E> Shape<R, V, E> {
         ValueType::with_codec::<V, C>()
     }
 
-    pub fn hooks(self, mut value: ValueType, trace: Option<Trace>, sharing: Sharing<E>) -> Hooks<V, E>
+    pub fn hooks(self, mut value: ValueType, traits: Traits, sharing: Sharing<E>) -> Hooks<V, E>
     where
         V: 'static,
         E: 'static,
     {
-        value.trace = trace;
+        value.traits = traits;
         Hooks::new(value, sharing)
     }
 

@@ -2,6 +2,7 @@
 //! engine is compiled once however many types a program caches.
 
 use std::any::{Any, TypeId, type_name};
+use std::fmt::Debug;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -9,7 +10,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::codec::{Codec, CodecError, Encoded, MessagePack, encode_exactly};
-use super::difference::first_difference;
 use super::outline::Trace;
 use super::pack::Writer;
 use super::{type_info, weight};
@@ -83,12 +83,6 @@ pub(crate) fn wrong_type() -> ! {
     unreachable!("entries and flights are found by their value's type")
 }
 
-/// Gives a value's `{:#?}` text.
-pub type Describe = fn(&dyn Any) -> String;
-
-/// Comparing larger values would slow a debug build down too much.
-const MAX_COMPARED_BYTES: usize = 1 << 20;
-
 type Encode = fn(&dyn Any, Writer) -> Result<Encoded, CodecError>;
 
 type Weigh = fn(&dyn Any) -> Result<usize, CodecError>;
@@ -106,10 +100,28 @@ pub struct ValueType {
     /// Whether `weigh` measures the encoding, so that bytes which are at hand can stand in for it.
     weighs_encoding: bool,
     variant: fn(&dyn Any) -> u64,
-    /// For a type with `Deserialize`, whatever its codec.
-    pub(crate) trace: Option<Trace>,
-    /// Only in a debug build.
-    pub(crate) describe: Option<Describe>,
+    pub(crate) traits: Traits,
+}
+
+/// What a type can do besides, whatever its codec. Only the attribute can find out about `Debug` and `PartialEq`.
+#[derive(Clone, Copy, Default)]
+pub struct Traits {
+    /// From `Deserialize`.
+    pub trace: Option<Trace>,
+    /// From `Debug`.
+    pub as_debug: Option<AsDebug>,
+    /// From `PartialEq`.
+    pub is_equal: Option<IsEqual>,
+}
+
+pub type AsDebug = fn(&dyn Any) -> &dyn Debug;
+
+pub type IsEqual = fn(&dyn Any, &dyn Any) -> bool;
+
+impl Traits {
+    fn of_serde<T: DeserializeOwned>() -> Self {
+        Self { trace: Some(Trace::of::<T>()), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -150,7 +162,7 @@ impl ValueType {
             encode: |value, writer| encode_exactly(typed::<V>(value), writer),
             decode: |bytes| boxed::<V>(MessagePack::decode(bytes)),
         };
-        Self { trace: Some(Trace::of::<V>()), ..Self::new::<V>(Some(codec), |value| weight::of(typed::<V>(value))) }
+        Self { traits: Traits::of_serde::<V>(), ..Self::new::<V>(Some(codec), |value| weight::of(typed::<V>(value))) }
     }
 
     /// For a wrapper such as axum's `Json<T>`, which has no serde of its own.
@@ -166,7 +178,7 @@ impl ValueType {
             decode: |bytes| boxed(<MessagePack as Codec<T>>::decode(bytes).map(V::from)),
         };
         Self {
-            trace: Some(Trace::of::<T>()),
+            traits: Traits::of_serde::<T>(),
             ..Self::new::<V>(Some(codec), |value| weight::of::<T>(typed::<V>(value)))
         }
     }
@@ -192,8 +204,7 @@ impl ValueType {
             weigh,
             weighs_encoding: false,
             variant,
-            trace: None,
-            describe: None,
+            traits: Traits::default(),
         }
     }
 
@@ -251,17 +262,11 @@ impl ValueType {
     /// Whether the default encoding of `value` has this many bytes. If it was decoded from that many, then no field was
     /// dropped or filled in on the way.
     pub(crate) fn encodes_to(&self, value: &dyn Any, length: usize) -> bool {
-        let codec = self.codec.filter(|codec| codec.is_default);
-        codec.is_none_or(|_| self.encode(value).is_ok_and(|encoded| encoded.bytes.len() == length))
+        !self.has_default_codec() || self.encode(value).is_ok_and(|encoded| encoded.bytes.len() == length)
     }
 
-    /// Decodes `bytes` as another pod would, and gives the first difference from `value` that can be seen.
-    /// A codec of the user's is trusted.
-    pub(crate) fn read_back(&self, value: &dyn Any, bytes: &[u8]) -> Result<Option<String>, CodecError> {
-        let Some(codec) = self.codec.filter(|codec| codec.is_default) else { return Ok(None) };
-        let copy = (codec.decode)(bytes)?;
-        let describe = self.describe.filter(|_| bytes.len() <= MAX_COMPARED_BYTES);
-        Ok(describe.and_then(|describe| first_difference(&describe(value), &describe(&*copy))))
+    pub(super) fn has_default_codec(&self) -> bool {
+        self.codec.is_some_and(|codec| codec.is_default)
     }
 }
 

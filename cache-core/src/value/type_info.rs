@@ -18,6 +18,12 @@ pub(super) fn is_variant<Sample>(type_of_value: &str, variant: impl Fn() -> u64,
     family.is_some_and(|family| type_of_value.starts_with(family)) && variant() == variant_of(sample)
 }
 
+/// Whether a type is built from the standard library's alone.
+pub(super) fn is_standard(name: &str) -> bool {
+    let mut paths = name.split(|c: char| !c.is_alphanumeric() && c != '_' && c != ':');
+    paths.all(|path| path.split_once("::").is_none_or(|(krate, _)| ["core", "alloc", "std"].contains(&krate)))
+}
+
 /// A type's name without module paths, which moves and compiler releases change.
 pub(crate) fn without_paths(name: &str) -> String {
     let is_path = |c: char| c.is_alphanumeric() || c == '_' || c == ':';

@@ -234,8 +234,15 @@ pub fn call(plan: &Plan, error_handling: &TokenStream) -> TokenStream {
     let call = hygienic!(@at_output => shape.call(miss, site.identity(closure), #policy, tags, hooks));
     hygienic!({
         let (sharing, cloning) = { use #private::probes::*; (&&&shape.error()).__sharing() };
-        let trace = { use #private::probes::*; (&&&shape.value()).__tracing() };
-        let hooks = shape.hooks(#value_type, trace, sharing) #(#hooks)* #tags_with #clone_errors;
+        let traits = {
+            use #private::probes::*;
+            #private::Traits {
+                trace: (&&&shape.value()).__tracing(),
+                as_debug: (&&shape.value()).__describing(),
+                is_equal: (&&shape.value()).__comparing(),
+            }
+        };
+        let hooks = shape.hooks(#value_type, traits, sharing) #(#hooks)* #tags_with #clone_errors;
         #error_handling
         let tags = #tags;
         #call
@@ -284,8 +291,7 @@ fn value_type(plan: &Plan) -> TokenStream {
     } else if plan.options.local.is_some() {
         hygienic!(@at_output => shape.local_type({ use #private::probes::*; (&&&shape.value()).__weighing() }))
     } else {
-        let describe = hygienic!({ use #private::probes::*; (&&shape.value()).__describing() });
-        hygienic!(@at_output => shape.shared_type({ use #private::probes::*; (&&&shape.value()).__encoding() }, #describe))
+        hygienic!(@at_output => shape.shared_type({ use #private::probes::*; (&&&shape.value()).__encoding() }))
     }
 }
 
