@@ -43,7 +43,7 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// | `ttl_with`, `store_if`, `evict_on`, `compare`, `fallback` | as the methods of `Named` |
 /// | `version = 2` | says which builds and functions share values. Without it, those whose code is the same do |
 /// | `weigh = closure` | the bytes of memory that a value holds; see below |
-/// | `skip(a, b)` | parameters that the answer does not depend on |
+/// | `skip(a, b)` | parameters that the answer does not depend on. If one is in a database transaction, the call runs uncached |
 /// | `key = "{a}:{b.field}"` | keys on these values; every other parameter must be skipped |
 /// | `name = "…"` | the name in keys and stats, in place of the function's path |
 /// | `tags("product:{id}", Typed { id })` | templates, or values that implement `Tag`. A list gives a tag for each item, and a `None` gives none |

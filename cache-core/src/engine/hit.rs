@@ -19,18 +19,39 @@ pub(super) struct Missed {
     pub engine: Arc<Engine>,
     /// `None` is a key past the size limit.
     pub key: Option<Key>,
-    pub is_excluded: bool,
+    pub exclusion: Option<Exclusion>,
+}
+
+/// What keeps a call out of the cache. A load around it still inherits from it.
+#[derive(Clone, Copy)]
+pub(super) enum Exclusion {
+    When,
+    Transaction(Transaction),
+}
+
+/// What is known of a call's database transaction.
+#[derive(Clone, Copy)]
+pub enum Transaction {
+    /// An argument is in one.
+    Open,
+    /// An argument of this type cannot be asked.
+    Possible(&'static str),
 }
 
 impl Miss {
     #[cold]
     pub(crate) fn new(engine: &Arc<Engine>, key: Option<Key>) -> Self {
-        Self(Box::new(Missed { engine: Arc::clone(engine), key, is_excluded: false }))
+        Self(Box::new(Missed { engine: Arc::clone(engine), key, exclusion: None }))
     }
 
-    /// For a call that its `when` keeps out of the cache, and that a load around it still inherits from.
+    /// For a call that its `when` keeps out of the cache.
     pub fn excluded(mut self) -> Self {
-        self.0.is_excluded = true;
+        self.0.exclusion = Some(Exclusion::When);
+        self
+    }
+
+    pub fn in_transaction(mut self, transaction: Transaction) -> Self {
+        self.0.exclusion = Some(Exclusion::Transaction(transaction));
         self
     }
 

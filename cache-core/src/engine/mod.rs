@@ -63,7 +63,7 @@ pub(crate) use self::context::{
 };
 pub(crate) use self::explain::explain;
 pub use self::explanation::{Explanation, Incident, LeaseHolder, ValueState};
-pub use self::hit::Miss;
+pub use self::hit::{Miss, Transaction};
 pub use self::inherit::is_inheriting;
 pub(crate) use self::inline::{Begun, InlineLoad, begin_read, begin_refresh};
 pub(crate) use self::locks::{HeldLock, LockLine};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::account::{Account, SharedAccount};
 use super::context;
-use super::hit::{Miss, Missed};
+use super::hit::{Exclusion, Miss, Missed, Transaction};
 use super::inherit;
 use super::inputs::TOO_MANY_TAGS;
 use super::pod::Engine;
@@ -67,8 +67,7 @@ impl Options {
 /// Why a call is answered uncached.
 #[derive(Clone, Copy)]
 enum Bypass {
-    /// By its `when`.
-    Excluded,
+    Excluded(Exclusion),
     SwitchedOff,
     PastLimit(&'static str),
 }
@@ -92,7 +91,7 @@ pub(crate) struct Request {
 
 impl Request {
     pub fn new(miss: Miss, identity: &Identity, policy: Policy, tags: Tags, mut options: Options) -> Arc<Self> {
-        let Missed { engine, key, is_excluded } = *miss.0;
+        let Missed { engine, key, exclusion } = *miss.0;
         let variant = engine.names.variant(identity, &options.value, policy.local);
         let policy = variant.name.overriding(policy);
         let warming = context::warming();
@@ -102,7 +101,7 @@ impl Request {
         let policy = if is_shadow { policy.in_shadow() } else { policy };
         options.takes_cache_errors &= !is_shadow;
         let bypass = match &key {
-            _ if is_excluded => Some(Bypass::Excluded),
+            _ if exclusion.is_some() => exclusion.map(Bypass::Excluded),
             _ if mode == Mode::Off => Some(Bypass::SwitchedOff),
             None => Some(Bypass::PastLimit("the key is longer than 4 MiB")),
             Some(_) if tags.is_past_limit() => Some(Bypass::PastLimit(TOO_MANY_TAGS)),
@@ -145,7 +144,17 @@ impl Request {
     /// Why the call is to be answered uncached, if it is. Call it once, since it counts a limit that is passed.
     pub(super) fn bypass_reason(&self) -> Option<Reason> {
         Some(match self.bypass? {
-            Bypass::Excluded => "when",
+            Bypass::Excluded(Exclusion::When) => "when",
+            Bypass::Excluded(Exclusion::Transaction(transaction)) => {
+                if let Transaction::Possible(type_name) = transaction {
+                    self.name().advise(&format!(
+                        "answering uncached: the cache cannot tell whether a `{type_name}` is in a transaction; pass the \
+                         pool, or write the type of a sqlx or diesel connection in the signature, or wrap one that is \
+                         never in a transaction in a type of your own"
+                    ));
+                }
+                "transaction"
+            }
             Bypass::SwitchedOff => "disabled",
             Bypass::PastLimit(cause) => {
                 self.name().note_uncacheable(cause);

@@ -6,12 +6,12 @@ use std::ops::Deref;
 use futures_util::future::BoxFuture;
 
 use super::probe::Shape;
-use crate::engine::Explanation;
+use crate::engine::{Explanation, Transaction};
 use crate::error::Error;
 use crate::raw::Call;
 use crate::value::{Fault, Value};
 
-type Body<'a, R, Skipped> = Box<dyn FnOnce(Skipped) -> BoxFuture<'a, R> + Send + Sync + 'a>;
+type Body<'a, R, Skipped> = Box<dyn FnOnce(Skipped) -> (Option<Transaction>, BoxFuture<'a, R>) + Send + Sync + 'a>;
 
 /// One entry of a `#[cached]` function that returns `R`, from the function that its `handle`
 /// option names.
@@ -54,9 +54,13 @@ impl<R: Send + 'static, V: Value, E: Send + 'static> Shape<R, V, E> {
     pub fn handle<'a, Skipped, F: Future<Output = R> + Send + 'a>(
         self,
         call: Call<V, E>,
-        body: impl FnOnce(Skipped) -> F + Send + Sync + 'a,
+        body: impl FnOnce(Skipped) -> (Option<Transaction>, F) + Send + Sync + 'a,
     ) -> Handle<'a, R, Skipped> {
-        Handle { plain: self.plain_handle(call), body: Box::new(|skipped| Box::pin(body(skipped))) }
+        let body: Body<'a, R, Skipped> = Box::new(|skipped| {
+            let (transaction, future) = body(skipped);
+            (transaction, Box::pin(future))
+        });
+        Handle { plain: self.plain_handle(call), body }
     }
 }
 
@@ -104,8 +108,16 @@ impl<R> PlainHandle<R> {
     }
 
     #[doc(hidden)]
-    pub async fn __refresh(&self, body: impl Future<Output = R> + Send) -> Result<R, Error> {
-        self.0.refresh(Box::pin(body)).await
+    pub async fn __refresh(
+        &self,
+        transaction: Option<Transaction>,
+        body: impl Future<Output = R> + Send,
+    ) -> Result<R, Error> {
+        if transaction.is_none() {
+            return self.0.refresh(Box::pin(body)).await;
+        }
+        self.invalidate().await?;
+        Ok(body.await)
     }
 }
 
@@ -133,13 +145,15 @@ macro_rules! refresh_with {
     ($(($($argument:ident: $type:ident),*))*) => {$(
         impl<R, $($type),*> Handle<'_, R, ($($type,)*)> {
             /// Invalidates the entry on every pod, then runs the function with these skipped
-            /// arguments, stores its value and returns what it returned.
+            /// arguments, stores its value and returns what it returned. In a database transaction
+            /// it stores nothing.
             ///
             /// # Errors
             ///
             /// As [`PlainHandle::invalidate`], or [`Error::Overloaded`]. The function has then not run.
             pub async fn refresh(self, $($argument: $type),*) -> Result<R, Error> {
-                self.plain.0.refresh((self.body)(($($argument,)*))).await
+                let (transaction, body) = (self.body)(($($argument,)*));
+                self.plain.__refresh(transaction, body).await
             }
         }
     )*};

@@ -100,7 +100,6 @@ macro_rules! declare_probes {
         }
     };
 }
-#[cfg(feature = "actix-web")]
 pub(super) use declare_probes;
 
 declare_probes! {

@@ -22,7 +22,7 @@ use syn::{Expr, GenericParam};
 use super::error_pattern::ErrorPattern;
 use super::options::Given;
 use super::plan::{KeyPart, Plan};
-use super::{fingerprint, value_type};
+use super::{fingerprint, transaction, value_type};
 use crate::capture::{Captures, OwnedBody};
 use crate::hygiene::hygienic;
 use crate::tokens::has_word;
@@ -135,12 +135,20 @@ fn lookup(plan: &Plan) -> TokenStream {
         None => hygienic!(@at_output => shape.lookup(site, #cache, closure, #key)),
         Some(_) => hygienic!(@at_output => shape.skip_lookup(site, #cache, closure, #key)),
     };
-    hygienic! {
+    let lookup = hygienic! {
         match #lookup {
             ::core::result::Result::Ok(value) => return value,
             ::core::result::Result::Err(miss) => miss,
         }
-    }
+    };
+    let Some(transaction) = transaction::check(plan, |_| true) else { return lookup };
+    hygienic!({
+        let transaction = #transaction;
+        match transaction {
+            ::core::option::Option::None => #lookup,
+            ::core::option::Option::Some(it) => site.address(#cache, closure, #key).in_transaction(it),
+        }
+    })
 }
 
 /// An `Option<&Cache>`, in which `None` stands for the global cache.

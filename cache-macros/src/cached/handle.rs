@@ -9,8 +9,8 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{FnArg, GenericParam, Generics, Ident, Lifetime, ReceiverKind, TypeReference, parse_quote};
 
 use super::configuration::Configuration;
-use super::expand;
 use super::plan::Plan;
+use super::{expand, transaction};
 use crate::function::{Function, Parameter};
 use crate::hygiene::hygienic;
 
@@ -31,6 +31,7 @@ fn with_handle_type(plan: &Plan, name: &Ident, configuration: &Configuration) ->
     let inputs = inputs(plan, configuration);
     let define_call = define_call(plan);
     let future = expand::future(body);
+    let transaction = transaction_of_refresh(plan, configuration);
 
     let mut patterns = Vec::new();
     let mut types = Vec::new();
@@ -46,7 +47,7 @@ fn with_handle_type(plan: &Plan, name: &Ident, configuration: &Configuration) ->
         #where_clause
         {
             #define_call
-            shape.handle(call, move |(#(#patterns,)*): (#(#types,)*)| #future)
+            shape.handle(call, move |(#(#patterns,)*): (#(#types,)*)| (#transaction, #future))
         }
     }
 }
@@ -69,6 +70,7 @@ fn with_own_type(plan: &Plan, name: &Ident, configuration: &Configuration) -> To
     let define_call = define_call(plan);
     let shape = expand::shape(plan);
     let future = expand::future(body);
+    let transaction = transaction_of_refresh(plan, configuration);
 
     // The struct holds the keyed arguments until `refresh` runs the body.
     let mut patterns = Vec::new();
@@ -105,7 +107,8 @@ fn with_own_type(plan: &Plan, name: &Ident, configuration: &Configuration) -> To
             {
                 let Self(handle, (#(#patterns,)*)) = self;
                 #shape
-                handle.__refresh(#future).await
+                let transaction = #transaction;
+                handle.__refresh(transaction, #future).await
             }
         }
 
@@ -113,11 +116,16 @@ fn with_own_type(plan: &Plan, name: &Ident, configuration: &Configuration) -> To
         #visibility fn #name<#lifetime>(#(#inputs),*) -> #wrapper<#lifetime> {
             #define_call
             #wrapper(
-                shape.handle(call, |never: ::core::convert::Infallible| async move { match never {} }),
+                shape.handle(call, |never: ::core::convert::Infallible| (::core::option::Option::None, async move { match never {} })),
                 (#(#keyed_names,)*),
             )
         }
     }
+}
+
+fn transaction_of_refresh(plan: &Plan, configuration: &Configuration) -> TokenStream {
+    transaction::check(plan, |parameter| configuration.has(parameter))
+        .unwrap_or_else(|| quote!(::core::option::Option::None))
 }
 
 /// Statements that define `call` for the same entry as in the annotated function, with no lookup.

@@ -15,6 +15,7 @@ mod handle;
 mod options;
 mod parse;
 mod plan;
+mod transaction;
 mod validate;
 mod value_type;
 
