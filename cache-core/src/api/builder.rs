@@ -254,7 +254,9 @@ impl CacheBuilder {
     }
 
     /// How long a pod that cannot reach the store serves from memory, where it may have missed an
-    /// invalidation. By default, to each entry's own deadline. At least 300 ms.
+    /// invalidation. At least 300 ms.
+    ///
+    /// Without this it loads an entry again after 10 s, but still gives the old value if that load fails or takes over 1 s.
     pub fn max_disconnected(self, limit: Duration) -> Self {
         Self { max_disconnected: Some(millis(limit).max(LEAST_MAX_DISCONNECTED)), ..self }
     }

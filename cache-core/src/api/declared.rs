@@ -18,6 +18,8 @@ pub struct Declaration {
     pub durations: &'static [&'static str],
     /// Gives the path of a function that is declared inside the annotated one, and the `version`.
     pub describe: fn() -> (&'static str, String),
+    /// Whether it has the `handle` option.
+    pub has_handle: bool,
     /// The hash of the function's tokens.
     pub tokens: u64,
     /// For the value's type, if that can be named outside the function. A wrong guess only costs a load.
@@ -39,7 +41,7 @@ impl Declaration {
     }
 
     pub(crate) fn identity(&self, is_generic: bool) -> Identity {
-        Identity::new(&self.name(), &(self.describe)().1, self.tokens, is_generic)
+        Identity::new(&self.name(), &(self.describe)().1, self.tokens, is_generic).with_handle(self.has_handle)
     }
 
     pub(crate) fn fingerprints() -> &'static BTreeSet<CodeFingerprint> {

@@ -23,7 +23,7 @@ use super::request::Request;
 use super::scope::{LoadScope, WaitEdge};
 use super::store::Leader;
 use super::waiter::Waiter;
-use super::{context, cycles, inherit, miss_reason};
+use super::{context, cycles, doubt, inherit, miss_reason};
 use crate::error::Error;
 use crate::local::{Entry, Reason, Sequence};
 use crate::time::{Tick, Window};
@@ -198,8 +198,9 @@ impl Call {
         let entry = request.engine.memory.get(&request.key, TypeId::of::<Failure>())?;
         let now = Tick::now();
         // An invalidation outdates an error as it does a value, so a pod that may have missed one asks again.
-        let is_current =
-            self.assurance.accepts(&request.engine, entry.verified(), now) && request.lag_allows(&entry, now);
+        let is_current = self.assurance.accepts(&request.engine, entry.verified(), now)
+            && request.lag_allows(&entry, now)
+            && !doubt::calls_for_load(&request.engine, &entry, now);
         (is_current && entry.window(now) == Window::Fresh).then_some(entry)
     }
 
@@ -209,6 +210,7 @@ impl Call {
             && let window = entry.window(now)
             && self.age_limit.allows(window, entry.is_marked())
             && self.request.is_young_enough(entry, now)
+            && !doubt::calls_for_load(&self.request.engine, entry, now)
         {
             // An integration counts a hit itself, once it knows that the value suits its request.
             if self.request.options.account.is_none() || self.request.policy.shadow {
@@ -273,8 +275,27 @@ impl Call {
         if !is_creator && !self.has_missed {
             request.counters().loads_coalesced.increment();
         }
+        if request.engine.trust.is_in_doubt(self.joined_at) && request.warming.is_none() && !self.is_in_doubt() {
+            self.deadline.get_or_insert_default().set_doubt(doubt::PATIENCE);
+        }
         self.count_miss();
         Some(self.waiter_for(flight, is_creator))
+    }
+
+    /// Whether it may take an unconfirmed value, and leave its load behind.
+    pub fn is_in_doubt(&self) -> bool {
+        self.deadline.as_ref().is_some_and(Deadline::has_doubt)
+    }
+
+    /// For a call that is about to run a load which cannot outlive it.
+    pub fn begin_borrowed_load(&mut self) {
+        let patience =
+            self.is_in_doubt().then(|| self.stand_in()).flatten().map(|old| doubt::patience_for_own_load(&old));
+        if let Some((deadline, patience)) =
+            self.deadline.as_mut().zip(patience.filter(|patience| *patience > doubt::PATIENCE))
+        {
+            deadline.set_doubt(patience);
+        }
     }
 
     pub fn waiter_for(&self, flight: Arc<Flight>, is_creator: bool) -> Waiter {
@@ -348,7 +369,7 @@ impl Call {
             }
             Outcome::Failed(failure) => self.after_failure(self.stand_in(), failure)?,
             Outcome::Gone(failure) => self.after_failure(None, failure)?,
-            Outcome::PastLimit => serve_stand_in(self.stand_in()?),
+            Outcome::PastLimit => serve_stand_in(&self.request, self.stand_in()?),
             Outcome::Unattended => {
                 self.unattended_flights = self.unattended_flights.saturating_add(waiter.is_creator.into());
                 return None;
@@ -384,7 +405,7 @@ impl Call {
     /// `None` if this caller's types cannot express the failure.
     fn after_failure(&self, old: Option<Arc<Entry>>, failure: &Failure) -> Option<Answer> {
         if let Some(old) = old {
-            return Some(serve_stand_in(old));
+            return Some(serve_stand_in(&self.request, old));
         }
         let options = &self.request.options;
         let takes_error = if failure.is_from_origin() { options.takes_load_errors } else { options.takes_cache_errors };
@@ -404,7 +425,7 @@ impl Call {
 
     /// After this call's own load has failed: the old value, if that may be served instead.
     pub fn rescue(&self) -> Option<Answer> {
-        self.stand_in().map(serve_stand_in)
+        self.stand_in().map(|old| serve_stand_in(&self.request, old))
     }
 
     /// As [`rescue`](Self::rescue). Without an old value the panic goes on in this caller.
@@ -421,7 +442,7 @@ impl Call {
     /// Ready once the shorter of the caller's time limits has passed.
     pub fn poll_patience(&mut self, context: &mut Context<'_>) -> Poll<()> {
         match self.deadline.as_mut().map(|deadline| deadline.poll(context)) {
-            None | Some(Passed::Nothing) => Poll::Pending,
+            None | Some(Passed::Nothing | Passed::Doubt) => Poll::Pending,
             Some(Passed::Soft | Passed::Hard) => Poll::Ready(()),
         }
     }
@@ -479,10 +500,19 @@ fn poll_deadline(
     stand_in: impl Fn() -> Option<Arc<Entry>>,
     context: &mut Context<'_>,
 ) -> Poll<Answer> {
+    let serve = |old| serve_stand_in(request, old);
     let answer = match deadline.as_mut().map(|deadline| deadline.poll(context)) {
         None | Some(Passed::Nothing) => None,
-        Some(Passed::Soft) => stand_in().map(serve_stand_in),
-        Some(Passed::Hard) => Some(stand_in().map_or_else(|| Answer::Failure(Error::Timeout.into()), serve_stand_in)),
+        Some(Passed::Doubt) => {
+            let is_servable = |old: &Arc<Entry>| {
+                let now = Tick::now();
+                old.window(now) <= Window::Stale
+                    && (now < old.excused_until() || doubt::calls_for_load(&request.engine, old, now))
+            };
+            return stand_in().filter(is_servable).map(serve).map_or(Poll::Pending, Poll::Ready);
+        }
+        Some(Passed::Soft) => stand_in().map(serve),
+        Some(Passed::Hard) => Some(stand_in().map_or_else(|| Answer::Failure(Error::Timeout.into()), serve)),
     };
     let Some(answer) = answer else { return Poll::Pending };
     request.counters().timeouts.increment();
@@ -505,7 +535,8 @@ fn stand_in(waiter: &Waiter, assurance: Assurance, joined_at: Tick) -> Option<Ar
     (waiter.is_creator || assurance.accepts(engine, old.verified(), joined_at) || is_excused()).then_some(old)
 }
 
-fn serve_stand_in(old: Arc<Entry>) -> Answer {
+fn serve_stand_in(request: &Request, old: Arc<Entry>) -> Answer {
+    doubt::excuse(&request.engine, &old, old.excuses());
     count_if_stale(&old);
     Answer::Entry(old, Source::StandIn)
 }

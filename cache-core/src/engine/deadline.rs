@@ -1,4 +1,4 @@
-//! A caller's `soft_timeout` and `timeout`.
+//! A caller's `soft_timeout` and `timeout`, and its patience with a value that is in doubt.
 
 use std::pin::Pin;
 use std::task::Context;
@@ -6,16 +6,22 @@ use std::task::Context;
 use tokio::time::{Sleep, sleep};
 
 use super::request::Request;
-use crate::time::duration;
+use crate::time::{Millis, duration};
 
+type Timer = Option<Pin<Box<Sleep>>>;
+
+#[derive(Default)]
 pub(super) struct Deadline {
-    soft: Pin<Box<Sleep>>,
-    hard: Option<Pin<Box<Sleep>>>,
+    doubt: Timer,
+    soft: Timer,
+    hard: Timer,
 }
 
 /// How much of its patience a caller has used.
 pub(super) enum Passed {
     Nothing,
+    /// It takes an old value that it would have been served, had that not been in doubt.
+    Doubt,
     /// It takes an old value, if there is one.
     Soft,
     /// It takes an old value or an error.
@@ -26,20 +32,36 @@ impl Deadline {
     /// Counts from now. `None` if the call has no time limit.
     pub fn start(request: &Request) -> Option<Self> {
         let policy = &request.policy;
-        let timer = |limit| Box::pin(sleep(duration(limit)));
         let soft = policy.soft_timeout.into_iter().chain(policy.timeout).min()?;
         let hard = policy.timeout.filter(|_| request.options.takes_cache_errors);
-        Some(Self { soft: timer(soft), hard: hard.map(timer) })
+        Some(Self { doubt: None, soft: timer(soft), hard: hard.and_then(timer) })
+    }
+
+    pub fn has_doubt(&self) -> bool {
+        self.doubt.is_some()
+    }
+
+    /// Counts from now.
+    pub fn set_doubt(&mut self, patience: Millis) {
+        self.doubt = timer(patience);
     }
 
     /// The task is woken when the answer changes.
     pub fn poll(&mut self, context: &mut Context<'_>) -> Passed {
-        if self.hard.as_mut().is_some_and(|hard| hard.as_mut().poll(context).is_ready()) {
+        let mut has_passed =
+            |timer: &mut Timer| timer.as_mut().is_some_and(|timer| timer.as_mut().poll(context).is_ready());
+        if has_passed(&mut self.hard) {
             Passed::Hard
-        } else if self.soft.as_mut().poll(context).is_ready() {
+        } else if has_passed(&mut self.soft) {
             Passed::Soft
+        } else if has_passed(&mut self.doubt) {
+            Passed::Doubt
         } else {
             Passed::Nothing
         }
     }
+}
+
+fn timer(limit: Millis) -> Timer {
+    Some(Box::pin(sleep(duration(limit))))
 }

@@ -9,6 +9,7 @@ use tracing::Instrument;
 
 use super::assurance::Assurance;
 use super::citations::{self, Checked, Valid};
+use super::doubt;
 use super::field::Field;
 use super::flight::{Attempt, Fetched, Flight, Grant, Purpose};
 use super::lease_wait::{Holder, LeaseWait};
@@ -294,7 +295,9 @@ fn after_outage(flight: &Flight, outage: Outage) -> Fetch {
             && flight.may_admit(&entry)
         {
             match flight.plan.purpose {
-                Purpose::Read(limit) if limit.allows_entry(&entry, now) => {
+                Purpose::Read(limit)
+                    if limit.allows_entry(&entry, now) && !doubt::calls_for_load(engine, &entry, now) =>
+                {
                     return Fetch::End(Outcome::Unverified(entry));
                 }
                 _ => flight.set_old(entry),

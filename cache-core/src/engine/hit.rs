@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::age_limit::AgeLimit;
 use super::assurance::Assurance;
 use super::pod::Engine;
-use super::{account, context, inherit};
+use super::{account, context, doubt, inherit};
 use crate::key::KeyWriter;
 use crate::local::{Entry, Identity, Key, KeyRef, Mode};
 use crate::remote::KeyId;
@@ -158,6 +158,7 @@ fn rare_hit(engine: &Engine, entry: &Entry, now: Tick) -> Option<Window> {
         && inherit::inheriting(outer).is_none()
         && AgeLimit::new(Window::Stale, outer).allows(window, entry.is_marked())
         && engine.trust.lag_allows(entry, now, outer.is_some())
-        && Assurance::needed(engine, outer).accepts(engine, entry.verified(), now);
+        && Assurance::needed(engine, outer).accepts(engine, entry.verified(), now)
+        && !doubt::calls_for_load(engine, entry, now);
     is_hit.then_some(window)
 }

@@ -46,7 +46,10 @@ pub(crate) fn begin_read(request: Arc<Request>) -> BoxFuture<'static, Begun> {
                 let check = Check::in_shadow(&call.request, entry);
                 InlineLoad::begin(call, Work::Shadow(check))
             }
-            Step::Load(leader) => InlineLoad::begin(call, Work::Load(Load::begin(leader))),
+            Step::Load(leader) => {
+                call.begin_borrowed_load();
+                InlineLoad::begin(call, Work::Load(Load::begin(leader)))
+            }
             Step::RunUncached => Begun::RunUncached,
         }
     })

@@ -14,7 +14,9 @@ pub(super) fn note(request: &Request, now: Tick) -> Reason {
             "marked"
         } else if entry.window(now) > Window::Due {
             "expired"
-        } else if !request.lag_allows(&entry, now) {
+        } else if !request.lag_allows(&entry, now)
+            || (now >= request.engine.trust.lag().doubted_from() && entry.fences.has_tags())
+        {
             "behind"
         } else if entry.window(now) == Window::Due || !request.is_young_enough(&entry, now) {
             "due"

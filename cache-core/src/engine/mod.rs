@@ -19,6 +19,7 @@ mod citations;
 mod context;
 mod cycles;
 mod deadline;
+mod doubt;
 mod explain;
 mod explanation;
 mod fetch;

@@ -142,8 +142,8 @@ impl OwnedCall<'_> {
         let origin = self.origin();
         let running = Box::pin(run_load(leader, origin).in_current_span());
         let mut running = match self.placement {
-            Placement::Caller => RunningLoad::Here(running),
-            Placement::CallerThenTask => RunningLoad::HereUntilDropped(Some(running), flight),
+            Placement::Caller if !self.call.is_in_doubt() => RunningLoad::Here(running),
+            Placement::Caller | Placement::CallerThenTask => RunningLoad::HereUntilDropped(Some(running), flight),
             Placement::Task => RunningLoad::spawn(running, flight),
         };
         let ending = poll_fn(|context| match running.poll(context) {

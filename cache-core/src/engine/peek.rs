@@ -7,7 +7,7 @@ use super::assurance::Assurance;
 use super::citations::{self, Checked, Valid};
 use super::field::{Field, Place};
 use super::request::Request;
-use super::{context, inherit, lifetime};
+use super::{context, doubt, inherit, lifetime};
 use crate::error::Error;
 use crate::local::Entry;
 use crate::remote::{Next, Outage, Read, Want};
@@ -37,6 +37,9 @@ pub(crate) async fn peek(request: &Arc<Request>) -> Result<Peeked, Error> {
         && limit.allows_entry(&entry, now)
         && assurance.accepts(engine, entry.verified(), now)
     {
+        if doubt::calls_for_load(engine, &entry, now) {
+            return Ok(Peeked::Absent);
+        }
         inherit::note_entry(outer, request, &entry);
         return Ok(Peeked::InMemory(entry));
     }
@@ -51,6 +54,9 @@ pub(crate) async fn peek(request: &Arc<Request>) -> Result<Peeked, Error> {
     .await?;
     let valid = valid.filter(|_| !request.is_overtaken_by_switch());
     let Some(Valid { stored, late, terms, .. }) = valid else { return Ok(Peeked::Absent) };
+    if now >= engine.trust.lag().doubted_from() && (late.has_tags() || !request.tags.digests().is_empty()) {
+        return Ok(Peeked::Absent);
+    }
     inherit::note_result(outer, request, Some(&late));
     let Some(value) = request.decode(&stored) else { return Ok(Peeked::Absent) };
     let remaining = lifetime::of_stored(request, &*value, stored.remaining, terms);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::answer::Source;
 use super::citations::{self, Cited};
+use super::doubt;
 use super::flight::{Flight, Grant, When};
 use super::lifetime;
 use super::outcome::Outcome;
@@ -94,6 +95,10 @@ impl Leader {
         let entry = flight.entry(value, weight, fences, late.limit(attempt.verified), lifetime.starting(now));
         if late.is_stale {
             entry.mark_stale(now);
+        }
+        if self.request.engine.trust.is_in_doubt(now) {
+            // A value that was built from an unconfirmed one is unconfirmed too, and loading it at once would not help.
+            doubt::excuse(&self.request.engine, &entry, flight.old().map_or(0, |old| old.excuses()));
         }
         match (flight.begin_storing(), verdict) {
             (None, _) => self.count_late_value(),
@@ -268,7 +273,7 @@ async fn write(flight: &Flight, shared: &Shared, grant: &Grant, value: Storable,
     };
     let Ok(committed) = shared.remote.commit(&commit).await else { return Ending::NotWritten };
     // A pod that is behind its database judges an entry by the start of its load, which the commit must not move.
-    if committed != Committed::Refused && verified.at <= request.engine.trust.lag().behind_from() {
+    if committed != Committed::Refused && verified.at <= request.engine.trust.lag().current_until() {
         entry.verify(verified);
     }
     Ending::Committed(committed)

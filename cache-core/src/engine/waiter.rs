@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use super::batch::Member;
-use super::fetch;
 use super::flight::{Action, Fetched, Flight, Purpose};
-use super::lifetime;
 use super::outcome::Outcome;
 use super::prepare::weigh;
 use super::request::Request;
 use super::scope::LoadScope;
 use super::store::Leader;
+use super::{doubt, fetch, lifetime};
 use crate::local::{Entry, FenceSet};
 use crate::time::Tick;
 
@@ -71,6 +70,14 @@ impl Waiter {
         let _if_codec_panics = scopeguard::guard_on_unwind((), |()| _ = flight.end(Outcome::Abandoned, None));
         let fences = flight.fences_of_result(Some(&fetched.late), fetched.attempt);
         match self.decode(fetched, fences) {
+            Some(entry) if doubt::calls_for_load(&self.request.engine, &entry, Tick::now()) => {
+                // The pod's own copy may be newer, and what another pod loads would be doubted just the same.
+                if flight.old().is_none() {
+                    self.keep_as_old(entry);
+                }
+                flight.stop_waiting_for_pod();
+                flight.retry_without(fetched.stored.id);
+            }
             Some(entry) if self.will_do(&entry, fetched) => {
                 self.request.counters().redis_hits.increment();
                 flight.end(Outcome::Found(Arc::clone(&entry)), Some(entry));
@@ -105,7 +112,12 @@ impl Waiter {
         let weight = weigh(&self.request.options, &*value, Some(length)).unwrap_or(length);
         let deadlines =
             lifetime::of_stored(&self.request, &*value, stored.remaining, *terms).starting(attempt.verified.at);
-        let entry = self.flight.entry(value, weight, fences, attempt.verified, deadlines);
+        let mut verified = attempt.verified;
+        if fences.has_tags() {
+            // The store knows of the database's writes no better than this pod does.
+            verified.at = verified.at.min(self.request.engine.trust.lag().doubted_from());
+        }
+        let entry = self.flight.entry(value, weight, fences, verified, deadlines);
         if stored.is_marked {
             // The deadlines count the mark already. This tells it from a value that is merely old.
             entry.mark_stale(deadlines.fresh);

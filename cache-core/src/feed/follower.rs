@@ -30,7 +30,9 @@ pub struct Options {
 
 impl Options {
     /// A pod that is further behind than this stops serving the entries that have tags. It loads them
-    /// itself, and keeps each for this long. At least 200 ms. By default there is no limit.
+    /// itself, and keeps each for this long. At least 200 ms.
+    ///
+    /// Without this it does so after 10 s, but still gives the old value if the load fails or takes over 1 s.
     pub fn max_lag(self, max_lag: Duration) -> Self {
         Self { max_lag: Some(millis(max_lag).max(LEAST_MAX_LAG)) }
     }

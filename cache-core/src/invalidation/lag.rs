@@ -1,19 +1,21 @@
 //! How far a pod is behind the databases that it follows, and what it may serve meanwhile.
 //!
 //! A pod that is past its `max_lag` takes no tagged value from the store. So a tagged entry that was made
-//! since then comes from the origin, and is as good as its own age.
+//! since then comes from the origin, and is as good as its own age. Without a `max_lag` the same
+//! holds after [`LONGEST_DOUBT`], except that an older value may still stand in for a load.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::trust::LONGEST_DOUBT;
 use crate::key::Token;
 use crate::time::{AtomicTick, Millis, Tick};
 
 /// Without `max_lag`, a pod would rather serve than wait for its database. So it doubts the store for no longer than
 /// this, which is enough for another pod to replace a relay that died.
-const LONGEST_DOUBT: Millis = 5_000;
+const LONGEST_CHECK: Millis = 5_000;
 
 /// One of the feeds that a pod follows.
 #[derive(Clone, Copy)]
@@ -23,6 +25,8 @@ pub(crate) struct Lag {
     feeds: Mutex<Vec<Progress>>,
     /// When the first feed passes its `max_lag`, or [`Tick::NEVER`] if none has one. Written under the lock.
     behind_from: AtomicTick,
+    /// The same for the feeds without one, and [`LONGEST_DOUBT`].
+    doubted_from: AtomicTick,
 }
 
 struct Progress {
@@ -33,7 +37,7 @@ struct Progress {
     /// The connections over which the store was last found to be up to date.
     session: Option<Token>,
     /// When a read first came over other connections than those.
-    doubted_from: Option<Tick>,
+    unchecked_from: Option<Tick>,
     problem: Option<Arc<str>>,
     check_now: Arc<Notify>,
 }
@@ -45,14 +49,18 @@ impl Progress {
             return false;
         }
         self.check_now.notify_one();
-        let doubted_from = *self.doubted_from.get_or_insert(now);
-        self.max_lag.is_some() || now - doubted_from < LONGEST_DOUBT
+        let unchecked_from = *self.unchecked_from.get_or_insert(now);
+        self.max_lag.is_some() || now - unchecked_from < LONGEST_CHECK
     }
 }
 
 impl Default for Lag {
     fn default() -> Self {
-        Self { feeds: Mutex::default(), behind_from: AtomicTick::new(Tick::NEVER) }
+        Self {
+            feeds: Mutex::default(),
+            behind_from: AtomicTick::new(Tick::NEVER),
+            doubted_from: AtomicTick::new(Tick::NEVER),
+        }
     }
 }
 
@@ -65,7 +73,7 @@ impl Lag {
             followed_from,
             applied_until: None,
             session: None,
-            doubted_from: None,
+            unchecked_from: None,
             problem: None,
             check_now,
         });
@@ -79,7 +87,7 @@ impl Lag {
         progress.applied_until = Some(until);
         if session.is_some() {
             progress.session = session;
-            progress.doubted_from = None;
+            progress.unchecked_from = None;
         }
         self.update(&feeds);
     }
@@ -94,10 +102,28 @@ impl Lag {
             Some(feed.applied_until.map_or(feed.followed_from, |applied| applied + max_lag))
         };
         self.behind_from.set(feeds.iter().filter_map(behind_from).min().unwrap_or(Tick::NEVER));
+        let without_limit = feeds.iter().filter(|feed| feed.max_lag.is_none());
+        let applied_until = without_limit.map(|feed| feed.applied_until.unwrap_or(feed.followed_from)).min();
+        self.doubted_from.set(applied_until.map_or(Tick::NEVER, |applied| applied + LONGEST_DOUBT));
     }
 
-    pub fn behind_from(&self) -> Tick {
+    fn behind_from(&self) -> Tick {
         self.behind_from.get()
+    }
+
+    pub fn doubted_from(&self) -> Tick {
+        self.doubted_from.get()
+    }
+
+    /// Until then the lag has no effect on what is served.
+    pub fn current_until(&self) -> Tick {
+        self.behind_from().min(self.doubted_from())
+    }
+
+    /// Whether a tagged value that was asked for at this moment is past the default limit.
+    pub fn has_been_behind_too_long(&self, asked_at: Tick, now: Tick) -> bool {
+        let doubted_from = self.doubted_from();
+        now >= doubted_from && (asked_at <= doubted_from || now - asked_at >= LONGEST_DOUBT)
     }
 
     /// The largest of the feeds' lags. `None` if the pod follows none.

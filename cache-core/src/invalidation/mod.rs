@@ -11,4 +11,4 @@ pub(crate) use self::lag::FeedId;
 pub(crate) use self::outbox::{Outbox, Unanswered};
 pub(crate) use self::tag::{MAX_TAGS, digest_of};
 pub use self::tag::{Tag, Tags};
-pub(crate) use self::trust::Trust;
+pub(crate) use self::trust::{LONGEST_DOUBT, Trust};

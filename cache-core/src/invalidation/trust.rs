@@ -17,11 +17,14 @@ use crate::time::{AtomicTick, Millis, Tick};
 /// How long word from the store is good for. Under the 3 s within which pods follow an invalidation.
 const TRUST_WINDOW: Millis = 2_500;
 
+/// How long a pod goes on serving what it cannot confirm, unless the user has set a limit.
+pub(crate) const LONGEST_DOUBT: Millis = 10_000;
+
 pub(crate) struct Trust {
     epoch: AtomicU32,
     /// Every notice of this epoch that was published before this moment has been handled.
     heard_until: AtomicTick,
-    /// That moment plus the window, or when the pod passes its `max_lag` if that is sooner.
+    /// That moment plus the window, or when the pod falls behind its database if that is sooner.
     trusted_until: AtomicTick,
     /// Held while that is worked out, since two threads may do so.
     updating: Mutex<()>,
@@ -75,6 +78,16 @@ impl Trust {
         verified.epoch == self.epoch.load(SeqCst) && now - heard_until.max(verified.at) < self.max_disconnected
     }
 
+    /// Whether the pod has had no word about the copy for longer than it allows by default.
+    pub fn has_been_deaf_too_long(&self, verified: VerifiedAt, now: Tick) -> bool {
+        self.max_disconnected == Millis::MAX && now - self.heard_until.get().max(verified.at) >= LONGEST_DOUBT
+    }
+
+    /// Whether that, or the like for the pod's lag, may hold for any of its copies.
+    pub fn is_in_doubt(&self, now: Tick) -> bool {
+        self.has_been_deaf_too_long(VerifiedAt { epoch: 0, at: Tick::LONG_AGO }, now) || now >= self.lag.doubted_from()
+    }
+
     /// Whether notices may have been lost since then.
     pub fn has_gap_since(&self, verified: VerifiedAt) -> bool {
         verified.epoch != self.epoch.load(SeqCst)
@@ -115,6 +128,6 @@ impl Trust {
 
     fn update(&self) {
         let _updating = self.updating.lock();
-        self.trusted_until.set((self.heard_until.get() + self.window).min(self.lag.behind_from()));
+        self.trusted_until.set((self.heard_until.get() + self.window).min(self.lag.current_until()));
     }
 }

@@ -213,6 +213,20 @@ impl Entry {
         self.pause_refreshes_until(Tick::now() + backoff(failures.into()));
     }
 
+    pub fn excused_until(&self) -> Tick {
+        self.extras.get().map_or(Tick::LONG_AGO, |extras| extras.excused_until.get())
+    }
+
+    /// How often it has been excused.
+    pub fn excuses(&self) -> u8 {
+        self.extras.get().map_or(0, |extras| extras.excuses.load(Relaxed))
+    }
+
+    pub fn excuse_until(&self, until: Tick, excuses: u8) {
+        self.extras().excuses.store(excuses, Relaxed);
+        self.extras().excused_until.set(until);
+    }
+
     /// Two threads may count as one, which is good enough for eviction.
     #[inline]
     pub(super) fn note_use(&self) {

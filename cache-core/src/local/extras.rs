@@ -15,6 +15,9 @@ pub(super) struct Extras {
     pub retry_at: AtomicTick,
     /// Loads in a row that were meant to replace the entry, and did not.
     pub failures: AtomicU8,
+    /// Until then it is served although the pod cannot confirm it, since a load has not replaced it.
+    pub excused_until: AtomicTick,
+    pub excuses: AtomicU8,
 }
 
 impl Extras {
@@ -44,6 +47,8 @@ impl Default for Extras {
             marked_at: AtomicTick::new(Tick::NEVER),
             retry_at: AtomicTick::new(Tick::LONG_AGO),
             failures: AtomicU8::new(0),
+            excused_until: AtomicTick::new(Tick::LONG_AGO),
+            excuses: AtomicU8::new(0),
         }
     }
 }

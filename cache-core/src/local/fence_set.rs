@@ -109,6 +109,11 @@ impl FenceSet {
         !matches!(self.members, Members::None(_))
     }
 
+    /// Whether it has a tag, inherited or not.
+    pub fn has_tags(&self) -> bool {
+        self.late().is_none_or(|late| self.held().len() > late.own.len() || late.has_tags())
+    }
+
     /// The first invalidation of a late dependency that came before its fence was watched.
     pub fn first_missed(&self) -> Option<Sequence> {
         self.several()?.missed.first

@@ -17,6 +17,8 @@ pub struct Identity {
     pub(crate) owner: Owner,
     /// Type arguments are in the key, so like-named value types cannot meet.
     pub(super) generic: bool,
+    /// Whether the program can invalidate one of these entries by its key.
+    pub(super) has_handle: bool,
 }
 
 impl Identity {
@@ -34,7 +36,11 @@ impl Identity {
         let mut owners = OWNERS.lock();
         let next = Owner::try_from(owners.len()).expect("memory runs out before four billion names");
         let owner = *owners.entry(([Arc::clone(&name), Arc::clone(&version)], tokens)).or_insert(next);
-        Self { name, version, tokens, owner, generic }
+        Self { name, version, tokens, owner, generic, has_handle: true }
+    }
+
+    pub(crate) fn with_handle(self, has_handle: bool) -> Self {
+        Self { has_handle, ..self }
     }
 
     pub(crate) fn name(&self) -> &str {

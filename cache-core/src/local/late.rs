@@ -17,6 +17,10 @@ impl LateDependencies {
         self.own.is_empty() && self.code.is_empty()
     }
 
+    pub fn has_tags(&self) -> bool {
+        self.iter().any(|dependency| matches!(dependency, Dependency::Tag(_)))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Dependency> {
         self.own.iter()
     }

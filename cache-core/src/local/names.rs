@@ -34,6 +34,7 @@ pub(crate) struct Name {
     is_plain: AtomicBool,
     switch: AtomicSwitch,
     has_shadow_policy: AtomicBool,
+    has_handle: AtomicBool,
     overridden: RwLock<Option<Arc<Durations>>>,
     pub counters: Counters,
     pub timings: Timings,
@@ -50,6 +51,17 @@ impl Name {
 
     pub fn switch(&self) -> Switch {
         self.switch.get()
+    }
+
+    /// Whether a handle, a `Named` or a layer can invalidate its entries one by one.
+    pub fn has_handle(&self) -> bool {
+        self.has_handle.load(Relaxed)
+    }
+
+    fn note_identity(&self, identity: &Identity) {
+        if identity.has_handle && !self.has_handle() {
+            self.has_handle.store(true, Relaxed);
+        }
     }
 
     pub fn overriding(&self, policy: Policy) -> Policy {
@@ -158,6 +170,7 @@ impl Names {
         let codec = value.codec_name().filter(|_| !is_local);
         let id = (identity.owner, value.id, codec);
         if let Some(variant) = self.tables.read().variants.get(&id) {
+            variant.name.note_identity(identity);
             return Arc::clone(variant);
         }
 
@@ -166,6 +179,7 @@ impl Names {
         self.code.note_used(code);
         let mut tables = self.tables.write();
         let name = tables.name(&identity.name);
+        name.note_identity(identity);
         let mut label =
             codec.map(|codec| format!("{}:{}:{}", without_paths(codec), without_paths(value.name), identity.version));
         let is_namesake = |(other, variant): (&(_, TypeId, _), &Arc<Variant>)| {
@@ -184,7 +198,9 @@ impl Names {
 
     /// Makes the name known, so that it has counters before its first call.
     pub fn declare(&self, identity: &Identity) -> Arc<Name> {
-        self.get(&identity.name).unwrap_or_else(|| self.tables.write().name(&identity.name))
+        let name = self.get(&identity.name).unwrap_or_else(|| self.tables.write().name(&identity.name));
+        name.note_identity(identity);
+        name
     }
 
     pub fn control(&self, change: impl FnOnce(&mut Controls)) {
@@ -234,6 +250,7 @@ impl Tables {
                 is_plain: AtomicBool::new(true),
                 switch: AtomicSwitch::default(),
                 has_shadow_policy: AtomicBool::new(false),
+                has_handle: AtomicBool::new(false),
                 overridden: RwLock::default(),
                 counters: Counters::default(),
                 timings: Timings::of(text),

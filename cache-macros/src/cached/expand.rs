@@ -104,6 +104,7 @@ pub fn preamble(plan: &Plan) -> TokenStream {
     };
     let has_type_arguments = plan.keyed_generics().next().is_some();
     let durations = plan.options.durations().map(|duration| duration.name.to_string());
+    let has_handle = plan.options.handle.is_some();
     let tokens = fingerprint::of(plan);
     let trace = value_type::trace(plan);
     hygienic! {
@@ -115,7 +116,8 @@ pub fn preamble(plan: &Plan) -> TokenStream {
             fn __trace() -> ::core::option::Option<#private::Trace> { #trace }
             static __SITE: #private::Site = #private::Site::new(
                 #private::Declaration {
-                    name: #name, durations: &[#(#durations),*], describe: __describe, tokens: #tokens, trace: __trace,
+                    name: #name, durations: &[#(#durations),*], describe: __describe, has_handle: #has_handle,
+                    tokens: #tokens, trace: __trace,
                 },
                 #has_type_arguments,
             );
