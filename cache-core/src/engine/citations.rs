@@ -7,11 +7,14 @@
 //! 2. Wait for the notices that are on their way. Any earlier invalidation has then raised a fence.
 //! 3. Store the value with those versions, unless a fence is raised or notices may have been lost.
 
+use futures_util::future::OptionFuture;
+
 use super::pod::{Engine, Shared};
 use super::request::Request;
+use super::shared_sets;
 use crate::key::Token;
 use crate::local::{Entry, LateDependencies};
-use crate::remote::{Change, Citation, Effect, Format, Header, Outage, Stored};
+use crate::remote::{Change, Citation, Dependency, Effect, Format, Header, Outage, Stored};
 use crate::time::{Millis, Tick};
 
 pub(super) enum Cited {
@@ -29,23 +32,44 @@ pub(super) async fn cite(engine: &Engine, shared: &Shared, entry: &Entry, keep: 
     if late.is_empty() {
         return Cited::Versions(Header::default());
     }
-    let Ok(versions) = shared.remote.versions(&late.own, keep).await else { return Cited::Unavailable };
-    if !shared.remote.catch_up().await {
+    let own = async {
+        if late.own.is_empty() { Some((Vec::new(), None)) } else { versions_of(shared, &late.own, keep).await }
+    };
+    let set = OptionFuture::from(late.shared.as_ref().map(|set| shared_sets::write(shared, set, keep)));
+    let (Some((citations, unanswered)), set) = tokio::join!(own, set) else { return Cited::Unavailable };
+    if set.is_some_and(|set| set.id.is_none()) {
         return Cited::Unavailable;
     }
     if engine.trust.has_gap_since(entry.verified()) {
         return Cited::PerhapsInvalidated;
     }
-    // A pod does not listen to its own notices. One of its invalidations may have run in the store
-    // after a call in this load read the old value, and it raises the fences only once it is answered.
-    match shared.outbox.unanswered_effect(&late.own) {
+    // A removal compares as less than a mark.
+    match unanswered.into_iter().chain(set.and_then(|set| set.unanswered)).min() {
         Some(Effect::Remove) => return Cited::PerhapsInvalidated,
         Some(Effect::MarkStale) => entry.mark_stale(Tick::now()),
         None => {}
     }
+    let shared_set = set.and_then(|set| set.id);
+    Cited::Versions(Header { citations, shared_set, code: late.code.clone(), ..Header::default() })
+}
+
+/// The first two steps. `None` if the store or the subscription does not answer.
+///
+/// It also gives the effect of any invalidation of these that this pod has under way. A pod does not listen to its own
+/// notices. One of its invalidations may have run in the store after a call in this load read the old value, and it
+/// raises the fences only once it is answered.
+pub(super) async fn versions_of(
+    shared: &Shared,
+    dependencies: &[Dependency],
+    keep: Millis,
+) -> Option<(Vec<Citation>, Option<Effect>)> {
+    let versions = shared.remote.versions(dependencies, keep).await.ok()?;
+    if !shared.remote.catch_up().await {
+        return None;
+    }
     let citation = |(dependency, version)| Citation { dependency, version };
-    let citations = late.own.iter().cloned().zip(versions).map(citation).collect();
-    Cited::Versions(Header { citations, code: late.code.clone(), ..Header::default() })
+    let citations = dependencies.iter().cloned().zip(versions).map(citation).collect();
+    Some((citations, shared.outbox.unanswered_effect(dependencies)))
 }
 
 /// A value from the store, without its header.
@@ -71,14 +95,23 @@ pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored
         Format::Plain => Some(Header::default()),
         Format::WithHeader => Header::take_from(&mut stored.bytes),
     };
-    let Some(Header { was_marked, citations, code, terms }) = header else { return Ok(Checked::Invalid(stored.id)) };
-    let has_tags = !citations.is_empty() || !request.tags.digests().is_empty();
+    let Some(Header { was_marked, citations, shared_set, code, terms }) = header else {
+        return Ok(Checked::Invalid(stored.id));
+    };
+    let has_tags = !citations.is_empty() || shared_set.is_some() || !request.tags.digests().is_empty();
     if has_tags && !request.engine.trust.lag().allows_store(|| shared.remote.session()) {
         return Ok(Checked::Invalid(stored.id));
     }
     let mut change = if was_marked { Change::Marked { ago: 0 } } else { Change::None };
     if !citations.is_empty() {
         change = change.max(shared.outbox.changes(&citations).await?);
+    }
+    let mut set = None;
+    if let Some(id) = shared_set {
+        let Some((found, its_change)) = Box::pin(shared.set_checks.check(shared, id)).await? else {
+            return Ok(Checked::Invalid(stored.id));
+        };
+        (set, change) = (Some(found), change.max(its_change));
     }
     let mut marked_at = None;
     match change {
@@ -92,6 +125,10 @@ pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored
         }
         Change::Invalidated => return Ok(Checked::Invalid(stored.id)),
     }
-    let late = LateDependencies { own: citations.into_iter().map(|citation| citation.dependency).collect(), code };
+    let late = LateDependencies {
+        own: citations.into_iter().map(|citation| citation.dependency).collect(),
+        shared: set,
+        code,
+    };
     Ok(Checked::Valid(Valid { stored, late, terms, marked_at }))
 }

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use crate::invalidation::MAX_TAGS;
 use crate::key::{CodeFingerprint, Digest};
-use crate::local::{LateDependencies, VerifiedAt};
+use crate::local::{LateDependencies, SharedSet, VerifiedAt};
 use crate::remote::{Dependency, KeyId};
 use crate::time::Tick;
 
 /// Inherited keys are counted apart, so that an entry with the most tags can still be inherited from.
 const MAX_KEYS: usize = 4_096;
+
+/// With no more dependencies than this, each key of a batch has its own copy, which spares a reader a round trip.
+const MOST_COPIED: usize = 16;
 
 pub(super) const TOO_MANY_TAGS: &str = "the entry has more than 4,096 tags";
 const TOO_MANY_KEYS: &str = "the entry inherits from more than 4,096 keys";
@@ -20,6 +23,12 @@ pub(super) const OTHER_CACHE: &str = "the entry inherits from a call on another 
 #[derive(Clone, Default)]
 pub(super) struct Inputs {
     dependencies: BTreeSet<Dependency>,
+    /// In the inputs of one key of a batch, this takes the place of the loader's dependencies.
+    shared: Option<Arc<SharedSet>>,
+    /// What the keys of a batch have been given as `shared`, until the loader adds a dependency.
+    given: Option<Arc<SharedSet>>,
+    /// The sets whose dependencies are all here, since each key of an inner batch brings the same one.
+    merged: Vec<Arc<SharedSet>>,
     code: BTreeSet<CodeFingerprint>,
     tags: usize,
     keys: usize,
@@ -51,9 +60,10 @@ impl Late {
 
 impl Inputs {
     pub fn add(&mut self, dependency: &Dependency) {
-        if self.problem.is_some() || !self.dependencies.insert(dependency.clone()) {
+        if self.problem.is_some() || self.is_shared(dependency) || !self.dependencies.insert(dependency.clone()) {
             return;
         }
+        self.given = None;
         match dependency {
             Dependency::Tag(_) => self.tags += 1,
             Dependency::Key(_) => self.keys += 1,
@@ -63,6 +73,27 @@ impl Inputs {
             self.give_up(TOO_MANY_TAGS);
         } else if self.keys > MAX_KEYS {
             self.give_up(TOO_MANY_KEYS);
+        }
+    }
+
+    fn is_shared(&self, dependency: &Dependency) -> bool {
+        self.shared.as_ref().is_some_and(|set| set.contains(dependency))
+    }
+
+    /// Like a clone, for one key of a batch, at a cost that does not grow with the dependencies.
+    pub fn for_key_of_batch(&mut self) -> Self {
+        if self.dependencies.len() <= MOST_COPIED {
+            return self.clone();
+        }
+        let shared = self.given.get_or_insert_with(|| SharedSet::new(self.dependencies.iter().cloned()));
+        Self {
+            dependencies: BTreeSet::new(),
+            shared: Some(Arc::clone(shared)),
+            given: None,
+            merged: Vec::new(),
+            code: self.code.clone(),
+            marked_tags: self.marked_tags.clone(),
+            ..*self
         }
     }
 
@@ -82,7 +113,9 @@ impl Inputs {
     pub fn add_late(&mut self, late: Option<&LateDependencies>) {
         let Some(late) = late else { return self.give_up(INCOMPLETE_INPUT) };
         self.code.extend(&late.code);
-        for dependency in late.iter() {
+        let unmerged = late.shared.as_ref().filter(|set| !self.merged.iter().any(|merged| Arc::ptr_eq(merged, set)));
+        self.merged.extend(unmerged.cloned());
+        for dependency in late.own.iter().chain(unmerged.iter().flat_map(|set| &set.dependencies)) {
             self.add(dependency);
         }
     }
@@ -130,7 +163,11 @@ impl Inputs {
     /// For the entry with this key and these tags from its arguments, which are sorted.
     pub fn finish(mut self, key: &KeyId, early_tags: &[Digest]) -> Late {
         let is_early = |tag: &Digest| early_tags.binary_search(tag).is_ok();
-        let has_tag = |tag: &Digest| is_early(tag) || self.dependencies.contains(&Dependency::Tag(*tag));
+        let has_tag = |tag: &Digest| {
+            is_early(tag)
+                || self.dependencies.contains(&Dependency::Tag(*tag))
+                || self.is_shared(&Dependency::Tag(*tag))
+        };
         let is_stale = self.is_stale || self.marked_tags.iter().any(has_tag);
 
         self.dependencies.retain(|dependency| match dependency {
@@ -139,12 +176,17 @@ impl Inputs {
             Dependency::Name(name) => *name != key.name,
         });
         let late_tags = self.dependencies.iter().filter(|dependency| matches!(dependency, Dependency::Tag(_)));
-        if early_tags.len() + late_tags.count() > MAX_TAGS {
+        let unshared_early_tags = early_tags.iter().filter(|tag| !self.is_shared(&Dependency::Tag(**tag)));
+        if unshared_early_tags.count() + late_tags.count() + self.shared.as_ref().map_or(0, |set| set.tags) > MAX_TAGS {
             self.give_up(TOO_MANY_TAGS);
         }
         let dependencies = match self.problem {
             Some(problem) => Err(problem),
-            None => Ok(LateDependencies { own: Vec::from_iter(self.dependencies), code: Vec::from_iter(self.code) }),
+            None => Ok(LateDependencies {
+                own: Vec::from_iter(self.dependencies),
+                shared: self.shared,
+                code: Vec::from_iter(self.code),
+            }),
         };
         Late { dependencies, is_stale, verified_at: self.verified_at }
     }

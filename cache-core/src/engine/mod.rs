@@ -46,6 +46,7 @@ mod races;
 mod replace;
 mod request;
 mod scope;
+mod shared_sets;
 mod store;
 mod verify;
 mod waiter;

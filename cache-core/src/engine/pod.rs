@@ -11,6 +11,7 @@ use super::flight::Flight;
 use super::flights::Flights;
 use super::locks::Locks;
 use super::permits::Permits;
+use super::shared_sets::SetChecks;
 use super::watchdog::Watchdog;
 use crate::error::Error;
 use crate::invalidation::{Announced, Outbox, Trust, Unanswered};
@@ -68,6 +69,7 @@ pub(crate) enum Seen {
 pub(crate) struct Shared {
     pub remote: Arc<dyn Remote>,
     pub outbox: Arc<Outbox>,
+    pub(super) set_checks: SetChecks,
 }
 
 pub(crate) struct Engine {
@@ -99,9 +101,9 @@ impl Engine {
         let tasks = Tasks::new(settings.driver.clone());
         let share = |remote: Arc<dyn Remote>| {
             let outbox = Arc::new(Outbox::new(Arc::clone(&remote), tasks.clone()));
-            Shared { remote, outbox }
+            Shared { remote, outbox, set_checks: SetChecks::default() }
         };
-        let fences = Fences::default();
+        let fences = Fences::with_reserve(settings.limits.bytes / 4);
         let engine = Arc::new_cyclic(|engine: &Weak<Self>| Self {
             id: Token::new(),
             memory: Memory::new(settings.limits, settings.on_removal),

@@ -128,8 +128,11 @@ impl LoadScope {
         self.inherits.load(Relaxed)
     }
 
+    /// For one of the keys that it loads.
     pub fn inputs(&self) -> Inputs {
-        self.inputs.lock().clone()
+        let is_batch = self.state.lock().other_keys.is_some();
+        let mut inputs = self.inputs.lock();
+        if is_batch { inputs.for_key_of_batch() } else { inputs.clone() }
     }
 
     /// The loads that inherit from this one get the change at once, since they may end first. That

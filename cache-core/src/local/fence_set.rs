@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::fence::{Fence, Sequence};
 use super::fence_slots::FenceId;
 use super::fences::{Alarm, Missed};
-use super::late::LateDependencies;
+use super::late::{LateDependencies, SharedSet};
 use super::names::Name;
 use crate::key::Digest;
+use crate::remote::Dependency;
 use crate::runtime::preemption_point;
 use crate::time::Tick;
 
@@ -35,10 +36,17 @@ enum Members {
     Several(Arc<Several>),
 }
 
-struct Several {
+pub(super) struct Several {
     name: Arc<Name>,
     fences: Vec<FenceId>,
     late: LateDependencies,
+    /// The fences of the [`SharedSet`], if there is one.
+    shared: Option<Arc<Several>>,
+    /// What those count against this entry.
+    shared_weight: usize,
+    /// For the fences of a shared set: they have the room that [`Fences::reserve`](super::Fences::reserve) gives.
+    has_room: bool,
+    since: Sequence,
     missed: Missed,
     alarm: Option<Alarm>,
     is_incomplete: bool,
@@ -51,7 +59,7 @@ impl FenceSet {
         let members = match tags {
             [] => Members::None(Arc::clone(name)),
             [tag] => Members::One(Arc::clone(name), hold(tag)),
-            _ => Members::Several(Arc::new(Several::new(name, tags.iter().map(hold).collect()))),
+            _ => Members::Several(Arc::new(Several::new(name, tags.iter().map(hold).collect(), 0))),
         };
         Self { members, since: name.dependencies.current() }
     }
@@ -61,26 +69,17 @@ impl FenceSet {
         if late.is_empty() && self.held().len() <= MOST_FENCES_READ {
             return Self { members: self.members.clone(), since };
         }
-        let name = self.members.name();
-        let fences = &name.dependencies;
-        let held = late.own.iter().map(|dependency| fences.hold(dependency.digest().fingerprint()));
-        let mut several = Several::new(name, held.collect());
+        let mut several = Several::watching(self.members.name(), &late.own, self.held(), since);
         several.late = late.clone();
-        // After the fences are made, so that no invalidation falls between the log and them.
-        several.missed = fences.missed(&several.fences, since);
-        several.fences.extend(self.held().iter().map(|id| fences.hold_again(*id)));
-        if several.fences.len() > MOST_FENCES_READ {
-            let alarm = fences.alarm_for(&several.fences);
-            // The alarm hears only what comes from now on.
-            alarm.fetch_or(several.is_touched_since(since), SeqCst);
-            several.alarm = Some(alarm);
+        if let Some(set) = &late.shared {
+            several.share(set);
         }
         Self { members: Members::Several(Arc::new(several)), since }
     }
 
     /// For a value whose dependencies are not all known. It counts as invalidated.
     pub fn incomplete(&self, since: Sequence) -> Self {
-        let mut several = Several::new(self.members.name(), Vec::new());
+        let mut several = Several::new(self.members.name(), Vec::new(), since);
         several.missed = Missed::everything(since);
         several.is_incomplete = true;
         Self { members: Members::Several(Arc::new(several)), since }
@@ -149,7 +148,7 @@ impl FenceSet {
     }
 
     pub fn weight(&self) -> usize {
-        self.held().len() * if self.several().is_some() { LISTED_FENCE_BYTES } else { FENCE_BYTES }
+        self.several().map_or(self.held().len() * FENCE_BYTES, |several| several.weight() + several.shared_weight)
     }
 
     fn several(&self) -> Option<&Several> {
@@ -169,8 +168,10 @@ impl FenceSet {
 
     fn fences(&self) -> impl Iterator<Item = &Fence> {
         let name = self.name();
-        let missed = self.several().map(|several| &several.missed.fence);
-        [&name.fence].into_iter().chain(missed).chain(self.held().iter().map(|id| name.dependencies.get(*id)))
+        let shared = self.several().and_then(|several| several.shared.as_deref());
+        let missed = self.several().into_iter().chain(shared).map(|several| &several.missed.fence);
+        let held = self.held().iter().chain(shared.into_iter().flat_map(|shared| &shared.fences));
+        [&name.fence].into_iter().chain(missed).chain(held.map(|id| name.dependencies.get(*id)))
     }
 }
 
@@ -204,21 +205,73 @@ impl Drop for Members {
 
 impl Several {
     /// It takes over a hold on each of `fences`.
-    fn new(name: &Arc<Name>, fences: Vec<FenceId>) -> Self {
-        let name = Arc::clone(name);
+    fn new(name: &Arc<Name>, fences: Vec<FenceId>, since: Sequence) -> Self {
         Self {
-            name,
+            name: Arc::clone(name),
             fences,
             late: LateDependencies::default(),
+            shared: None,
+            shared_weight: 0,
+            has_room: false,
+            since,
             missed: Missed::default(),
             alarm: None,
             is_incomplete: false,
         }
     }
 
+    /// `early` have been held since before `since`, and the fences of `late` are made now.
+    fn watching(name: &Arc<Name>, late: &[Dependency], early: &[FenceId], since: Sequence) -> Self {
+        let fences = &name.dependencies;
+        let held = late.iter().map(|dependency| fences.hold(dependency.digest().fingerprint()));
+        let mut several = Self::new(name, held.collect(), since);
+        // After the fences are made, so that no invalidation falls between the log and them.
+        several.missed = fences.missed(&several.fences, since);
+        several.fences.extend(early.iter().map(|id| fences.hold_again(*id)));
+        if several.fences.len() > MOST_FENCES_READ {
+            let alarm = fences.alarm_for(&several.fences);
+            // The alarm hears only what comes from now on.
+            alarm.fetch_or(several.is_touched_since(since), SeqCst);
+            several.alarm = Some(alarm);
+        }
+        several
+    }
+
+    /// Takes the fences that another key of the batch has made for the set, if they will do, and otherwise makes them.
+    fn share(&mut self, set: &SharedSet) {
+        let since = self.since;
+        // Fences whose alarm was set off before this entry's time would slow each of its hits.
+        let will_do = |shared: &&Arc<Self>| {
+            shared.since <= since && (!shared.is_touched_since(shared.since) || shared.is_touched_since(since))
+        };
+        let mut last_made = set.fences.lock();
+        let reused = last_made.as_ref().filter(will_do).cloned();
+        // The first entry counts the set against `max_bytes`. It may leave before the others, so the set also takes
+        // room from a reserve, and each entry counts a set that finds none.
+        let is_counted = reused.as_ref().is_some_and(|shared| shared.has_room);
+        let shared = reused.unwrap_or_else(|| {
+            let mut shared = Self::watching(&self.name, &set.dependencies, &[], since);
+            shared.has_room = self.name.dependencies.reserve(shared.weight());
+            Arc::clone(last_made.insert(Arc::new(shared)))
+        });
+        self.shared_weight = if is_counted { 0 } else { shared.weight() };
+        if shared.is_touched_since(since) {
+            // It is not known when, so it may have been the first.
+            self.missed.first = Some(since + 1);
+        }
+        self.shared = Some(shared);
+    }
+
+    fn weight(&self) -> usize {
+        self.fences.len() * LISTED_FENCE_BYTES
+    }
+
     #[inline(never)]
     fn is_touched_since(&self, since: Sequence) -> bool {
         preemption_point();
+        if self.shared.as_ref().is_some_and(|shared| shared.is_touched_since(since)) {
+            return true;
+        }
         if self.alarm.as_ref().is_some_and(|alarm| !alarm.load(SeqCst)) {
             return false;
         }
@@ -229,6 +282,9 @@ impl Several {
 
 impl Drop for Several {
     fn drop(&mut self) {
+        if self.has_room {
+            self.name.dependencies.give_back(self.weight());
+        }
         for id in &self.fences {
             self.name.dependencies.release(*id);
         }

@@ -31,6 +31,8 @@ struct Shared {
     /// The number of the log's last event, for readers that take no lock.
     sequence: AtomicU64,
     table: Mutex<Table>,
+    /// The bytes that are left for the fences which the keys of a batch share.
+    reserve: AtomicU64,
 }
 
 /// One lock for all three, so an invalidation is either in the log when a fence is made, or raises it.
@@ -63,6 +65,20 @@ impl Missed {
 }
 
 impl Fences {
+    /// The fences that entries share may outlast the entry that counts them. They can take this many bytes.
+    pub fn with_reserve(bytes: u64) -> Self {
+        Self(Arc::new(Shared { reserve: AtomicU64::new(bytes), ..Shared::default() }))
+    }
+
+    /// Says whether the reserve had room.
+    pub(super) fn reserve(&self, bytes: usize) -> bool {
+        self.0.reserve.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(bytes as u64)).is_ok()
+    }
+
+    pub(super) fn give_back(&self, bytes: usize) {
+        self.0.reserve.fetch_add(bytes as u64, SeqCst);
+    }
+
     /// The number of the last invalidation.
     pub fn current(&self) -> Sequence {
         preemption_point();
@@ -120,7 +136,12 @@ impl Fences {
         }
         let wanted: HashSet<_> = fences.iter().map(|id| self.subject_of(*id)).collect();
         let table = self.0.table.lock();
-        let Some(events) = table.log.since(since) else { return Missed::everything(since) };
+        let Some(events) = table.log.since(since) else {
+            // An entry that shares these fences may be from any time up to now.
+            let mut missed = Missed::everything(since);
+            missed.add(self.current(), Effect::Remove, Tick::now());
+            return missed;
+        };
         for (number, event) in events.filter(|(_, event)| wanted.contains(&event.subject)) {
             missed.add(number, event.effect, event.at);
         }

@@ -31,7 +31,7 @@ pub(crate) use self::history::Reason;
 pub use self::identity::Identity;
 pub(crate) use self::key::{Key, KeyRef};
 pub(crate) use self::known_code::{DeclaredCode, KnownCode};
-pub(crate) use self::late::LateDependencies;
+pub(crate) use self::late::{LateDependencies, SharedSet, WrittenSet};
 pub(crate) use self::memory::Memory;
 pub(crate) use self::names::{Name, Names, Variant};
 pub use self::removal::{Removal, RemovalCause};

@@ -9,6 +9,7 @@
 //!            't', tag: 32 bytes
 //!            'k', key: 32 bytes, name
 //!            'n', name
+//!            's'     the token names a record with further citations, which the keys of a batch share
 //!            'c'     the token is zero, and `marks` is the fingerprint of a cached call's code
 //!            'l'     the token is zero, and `marks` is a hash of the durations that the lifetime came from
 //! name     = length: u32, UTF-8
@@ -31,6 +32,7 @@ pub(crate) struct Header {
     /// A mark came during the load. The cited versions count it, so they cannot show it.
     pub was_marked: bool,
     pub citations: Vec<Citation>,
+    pub shared_set: Option<Token>,
     /// Of the cached calls that made the value.
     pub code: Vec<CodeFingerprint>,
     /// For a value that brings its own lifetime: a hash of the durations that its writer had.
@@ -43,6 +45,9 @@ impl Header {
         let mut body = vec![u8::from(self.was_marked)];
         for citation in &self.citations {
             write_citation(&mut body, citation)?;
+        }
+        if let Some(token) = self.shared_set {
+            write_item(&mut body, Version { token, marks: 0 }, b's');
         }
         for (kind, number) in self.code.iter().map(|code| (b'c', code.0)).chain(self.terms.map(|terms| (b'l', terms))) {
             write_item(&mut body, Version { token: Token::from_bytes([0; 16]), marks: number }, kind);
@@ -121,6 +126,10 @@ impl<'a> Reader<'a> {
                 Dependency::Key(Arc::new(KeyId { name: self.name()?, digest }))
             }
             [b'n'] => Dependency::Name(self.name()?),
+            [b's'] => {
+                header.shared_set = Some(token);
+                return Some(());
+            }
             [b'c'] => {
                 header.code.push(CodeFingerprint(marks));
                 return Some(());
@@ -146,8 +155,13 @@ mod tests {
         let key = Arc::new(KeyId { name: "naïve name".into(), digest });
         let cite = |dependency| Citation { dependency, version: Version { token: Token::new(), marks: 3 } };
         let citations = [Dependency::Tag(digest), Dependency::Key(key), Dependency::Name("".into())].map(cite);
-        let header =
-            Header { was_marked: true, citations: citations.into(), code: vec![CodeFingerprint(7)], terms: Some(8) };
+        let header = Header {
+            was_marked: true,
+            citations: citations.into(),
+            shared_set: Some(Token::new()),
+            code: vec![CodeFingerprint(7)],
+            terms: Some(8),
+        };
 
         let mut bytes = header.before(b"value").unwrap();
         for at in 0..bytes.len() - b"value".len() {
