@@ -1,4 +1,4 @@
-//! Another pod gets exactly what the loading pod got, or the log says why not.
+//! Another pod gets exactly what the loading pod got, or the value stays where it is and the log says why.
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -78,25 +78,97 @@ async fn a_value_that_does_not_read_back_stays_in_its_pod_and_the_log_says_why()
     assert_eq!(account.peek(&7).await.unwrap().unwrap().balance.wei, 2);
 }
 
-#[cfg(debug_assertions)]
-#[tokio::test]
-async fn a_debug_build_reports_a_skipped_field_and_not_the_order_of_a_map() {
-    #[derive(Clone, Debug, Serialize, Deserialize)]
-    struct User {
-        scores: HashMap<u32, f64>,
-        #[serde(skip)]
-        is_admin: bool,
-    }
+/// Declares a function that returns a type with a skipped field, and these further derives.
+macro_rules! with_skipped_field {
+    ($function:ident, $id:ty, $($derive:ident),* $(; $($option:tt)*)?) => {
+        mod $function {
+            use super::*;
 
-    #[cached(ttl = "1h", cache = pod, skip(pod), name = "user")]
-    async fn user(pod: &Cache, is_admin: bool) -> User {
-        User { scores: (0..50).map(|id| (id, f64::NAN)).collect(), is_admin }
+            #[derive(Clone, Serialize, Deserialize, $($derive),*)]
+            pub struct User {
+                scores: HashMap<u32, u8>,
+                id: $id,
+                #[serde(skip)]
+                pub is_suspended: bool,
+            }
+
+            #[cached(ttl = "1h", cache = pod, skip(pod), $($($option)*)?)]
+            pub async fn user(pod: &Cache, is_suspended: bool) -> Vec<User> {
+                vec![User { scores: (0..50).map(|id| (id, 1)).collect(), id: 7, is_suspended }]
+            }
+        }
+
+        #[tokio::test]
+        async fn $function() {
+            let (fleet, logs) = (Fleet::redis(), Logs::capture());
+            let mut loads = Vec::new();
+            for pod in [fleet.cache().await, fleet.cache().await] {
+                for is_suspended in [false, true, true] {
+                    assert_eq!($function::user(&pod, is_suspended).await[0].is_suspended, is_suspended);
+                }
+                loads.push(pod.stats().total().loads_started);
+            }
+            assert_eq!(loads, [2, 1], "only the value that would change stays in its pod");
+            assert_eq!(logs.count("a value stays in this pod"), 2, "{}", logs.text());
+        }
+    };
+}
+
+// With a `u8` beside it, the field takes room that would otherwise be padding.
+with_skipped_field!(a_skipped_field_is_found_by_debug_whatever_the_order_of_a_map, u8, Debug);
+with_skipped_field!(a_skipped_field_is_found_by_equality, u8, PartialEq);
+with_skipped_field!(a_skipped_field_is_found_with_a_codec_too, u8, Debug; codec = cache_core::MessagePack);
+with_skipped_field!(a_skipped_field_is_found_by_compare, u64,; compare = |a, b| a[0].is_suspended == b[0].is_suspended);
+
+#[tokio::test]
+async fn with_nothing_to_compare_by_a_type_that_hides_a_field_stays_in_its_pod() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct User {
+        id: u64,
+        #[serde(skip)]
+        is_suspended: bool,
     }
 
     let (fleet, logs) = (Fleet::redis(), Logs::capture());
-    let pod = fleet.cache().await;
-    assert!(!user(&pod, false).await.is_admin);
-    assert_eq!(logs.count("a different value"), 0);
-    assert!(user(&pod, true).await.is_admin);
-    assert_eq!(logs.count("the field `is_admin` differs name=\"user\""), 1, "{}", logs.text());
+    let shared = through_the_store(&fleet, User { id: 7, is_suspended: true }).await;
+    assert_eq!(shared.map(|user| user.is_suspended), None);
+    assert_eq!(logs.count("`User` has a field that serde skips"), 1, "{}", logs.text());
+}
+
+#[tokio::test]
+async fn a_field_that_is_written_and_not_read_keeps_its_value_in_the_pod() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct User {
+        id: u64,
+        is_admin: bool,
+        #[serde(skip_deserializing)]
+        is_suspended: bool,
+    }
+
+    let fleet = Fleet::redis();
+    for is_suspended in [false, true] {
+        let shared = through_the_store(&fleet, User { id: 7, is_admin: true, is_suspended }).await;
+        assert_eq!(shared.is_none(), is_suspended);
+    }
+}
+
+#[tokio::test]
+async fn an_untagged_variant_that_reads_as_another_stays_in_its_pod_and_a_nan_does_not() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Reading {
+        Celsius(f64),
+        Fahrenheit(f64),
+    }
+
+    #[cached(ttl = "1h", cache = pod, skip(pod))]
+    async fn reading(pod: &Cache, is_metric: bool) -> Reading {
+        if is_metric { Reading::Celsius(f64::NAN) } else { Reading::Fahrenheit(70.0) }
+    }
+
+    let fleet = Fleet::redis();
+    for (pod, loads) in [(fleet.cache().await, 2), (fleet.cache().await, 1)] {
+        reading(&pod, true).await;
+        assert_eq!((reading(&pod, false).await, pod.stats().total().loads_started), (Reading::Fahrenheit(70.0), loads));
+    }
 }

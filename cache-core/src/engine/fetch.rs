@@ -198,7 +198,6 @@ async fn read(
     marked: Option<(Token, Tick)>,
 ) -> Result<(Reply, Option<Lease>), Outage> {
     let request = &flight.request;
-    let tags = request.tags.digests();
     let (want, takes_marked) = match flight.plan.purpose {
         Purpose::Read(limit) => (Want::Value(limit.oldest), limit.takes_marked),
         Purpose::Refresh => (Want::Refresh, true),

@@ -28,13 +28,14 @@ use crate::hygiene::hygienic;
 use crate::tokens::has_word;
 
 pub fn function(plan: &Plan) -> syn::Result<TokenStream> {
-    let body = body(plan);
+    let (preamble, body) = (preamble(plan), body(plan));
+    // The preamble uses no argument, though the `self` in its paths would look like one.
     let owned = Captures::of_returned_future(&plan.function, &body)?.expand(&plan.function, &plan.private());
-    Ok(plan.function.with_body(body, &owned, plan.background.is_some()))
+    Ok(plan.function.with_body(quote!(#preamble #body), &owned, plan.background.is_some()))
 }
 
+/// All that follows the [`preamble`].
 fn body(plan: &Plan) -> TokenStream {
-    let preamble = preamble(plan);
     let lookup = lookup(plan);
     let conversion = conversion(plan);
     let fallback = fallback(plan);
@@ -44,7 +45,6 @@ fn body(plan: &Plan) -> TokenStream {
 
     let Some(Given { value: condition, .. }) = &plan.options.when else {
         return hygienic! {
-            #preamble
             let miss = #lookup;
             let conversion = #conversion;
             let fallback = #fallback;
@@ -61,7 +61,6 @@ fn body(plan: &Plan) -> TokenStream {
     let key = key(plan);
     let uncached = wait(plan, hygienic!(shape.run_uncached(loader)));
     hygienic! {
-        #preamble
         let is_cached: ::core::primitive::bool = #condition;
         let miss = if is_cached {
             #some(#lookup)

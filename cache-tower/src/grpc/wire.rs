@@ -78,7 +78,7 @@ pub(super) fn code_of_head(status: StatusCode, headers: &HeaderMap) -> Option<Co
     match status.as_u16() {
         200 => status_code(headers),
         // A gateway redirects a caller to its login page.
-        300..400 | 401 => Some(Code::Unauthenticated),
+        300..=399 | 401 => Some(Code::Unauthenticated),
         403 | 451 => Some(Code::PermissionDenied),
         404 | 410 => Some(Code::NotFound),
         429 | 500.. => status_code(headers).or(Some(Code::Unavailable)),

@@ -99,7 +99,7 @@ impl PendingRead {
         }
     }
 
-    async fn check_entry<B, E>(&mut self, mut call: InnerCall<B, E>, entry: Served<Entry>) -> Step<B, E>
+    async fn check_entry<B, E>(&mut self, call: InnerCall<B, E>, entry: Served<Entry>) -> Step<B, E>
     where
         B: Body<Error: Send> + Send + 'static,
         E: Send + 'static,

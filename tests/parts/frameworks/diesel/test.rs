@@ -19,7 +19,7 @@ fn title(connection: &mut SqliteConnection, id: i32) -> QueryResult<String> {
 }
 
 #[test]
-fn a_query_is_cached_with_no_runtime() {
+fn a_query_is_cached_with_no_runtime_and_not_in_a_transaction() {
     let connection = &mut SqliteConnection::establish(":memory:").unwrap();
     connection
         .batch_execute("CREATE TABLE products (id INTEGER, title TEXT); INSERT INTO products VALUES (42, 'pen')")
@@ -30,6 +30,12 @@ fn a_query_is_cached_with_no_runtime() {
     diesel::update(products::table).set(products::title.eq("pencil")).execute(connection).unwrap();
     assert_eq!(title(connection, 42).unwrap(), "pen");
     block_on(Cache::global().invalidate_tag("product:42")).unwrap();
+    let rolled_back = connection.transaction::<(), _, _>(|connection| {
+        diesel::update(products::table).set(products::title.eq("draft")).execute(connection)?;
+        assert_eq!(title(connection, 42).unwrap(), "draft");
+        Err(Error::RollbackTransaction)
+    });
+    assert_eq!(rolled_back, Err(Error::RollbackTransaction));
     assert_eq!(title(connection, 42).unwrap(), "pencil");
 }
 
