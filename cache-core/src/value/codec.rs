@@ -101,7 +101,7 @@ impl io::Write for ByteCounter {
 /// A value's bytes for the store.
 pub(crate) struct Encoded {
     pub bytes: Vec<u8>,
-    /// Whether release 0.1.0 cannot read them.
+    /// Whether they are more than plain MessagePack, which is all that format 1 may hold.
     pub is_extended: bool,
 }
 

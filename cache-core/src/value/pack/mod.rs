@@ -8,7 +8,7 @@
 //! 0xc1, bin              a long list of `u8`, whose items would otherwise take up to two bytes each
 //! ```
 //!
-//! Release 0.1.0 cannot read an escape, so a value that has one is stored in format 2. As in
+//! Format 1 is plain MessagePack, so a value that has an escape is stored in format 2. As in
 //! [`unpack`](super::unpack), the [`writer`] is compiled once, and the [`serializer`] only hands items to it.
 
 mod serializer;

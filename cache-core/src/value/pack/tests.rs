@@ -1,4 +1,4 @@
-//! Another pod must get exactly what the loading pod got, and release 0.1.0 whatever has no escape.
+//! Another pod must get exactly what the loading pod got, and `rmp-serde` whatever has no escape.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;

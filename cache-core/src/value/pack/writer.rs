@@ -10,7 +10,7 @@ pub(super) type Error = serde::de::value::Error;
 
 const ESCAPE: u8 = Marker::Reserved.to_u8();
 
-/// A shorter list of bytes stays as it is, so that release 0.1.0 can read its value.
+/// A shorter list of bytes stays as it is, so that its value needs no header.
 const LEAST_PACKED_BYTES: usize = 64 << 10;
 
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! Release 0.1.0 decodes with `rmp-serde`, so the two must read any bytes alike.
+//! `rmp-serde` is the reference for MessagePack, so the two must read any bytes alike.
 
 use std::ffi::CString;
 use std::fmt::Debug;
