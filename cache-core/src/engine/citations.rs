@@ -50,7 +50,8 @@ pub(super) async fn cite(engine: &Engine, shared: &Shared, entry: &Entry, keep: 
         None => {}
     }
     let shared_set = set.and_then(|set| set.id);
-    Cited::Versions(Header { citations, shared_set, code: late.code.clone(), ..Header::default() })
+    let executable = engine.names.code.executable.filter(|_| !late.code.is_empty());
+    Cited::Versions(Header { citations, shared_set, code: late.code.clone(), executable, ..Header::default() })
 }
 
 /// The first two steps. `None` if the store or the subscription does not answer.
@@ -95,7 +96,7 @@ pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored
         Format::Plain => Some(Header::default()),
         Format::WithHeader => Header::take_from(&mut stored.bytes),
     };
-    let Some(Header { was_marked, citations, shared_set, code, terms }) = header else {
+    let Some(Header { was_marked, citations, shared_set, code, executable, terms }) = header else {
         return Ok(Checked::Invalid(stored.id));
     };
     let has_tags = !citations.is_empty() || shared_set.is_some() || !request.tags.digests().is_empty();
@@ -129,6 +130,7 @@ pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored
         own: citations.into_iter().map(|citation| citation.dependency).collect(),
         shared: set,
         code,
+        executable,
     };
     Ok(Checked::Valid(Valid { stored, late, terms, marked_at }))
 }

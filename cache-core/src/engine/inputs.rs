@@ -186,6 +186,7 @@ impl Inputs {
                 own: Vec::from_iter(self.dependencies),
                 shared: self.shared,
                 code: Vec::from_iter(self.code),
+                executable: None,
             }),
         };
         Late { dependencies, is_stale, verified_at: self.verified_at }

@@ -14,7 +14,7 @@ use super::warming::{self, Warming};
 use crate::invalidation::Tags;
 use crate::local::{Entry, Identity, Key, LateDependencies, Mode, Name, Reason, Variant};
 use crate::observe::Counters;
-use crate::remote::{Effect, KeyId, Lease, Notice, Remote, Stored, strip_checksum};
+use crate::remote::{Dependency, Effect, KeyId, Lease, Notice, Remote, Stored, strip_checksum};
 use crate::time::{Lifetime, Policy, Share, Tick};
 use crate::value::{AnyValue, Comparison, ErrorType, Failure, Hook, ValueType};
 
@@ -232,7 +232,13 @@ impl Request {
 
     /// Whether this build has the code of every cached call that made a stored value. It must not be called on the driver.
     pub(super) fn has_code_of(&self, late: &LateDependencies) -> bool {
-        late.code.iter().all(|code| self.engine.names.code.has(*code))
+        let names = &self.engine.names;
+        let is_new_name =
+            |dependency: &Dependency| matches!(dependency, Dependency::Name(name) if names.get(name).is_none());
+        // If the pod has met all the names and still lacks some code, then two types go by one name.
+        let has_yet_to_meet_some =
+            || late.executable.is_some() && late.executable == names.code.executable && late.iter().any(is_new_name);
+        late.code.iter().all(|code| names.code.has(*code) || (!code.has_version() && has_yet_to_meet_some()))
     }
 
     pub(super) fn is_young_enough(&self, entry: &Entry, now: Tick) -> bool {

@@ -58,6 +58,17 @@ impl Fingerprint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct CodeFingerprint(pub u64);
 
+impl CodeFingerprint {
+    pub fn new(hash: u64, has_version: bool) -> Self {
+        Self(hash << 1 | u64::from(has_version))
+    }
+
+    /// A version may come from a setting. Without one, all pods that run one executable have the same fingerprint.
+    pub fn has_version(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
 impl Hash for Digest {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.as_number());

@@ -60,6 +60,7 @@ impl Identity {
     /// How it is worked out is part of the stored format.
     pub(crate) fn fingerprint(&self, value: &Outline) -> CodeFingerprint {
         let [tokens, value] = [self.tokens, value.hash].map(u64::to_le_bytes);
-        CodeFingerprint(Digest::of(&[self.name.as_bytes(), self.version.as_bytes(), &tokens, &value]).as_number())
+        let digest = Digest::of(&[self.name.as_bytes(), self.version.as_bytes(), &tokens, &value]);
+        CodeFingerprint::new(digest.as_number(), !self.version.is_empty())
     }
 }

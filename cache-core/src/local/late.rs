@@ -15,10 +15,12 @@ pub(crate) struct LateDependencies {
     pub shared: Option<Arc<SharedSet>>,
     /// Of the cached calls that made the value.
     pub code: Vec<CodeFingerprint>,
+    /// For a value from the store: the executable that ran that code.
+    pub executable: Option<u64>,
 }
 
 impl LateDependencies {
-    pub const NONE: &Self = &Self { own: Vec::new(), shared: None, code: Vec::new() };
+    pub const NONE: &Self = &Self { own: Vec::new(), shared: None, code: Vec::new(), executable: None };
 
     pub fn is_empty(&self) -> bool {
         self.own.is_empty() && self.shared.is_none() && self.code.is_empty()

@@ -11,6 +11,7 @@
 //!            'n', name
 //!            's'     the token names a record with further citations, which the keys of a batch share
 //!            'c'     the token is zero, and `marks` is the fingerprint of a cached call's code
+//!            'e'     the token is zero, and `marks` stands for the executable that has that code
 //!            'l'     the token is zero, and `marks` is a hash of the durations that the lifetime came from
 //! name     = length: u32, UTF-8
 //! ```
@@ -35,6 +36,7 @@ pub(crate) struct Header {
     pub shared_set: Option<Token>,
     /// Of the cached calls that made the value.
     pub code: Vec<CodeFingerprint>,
+    pub executable: Option<u64>,
     /// For a value that brings its own lifetime: a hash of the durations that its writer had.
     pub terms: Option<u64>,
 }
@@ -49,7 +51,8 @@ impl Header {
         if let Some(token) = self.shared_set {
             write_item(&mut body, Version { token, marks: 0 }, b's');
         }
-        for (kind, number) in self.code.iter().map(|code| (b'c', code.0)).chain(self.terms.map(|terms| (b'l', terms))) {
+        let others = [(b'e', self.executable), (b'l', self.terms)].map(|(kind, number)| Some((kind, number?)));
+        for (kind, number) in self.code.iter().map(|code| (b'c', code.0)).chain(others.into_iter().flatten()) {
             write_item(&mut body, Version { token: Token::from_bytes([0; 16]), marks: number }, kind);
         }
         add_checksum(&mut body);
@@ -134,6 +137,10 @@ impl<'a> Reader<'a> {
                 header.code.push(CodeFingerprint(marks));
                 return Some(());
             }
+            [b'e'] => {
+                header.executable = Some(marks);
+                return Some(());
+            }
             [b'l'] => {
                 header.terms = Some(marks);
                 return Some(());
@@ -160,6 +167,7 @@ mod tests {
             citations: citations.into(),
             shared_set: Some(Token::new()),
             code: vec![CodeFingerprint(7)],
+            executable: Some(9),
             terms: Some(8),
         };
 

@@ -113,7 +113,7 @@ on_each! {
 }
 
 #[tokio::test]
-async fn a_pod_takes_what_was_built_from_code_that_it_has_and_learns_generic_code_in_one_load() {
+async fn a_new_pod_takes_what_was_built_from_code_that_it_has_not_yet_run() {
     #[cached(ttl = "1h", skip(id))]
     async fn plain(id: u64) -> io::Result<Option<std::sync::Arc<new::User>>> {
         Ok(Some(new::user(id).into()))
@@ -142,7 +142,7 @@ async fn a_pod_takes_what_was_built_from_code_that_it_has_and_learns_generic_cod
         }
         ["above plain", "above generic"].map(|name| pod.stats().of(name).loads_started)
     };
-    assert_eq!([loads_of_new_pod().await, loads_of_new_pod().await], [[5, 5], [0, 1]]);
+    assert_eq!([loads_of_new_pod().await, loads_of_new_pod().await], [[5, 5], [0, 0]]);
 }
 
 #[tokio::test]
