@@ -29,6 +29,9 @@ const NAME_MARKS: &str = include_str!("fixtures/2/name-marks.txt");
 const LOCKS: &str = include_str!("fixtures/2/locks.txt");
 const NOTICES_IN_STEPS: &str = include_str!("fixtures/2/notices.txt");
 
+const FINGERPRINTED_ENTRIES: &str = include_str!("fixtures/3/entries.txt");
+const FINGERPRINTED_DEPENDENT_ENTRIES: &str = include_str!("fixtures/3/dependent-entries.txt");
+
 const MINUTE_MS: f64 = 60_000.0;
 
 #[derive(CacheKey)]
@@ -145,6 +148,11 @@ fn with_loads_apart(text: &str) -> String {
     with_numbered_tokens(&of_load.replace_all(text, "${1}f${2}"))
 }
 
+/// For a fixture from before fingerprints, which differs in nothing else.
+fn without_fingerprints(text: &str) -> String {
+    Regex::new(r"(MessagePack:u64::[0-9a-f]+):[0-9a-f]{16}").unwrap().replace_all(text, "$1").into_owned()
+}
+
 #[track_caller]
 fn assert_matches(written: &str, fixture: &str) {
     assert!(
@@ -157,20 +165,23 @@ fn assert_matches(written: &str, fixture: &str) {
 async fn values_and_responses_are_written_as_in_the_fixture() {
     let fleet = Fleet::redis();
     ask_for_everything(&fleet.cache().await, "old").await;
-    assert_matches(&dump(fleet.server()), ENTRIES);
+    assert_matches(&dump(fleet.server()), FINGERPRINTED_ENTRIES);
 }
 
 #[tokio::test]
 async fn the_fixtures_values_and_responses_are_read_whole() {
-    let fleet = Fleet::redis();
-    restore(fleet.server(), ENTRIES);
-    let cache = fleet.cache().await;
-    let old = [r#"Product { title: "old", cents: [1999, 5] }"#, "\"old\"", "\"old\"", "\"old\"", r#"["old", "7"] 42"#];
-    assert_eq!(ask_for_everything(&cache, "new").await, old);
-    assert_eq!(cache.stats().total().undecodable, 0);
+    for fixture in [ENTRIES, FINGERPRINTED_ENTRIES] {
+        let fleet = Fleet::redis();
+        restore(fleet.server(), fixture);
+        let cache = fleet.cache().await;
+        let old =
+            [r#"Product { title: "old", cents: [1999, 5] }"#, "\"old\"", "\"old\"", "\"old\"", r#"["old", "7"] 42"#];
+        assert_eq!(ask_for_everything(&cache, "new").await, old);
+        assert_eq!(cache.stats().total().undecodable, 0);
 
-    cache.invalidate_tag("all").await.unwrap();
-    assert_eq!(ask_for_everything(&cache, "new").await[1..4], ["\"new\"", "\"new\"", "\"old\""]);
+        cache.invalidate_tag("all").await.unwrap();
+        assert_eq!(ask_for_everything(&cache, "new").await[1..4], ["\"new\"", "\"new\"", "\"old\""]);
+    }
 }
 
 #[tokio::test]
@@ -193,7 +204,7 @@ async fn leases_marks_and_outcomes_are_written_as_in_the_fixture() {
     successor.reached().await;
     let failed = dump(redis);
     let added = failed.lines().filter(|line| line.contains(":outcome\t") || line.contains("\tb:"));
-    assert_matches(&added.fold(waiting, |text, line| text + line + "\n"), LEASES);
+    assert_matches(&without_fingerprints(&added.fold(waiting, |text, line| text + line + "\n")), LEASES);
 }
 
 async fn invalidate_in_each_way(cache: &Cache) {
@@ -283,24 +294,32 @@ async fn dependent_entries_are_written_as_in_the_fixture() {
     let is_version = |line: &&str| ["versions\t", ":tag\t", "\tm:2:dep\t"].iter().any(|kind| line.contains(kind));
     restore(fleet.server(), &Vec::from_iter(DEPENDENT_ENTRIES.lines().filter(is_version)).join("\n"));
     ask_for_dependent_entries(&fleet.cache().await, "old").await;
-    assert_matches(&dump(fleet.server()), DEPENDENT_ENTRIES);
+    // The header of the entry that inherits names the executable, and ends with a checksum.
+    let executable = Regex::new(r"(?m)(\td:.*c(?:%00){16})(?:%..|.){8}e(?:%..|.){4}").unwrap();
+    let written = dump(fleet.server());
+    assert!(
+        executable.replace(&with_loads_apart(&written), "$1")
+            == executable.replace(&with_loads_apart(FINGERPRINTED_DEPENDENT_ENTRIES), "$1"),
+        "the stored format has changed. It is now:\n{written}"
+    );
 }
 
 #[tokio::test]
 async fn the_fixtures_dependent_entries_are_read_whole_with_all_that_they_cite() {
-    let fleet = Fleet::redis();
     for (invalidated, expected) in [
         ("nothing", ["old", "old", "old old old"]),
         ("author", ["new", "old", "new old new"]),
         ("row", ["old", "new", "old new new"]),
         ("list", ["old", "new", "old new new"]),
     ] {
-        fleet.server().run::<()>("FLUSHALL");
-        restore(fleet.server(), DEPENDENT_ENTRIES);
-        let cache = fleet.cache().await;
-        cache.invalidate_tag(invalidated).await.unwrap();
-        cache.invalidate_name(invalidated).await.unwrap();
-        assert_eq!(ask_for_dependent_entries(&cache, "new").await, expected, "{invalidated}");
+        for fixture in [DEPENDENT_ENTRIES, FINGERPRINTED_DEPENDENT_ENTRIES] {
+            let fleet = Fleet::redis();
+            restore(fleet.server(), fixture);
+            let cache = fleet.cache().await;
+            cache.invalidate_tag(invalidated).await.unwrap();
+            cache.invalidate_name(invalidated).await.unwrap();
+            assert_eq!(ask_for_dependent_entries(&cache, "new").await, expected, "{invalidated}");
+        }
     }
 }
 
@@ -313,7 +332,7 @@ async fn repeated_marks_and_a_marked_lease_are_written_as_in_the_fixture() {
     for _ in 0..3 {
         pod.cache.mark_tag_stale("all").await.unwrap();
     }
-    assert_matches(&dump(fleet.server()), MARKS);
+    assert_matches(&without_fingerprints(&dump(fleet.server())), MARKS);
 }
 
 #[tokio::test]
@@ -326,7 +345,7 @@ async fn the_marks_of_a_name_and_of_the_namespace_are_written_as_in_the_fixture(
     }
     pod.get(7).await;
     let _held = pod.get_held(8).await;
-    assert_matches(&dump(fleet.server()), NAME_MARKS);
+    assert_matches(&without_fingerprints(&dump(fleet.server())), NAME_MARKS);
 }
 
 #[tokio::test]
@@ -348,6 +367,9 @@ async fn batched_notices_and_those_behind_a_proxy_are_sent_as_in_the_fixture() {
     let builder = Cache::builder().store_timeout(secs(10));
     let direct = builder.clone().redis(redis.url()).build().unwrap();
     direct.invalidate_tags(["all", "author"]).await.unwrap();
+    // Otherwise the namespace stays claimed for the first way of connecting.
+    direct.shutdown().await;
+    redis.run::<()>("FLUSHALL");
     let proxied = builder.redis_proxy(redis.url()).build().unwrap();
     proxied.invalidate_tags(["all", "author"]).await.unwrap();
     invalidate_in_each_way(&proxied).await;

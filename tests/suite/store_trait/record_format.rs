@@ -13,6 +13,8 @@ const FIXTURE: &str = include_str!("../fixtures/records-1.txt");
 /// The control channel's records have the same content in every store.
 const CONTROL: &str = include_str!("../fixtures/control-1.txt");
 
+const FINGERPRINT: &str = ":4b997037e489f554";
+
 fn table_of_fixture() -> Table {
     table_of(FIXTURE)
 }
@@ -53,7 +55,10 @@ async fn this_release_writes_the_keys_and_fields_of_the_fixture() {
     let fixture = table_of_fixture().content().records;
     assert!(written.keys().eq(fixture.keys()));
     for (key, record) in &fixture {
-        assert_eq!(texts_in(&written[key].bytes), texts_in(&record.bytes), "{key}");
+        // The fixture is from before a value's field ended with a fingerprint.
+        let without_fingerprint = |text: String| text.replace(FINGERPRINT, "");
+        let texts = BTreeSet::from_iter(texts_in(&written[key].bytes).into_iter().map(without_fingerprint));
+        assert_eq!(texts, texts_in(&record.bytes), "{key}");
     }
 }
 
