@@ -23,12 +23,16 @@ fn tables(postgres: &Postgres) -> String {
     String::from_utf8(Command::new("psql").args([&postgres.url(), "-Atc", query]).output().unwrap().stdout).unwrap()
 }
 
-/// One test, since each run needs the machine to itself.
 #[test]
-fn protected_modes_run_one_query_per_expiry_and_the_run_leaves_nothing_behind() {
+fn protected_modes_run_one_query_per_expiry() {
     let alone = per_expiry("--seconds 5");
     assert!(alone[0] > 10.0 && alone[1..] == [1.0; 3], "{alone:?}");
+}
 
+/// One test, since each run needs the machine to itself.
+#[test]
+#[ignore = "takes minutes: tests/full long"]
+fn at_length_a_fleet_runs_one_query_per_expiry_and_leaves_nothing_behind() {
     let (redis, postgres) = (Redis::start(), Postgres::start());
     redis.run::<()>("SET theirs 1");
     assert!(Command::new("psql").args([&postgres.url(), "-qc", "CREATE TABLE theirs ()"]).status().unwrap().success());

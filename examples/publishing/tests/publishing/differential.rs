@@ -18,13 +18,19 @@ const READS_AFTER_EACH_WRITE: usize = 20;
 
 #[tokio::test]
 async fn cached_pods_never_differ_from_an_uncached_one() {
+    run(0).await;
+}
+
+#[tokio::test]
+#[ignore = "takes minutes: tests/full long"]
+async fn at_length_cached_pods_never_differ_from_an_uncached_one() {
     for seed in seeds() {
         run(seed).await;
     }
 }
 
 fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("PUBLISHING_SEEDS") else { return 0..4 };
+    let Ok(range) = std::env::var("PUBLISHING_SEEDS") else { return 1..4 };
     let (start, end) = range.split_once("..").expect("a range such as 17..18");
     start.parse().unwrap()..end.parse().unwrap()
 }

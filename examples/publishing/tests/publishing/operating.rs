@@ -113,7 +113,8 @@ fn an_operator_finds_and_mends_a_function_whose_table_is_no_longer_watched() {
 }
 
 #[test]
-fn with_the_watch_in_place_100_000_verified_hits_among_writes_show_no_difference() {
+#[ignore = "takes minutes: tests/full long"]
+fn at_length_with_the_watch_in_place_100_000_verified_hits_among_writes_show_no_difference() {
     let site = Deployment::start();
     assert_eq!(site.pages_with("/", ""), 3);
     site.cachectl("verify 1");
