@@ -8,13 +8,13 @@ use cache_core::{Cache, block_on, cached, depends_on};
 
 use crate::support::*;
 
-#[cached(blocking, sync, ttl = "1h", lease = "200ms", cache = pod, skip(pod, origin), name = "item", tags("item:{key}"))]
+#[cached(blocking, sync, ttl = "1h", lease = "200ms", cache = pod, skip(pod, origin), name = "item", version = 1, tags("item:{key}"))]
 fn blocking(pod: &Cache, origin: &Origin, key: u64) -> std::io::Result<u64> {
     depends_on("late");
     block_on(origin.clone().load())
 }
 
-#[cached(sync, ttl = "1h", lease = "200ms", cache = pod, skip(pod, origin), name = "item", tags("item:{key}"))]
+#[cached(sync, ttl = "1h", lease = "200ms", cache = pod, skip(pod, origin), name = "item", version = 1, tags("item:{key}"))]
 async fn awaited(pod: &Cache, origin: &Origin, key: u64) -> std::io::Result<u64> {
     origin.clone().load().await
 }

@@ -295,7 +295,7 @@ async fn invalidation_does_the_same_work_for_one_entry_as_for_thousands() {
         assert_eq!(pod.named.peek(&0).await, Ok(None));
         pod.cache.invalidate_name("item").await.unwrap();
         pod.cache.invalidate_all().await.unwrap();
-        work.push(redis.calls(&["del", "hdel", "get", "set", "hget", "hset", "publish"]));
+        work.push(redis.calls(&["del", "hdel", "unlink", "hkeys"]));
         assert_eq!(redis.calls(&["keys", "scan", "flushall", "flushdb"]), 0);
     }
     assert_eq!(work[0], work[1]);

@@ -117,7 +117,7 @@ async fn a_pod_that_rejects_fails_its_misses_serves_its_hits_and_recovers() {
     );
     pod.get(7).await;
     link.set_down(true);
-    sleep(secs(10)).await;
+    sleep(secs(5)).await;
     assert!(matches!(cache_error(&pod.try_get(8).await.unwrap_err()), Error::Unavailable { .. }));
     assert_eq!((pod.get(7).await, origin.loads(), pod.counts().rejected, cannot_fail(&pod.cache).await), (1, 1, 1, 5));
     assert!(!pod.cache.health().is_ready());
@@ -242,18 +242,22 @@ async fn a_full_redis_still_gives_a_stand_in_and_keeps_waiters_waiting() {
     assert_eq!((c.get(6).await, origin.loads()), (1, 3));
 }
 
-#[tokio::test]
-async fn a_demoted_primary_is_left_until_it_takes_writes_again() {
-    for start in [Redis::start, Redis::oldest] {
-        let (redis, new_primary, origin) = (start(), start(), Origin::default());
-        let pod = pod_on(redis.url(), &origin);
-        uses_redis(&pod).await;
-        redis.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", new_primary.port));
-        assert_eq!((pod.get(7).await, pod.counts().leases_contended), (1, 0));
-        until("it says why", || format!("{:?}", pod.cache.health()).contains("read only")).await;
-        redis.run::<()>("REPLICAOF NO ONE");
-        uses_redis(&pod).await;
-    }
+async fn check_demoted_primary(start: fn() -> Redis) {
+    let (redis, new_primary, origin) = (start(), start(), Origin::default());
+    let pod = pod_on(redis.url(), &origin);
+    uses_redis(&pod).await;
+    redis.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", new_primary.port));
+    assert_eq!((pod.get(7).await, pod.counts().leases_contended), (1, 0));
+    until("it says why", || format!("{:?}", pod.cache.health()).contains("read only")).await;
+    redis.run::<()>("REPLICAOF NO ONE");
+    uses_redis(&pod).await;
+}
+
+mod a_demoted_primary_is_left_until_it_takes_writes_again {
+    use super::*;
+
+    test_servers::test_on!(redis, check_demoted_primary(Redis::start).await);
+    test_servers::test_on!(oldest_redis, check_demoted_primary(Redis::oldest).await);
 }
 
 #[tokio::test]

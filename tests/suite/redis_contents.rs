@@ -68,31 +68,32 @@ mod new {
 }
 
 #[tokio::test]
-async fn another_layout_is_a_counted_miss_that_overwrites_the_entry() {
+async fn each_layout_of_a_type_has_a_value_of_its_own() {
     let (fleet, price) = (Fleet::redis(), |cents| new::Price { cents, currency: "EUR".to_owned() });
     on_a_new_pod(&fleet, old::Price { cents: 1 }).await;
-    assert_eq!(on_a_new_pod(&fleet, price(2)).await, (price(2), 1));
+    assert_eq!(on_a_new_pod(&fleet, price(2)).await, (price(2), 0));
     assert_eq!(on_a_new_pod(&fleet, price(3)).await, (price(2), 0));
+    assert_eq!(on_a_new_pod(&fleet, old::Price { cents: 4 }).await, (old::Price { cents: 1 }, 0));
 }
 
 #[tokio::test]
 async fn functions_that_share_a_name_with_different_types_get_separate_entries() {
-    #[cached(ttl = "1h", name = "same", cache = cache, skip(cache))]
+    #[cached(ttl = "1h", name = "same", version = 1, cache = cache, skip(cache))]
     async fn signed(cache: &Cache, id: u64) -> i64 {
         1
     }
 
-    #[cached(ttl = "1h", name = "same", cache = cache, skip(cache))]
+    #[cached(ttl = "1h", name = "same", version = 1, cache = cache, skip(cache))]
     async fn unsigned(cache: &Cache, id: u64) -> u64 {
         2
     }
 
-    #[cached(ttl = "1h", name = "same", cache = cache, skip(cache))]
+    #[cached(ttl = "1h", name = "same", version = 1, cache = cache, skip(cache))]
     async fn new_price(cache: &Cache, id: u64) -> new::Price {
         new::Price { cents: 3, currency: String::new() }
     }
 
-    #[cached(ttl = "1h", name = "same", cache = cache, skip(cache))]
+    #[cached(ttl = "1h", name = "same", version = 1, cache = cache, skip(cache))]
     async fn old_price(cache: &Cache, id: u64) -> old::Price {
         old::Price { cents: 4 }
     }

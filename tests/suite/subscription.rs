@@ -50,9 +50,9 @@ async fn a_pod_that_hears_nothing_but_reaches_redis_follows_within_three_seconds
 #[cfg(feature = "paused-clock")]
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_is_cut_off_serves_its_memory_for_at_most_max_disconnected() {
-    for (builder, at_last) in [(Cache::builder(), 1), (Cache::builder().max_disconnected(secs(30)), 2)] {
+    for (limit, at_last) in [(HOUR, 1), (secs(30), 2)] {
         let origin = Origin::default();
-        let (_, b, link) = pair(&origin, builder);
+        let (_, b, link) = pair(&origin, Cache::builder().max_disconnected(limit));
         b.get(7).await;
         link.set_down(true);
         origin.write();
@@ -100,7 +100,7 @@ async fn an_outer_entry_is_not_built_from_an_inner_value_whose_notice_is_on_its_
     let (fleet, origin) = (Fleet::redis(), Origin::default());
     let (a, proxy) = (fleet.pod(&sync_for(HOUR), &origin).await, Proxy::to(fleet.server().port).await);
     let b = Items::new(fleet.builder().redis(proxy.url()).build().unwrap(), sync_for(HOUR), &origin);
-    let page = |pod: &Items| pod.cache.named::<u64, u64>("page", sync_for(HOUR)).tags(|_| ["all"]);
+    let page = |pod: &Items| pod.cache.named::<u64, u64>("page", sync_for(HOUR).no_inherit()).tags(|_| ["all"]);
     b.get(7).await;
     proxy.set_messages(Flow::Held);
     origin.write();

@@ -31,6 +31,8 @@ async fn what_redis_loses_in_a_restart_from_a_snapshot_is_invalidated_again_and_
     server.run("UPDATE items SET price = 2 WHERE id = 1");
     pod.changes.catch_up().await.unwrap();
 
+    // No pod is left to repeat it from memory.
+    pod.cache.shutdown().await;
     redis.restart();
     let newcomer = Pod::start(patient().redis(redis.url()), &server.url()).await;
     newcomer.recover().await;

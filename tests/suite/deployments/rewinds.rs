@@ -266,7 +266,12 @@ async fn a_pod_that_cannot_tell_what_was_lost_invalidates_the_namespace() {
                 first.cache.shutdown().await;
                 survivor = pod(&builder, &origin).await;
             }
-            "it missed notices" => redis.run("CLIENT KILL TYPE pubsub"),
+            "it missed notices" => {
+                let positions = || redis.run::<Vec<String>>("HVALS cache:control:timeline");
+                let before = positions();
+                redis.run::<()>("CLIENT KILL TYPE pubsub");
+                until("it has noted the gap", || positions() != before).await;
+            }
             "too many" => first.cache.invalidate_tags((0..15_000).map(|tag| format!("t{tag}"))).await.unwrap(),
             _ => redis::pipe().del("cache:control:timeline").cmd("SAVE").exec(&mut redis.connect().unwrap()).unwrap(),
         }

@@ -23,7 +23,7 @@ enum By {
 impl Chain {
     async fn on_pods<const N: usize>(setup: Setup<'_>) -> [Self; N] {
         let origin = Origin::default();
-        setup.pods_with(|builder| builder.inherit(true)).await.map(|pod| Self { pod, origin: origin.clone() })
+        setup.pods().await.map(|pod| Self { pod, origin: origin.clone() })
     }
 
     fn inner_load(&self) -> Load {
@@ -181,7 +181,8 @@ through_each_way! { [alone, memory, redis, cluster, serverless]
 
     async fn without_inherit_the_outer_entry_knows_nothing_of_the_inner(setup) {
         let origin = Origin::default();
-        let [chain] = setup.pods().await.map(|pod| Chain { pod, origin: origin.clone() });
+        let [pod] = setup.pods_with(|builder| builder.inherit(false)).await;
+        let chain = Chain { pod, origin };
         assert_eq!(chain.outer().await, 1);
         for by in [By::LateTag, By::Key] {
             chain.write(by).await;

@@ -153,7 +153,7 @@ pub async fn caches<const N: usize>(fleet: &Fleet, configure: impl Fn(CacheBuild
 /// Fails if the future takes longer than `limit`. With a real server the clock is real too, and the
 /// machine may be busy, so the limit is then only well short of the default `load_limit`.
 pub async fn within<T>(fleet: &Fleet, limit: Duration, what: &str, future: impl Future<Output = T>) -> T {
-    let has_server = !fleet.primaries().is_empty();
+    let has_server = !matches!(fleet, Fleet::Alone(_) | Fleet::Memory(_));
     let limit = if has_server { limit + secs(10) } else { limit };
     timeout(limit, future).await.unwrap_or_else(|_| panic!("{what} took more than {limit:?}"))
 }

@@ -49,14 +49,14 @@ impl Name {
             Self::Awaited => policy.sync().ttl(secs(1)).stale_if_error(window).soft_timeout(ms(200)).error_ttl(ms(100)),
             Self::Unsynced => policy,
             Self::Local => policy.sync().local().stale(window),
-            Self::Outer => policy.sync(),
+            Self::Outer => policy.sync().no_inherit(),
             // Short-lived, so that its keys are often all missing at once.
-            Self::Cyclic => policy.sync().ttl(ms(200)),
+            Self::Cyclic => policy.sync().ttl(ms(200)).no_inherit(),
             Self::Late => policy.sync().stale(window),
             Self::LateLocal => policy.sync().local().stale(window).error_ttl(secs(8)),
             Self::Valued => policy.sync().stale_if_error(window),
-            Self::Section => policy.sync().inherit(),
-            Self::Page => policy.sync().inherit().stale(window),
+            Self::Section => policy.sync(),
+            Self::Page => policy.sync().stale(window),
         }
     }
 

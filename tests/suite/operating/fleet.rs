@@ -118,6 +118,7 @@ async fn a_forced_name_never_hides_the_one_that_pods_know() {
 }
 
 #[tokio::test]
+#[ignore = "needs Redis 6.2 and faketime: tests/full servers"]
 async fn a_pod_that_has_been_stalled_for_long_keeps_its_name_and_is_a_problem() {
     let fleet = Fleet::Redis(Redis::with_own_clock(""));
     let proxy = Proxy::to(fleet.server().port).await;

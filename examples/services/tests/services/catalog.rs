@@ -71,7 +71,8 @@ async fn an_operator_invalidates_a_tag_a_name_and_a_namespace_from_a_shell() {
     };
     pods[0].get("/products/42").await;
     for (target, queries) in [("tag product:acme:42", 2.0), ("name sync", 3.0), ("all", 4.0)] {
-        assert!(invalidate(&redis.url(), target).status.success());
+        let output = invalidate(&redis.url(), target);
+        assert!(output.status.success(), "{output:?}");
         let reloaded = async {
             while total(&pods, "catalog_queries_total").await < queries {
                 pods[0].get("/products/42").await;

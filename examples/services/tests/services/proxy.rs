@@ -84,7 +84,8 @@ async fn a_proxy_and_a_caching_server_on_one_redis_do_not_wait_for_each_other() 
     let routes = Router::new().route("/", get(async || (CACHEABLE, "text"))).layer(CacheLayer::public(cache));
     let pod = Pod::start(PROXY, &format!("{} --store {}", upstream(routes).await, redis.url()));
     let answer = tokio::time::timeout(std::time::Duration::from_secs(30), pod.get("/")).await.unwrap();
-    assert_eq!((answer.body().as_str(), redis.keys("*:value").len()), ("text", 2));
+    assert_eq!(answer.body(), "text");
+    test_servers::wait_for("both have stored it", || redis.keys("*:value").len() == 2);
 }
 
 #[cfg(target_os = "linux")]
