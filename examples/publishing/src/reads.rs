@@ -56,7 +56,7 @@ async fn by_author(db: &PgPool, author_id: i64) -> sqlx::Result<Vec<Headline>> {
 }
 
 /// It is built from cached calls alone, so it inherits from them and needs no tag.
-#[cached(sync, ttl = "1h", skip(db), inherit)]
+#[cached(sync, ttl = "1h", skip(db))]
 pub async fn profile(db: &PgPool, author_id: i64) -> sqlx::Result<Option<Profile>> {
     let Some(author) = author(db, author_id).await? else { return Ok(None) };
     let headlines = by_author(db, author_id).await?;

@@ -18,7 +18,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 pub fn router(db: PgPool, cache: Cache, changes: Changes) -> Router {
     // Whatever invalidates a cached call that a handler made now invalidates that handler's page too.
-    let page_cache = CacheLayer::public(cache.clone()).ttl(HOUR).inherit();
+    let page_cache = CacheLayer::public(cache.clone()).ttl(HOUR);
     let pages = Router::new()
         .route("/", get(pages::front))
         .route("/articles", get(pages::newest))

@@ -27,7 +27,6 @@ pages! {
     stores = "docs/stores.md"
     testing = "docs/testing.md"
     tuning = "docs/tuning.md"
-    upgrading = "docs/upgrading.md"
 }
 
 /// The examples of the last release, as `tests/parts/released-docs/run` takes them from git.
