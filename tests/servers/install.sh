@@ -31,3 +31,5 @@ need() {
 extend_path
 need redis-server redis-server redis redis-server
 need initdb postgresql postgresql@17 postgresql
+# Debian's own `psql` is a slow script, and may pick another version than the server's.
+PATH=$(dirname "$(readlink -f "$(command -v initdb)")"):$PATH

@@ -1,8 +1,10 @@
 use std::fs::File;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use nix::sys::signal::Signal;
 use nix::unistd::{Uid, User, chown};
@@ -30,11 +32,18 @@ impl Postgres {
 
     /// With these arguments to `postgres`.
     pub fn with(arguments: &[&str]) -> Self {
+        // `initdb` takes a second of CPU, so each test program runs it once.
+        static NEW_DATA: LazyLock<Vec<u8>> = LazyLock::new(|| {
+            let home = Home::new();
+            let arguments = "-D data --no-sync --auth=trust --username=postgres --locale=C -E UTF8 --wal-segsize=1";
+            home.run("initdb", &Vec::from_iter(arguments.split(' ')));
+            home.run("tar", &["-cf", "data.tar", "data"]);
+            std::fs::read(home.path("data.tar")).unwrap()
+        });
         let home = Home::new();
-        home.run(
-            "initdb",
-            &["-D", "data", "--no-sync", "--auth=trust", "--username=postgres", "--locale=C", "-E", "UTF8"],
-        );
+        let mut tar = Process::spawn(home.command("tar").args(["-xf", "-"]).stdin(Stdio::piped()));
+        tar.0.stdin.take().unwrap().write_all(&NEW_DATA).unwrap();
+        assert!(tar.0.wait().unwrap().success(), "tar failed");
         Self::launch(home, arguments.iter().map(ToString::to_string).collect())
     }
 
