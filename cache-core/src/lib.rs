@@ -61,7 +61,7 @@ pub use metrics;
 
 pub use crate::api::{
     Cache, CacheBuilder, Health, KeepWarm, LoadContext, Lock, LockGuard, Named, WarmError, WarmReport, block_on,
-    depends_on, keep_warm, spawn, warm,
+    depends_on, depends_on_tables, keep_warm, spawn, warm,
 };
 pub use crate::engine::{Explanation, Incident, LeaseHolder, OnOutage, ValueState};
 pub use crate::error::Error;
@@ -75,8 +75,7 @@ pub use crate::macro_support::{Handle, PlainHandle};
 pub use crate::observe::publish_metrics;
 pub use crate::observe::{Counts, Stats};
 pub use crate::remote::Connection;
-#[cfg(feature = "redis")]
-pub use crate::remote::redis::Credentials;
+pub use crate::remote::Credentials;
 pub use crate::remote::store;
 pub use crate::time::{Overrides, Policy};
 pub use crate::value::{Codec, CodecError, MessagePack, Value};

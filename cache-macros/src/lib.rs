@@ -46,7 +46,8 @@ use syn::{DeriveInput, Error, parse_macro_input};
 /// | `skip(a, b)` | parameters that the answer does not depend on. If one is in a database transaction, the call runs uncached |
 /// | `key = "{a}:{b.field}"` | keys on these values; every other parameter must be skipped |
 /// | `name = "…"` | the name in keys and stats, in place of the function's path |
-/// | `tags("product:{id}", Typed { id })` | templates, or values that implement `Tag`. A list gives a tag for each item, and a `None` gives none |
+/// | `tags("product:{id}", Typed { id })` | templates, or values that implement `Tag`. A list gives a tag for each item, and a `None` is written as `null` |
+/// | `tables("articles", "users")` | every write to these watched tables invalidates the entry |
 /// | `tags_with = closure` | further tags, from a reference to the value |
 /// | `cache = self.cache` | the `Cache`, in place of the global one |
 /// | `when = condition` | false runs the body uncached |

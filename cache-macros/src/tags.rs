@@ -8,7 +8,7 @@ use syn::{Expr, Ident, LitStr, Result, Token};
 
 use crate::function::Function;
 use crate::hygiene::hygienic;
-use crate::template::Template;
+use crate::template::{Piece, Template};
 use crate::tokens::mentions;
 
 pub enum Tag {
@@ -31,6 +31,18 @@ impl Parse for Tag {
 }
 
 impl Tag {
+    /// A tag that a template could give.
+    pub fn sample(&self) -> Option<String> {
+        let Self::Template(template) = self else { return None };
+        Some(
+            template
+                .pieces
+                .iter()
+                .map(|piece| if let Piece::Text(text) = piece { text.as_str() } else { "0" })
+                .collect(),
+        )
+    }
+
     pub fn uses(&self, parameter: &Ident) -> bool {
         match self {
             Self::Template(template) => template.placeholders().any(|placeholder| *parameter == placeholder.root),
@@ -52,6 +64,8 @@ struct CheckedTag {
 struct Loop {
     item: Ident,
     over: TokenStream,
+    /// Whether the item is written into the tag, and not only looked into.
+    is_written: bool,
 }
 
 impl CheckedTags {
@@ -66,20 +80,28 @@ impl CheckedTags {
         Ok(Self(checked))
     }
 
+    pub fn with_tables(mut self, tables: &[LitStr]) -> Self {
+        self.0.extend(
+            tables.iter().map(|table| CheckedTag { loops: Vec::new(), add: hygienic!(tags.add_table(#table);) }),
+        );
+        self
+    }
+
     /// An expression that collects the tags from the function's arguments. `collector` is
     /// `EntryTags` or `WriteTags` of `private`, the path of `cache_core::__private`.
     pub fn expand(&self, private: &TokenStream, collector: &TokenStream) -> TokenStream {
         let mut statements = TokenStream::new();
         for CheckedTag { loops, add } in &self.0 {
             let mut statement = add.clone();
-            for (depth, Loop { item, over }) in loops.iter().enumerate().rev() {
+            for (depth, Loop { item, over, is_written }) in loops.iter().enumerate().rev() {
                 // Several lists multiply, so the loops must not run on once the limit is passed.
                 let stop = (depth + 1 < loops.len()).then(|| {
                     hygienic!(if tags.is_full() {
                         break;
                     })
                 });
-                statement = hygienic!(for #item in (&&&#private::Each(&#over)).__items() { #stop #statement });
+                let items = if *is_written { hygienic!(__values) } else { hygienic!(__items) };
+                statement = hygienic!(for #item in (&&&#private::Each(&#over)).#items() { #stop #statement });
             }
             statements.extend(statement);
         }
@@ -99,29 +121,30 @@ impl CheckedTag {
         let at = value.span();
         let item = item_name(0, at);
         let add = hygienic!(@at => tags.add(#item););
-        Self { loops: vec![Loop { item, over: quote!((#value)) }], add }
+        Self { loops: vec![Loop { item, over: quote!((#value)), is_written: false }], add }
     }
 
     fn of_template(template: &Template, function: &Function) -> Result<Self> {
         let at = template.literal.span();
         let mut loops: Vec<Loop> = Vec::new();
         // A list that is named twice, as in "{post.author}:{post.id}", gives both the same item.
-        let mut each = |over: TokenStream| {
-            let existing = loops.iter().position(|other| other.over.to_string() == over.to_string());
+        let mut each = |over: TokenStream, is_written: bool| {
+            let is_same = |other: &Loop| other.over.to_string() == over.to_string() && other.is_written == is_written;
+            let existing = loops.iter().position(is_same);
             let index = existing.unwrap_or(loops.len());
             if existing.is_none() {
-                loops.push(Loop { item: item_name(index, at), over });
+                loops.push(Loop { item: item_name(index, at), over, is_written });
             }
             loops[index].item.to_token_stream()
         };
         let arguments = template.format_arguments_with(|placeholder| {
             let mut value = function.argument(&placeholder.root, at)?;
             for field in &placeholder.fields {
-                let owner = each(value);
+                let owner = each(value, false);
                 value = quote!(#owner.#field);
             }
             // A list can have `Debug` or `LowerHex` of its own, and then it is one value.
-            Ok(if placeholder.uses_display() { each(value) } else { value })
+            Ok(if placeholder.uses_display() { each(value, true) } else { value })
         })?;
         Ok(Self { loops, add: hygienic!(tags.add_text(::core::format_args!(#arguments));) })
     }

@@ -13,8 +13,10 @@ use crate::remote::memory::MemoryLink;
 use crate::remote::polled::{self, AnyStore};
 use crate::remote::records::MAX_NAMESPACE_BYTES;
 #[cfg(feature = "redis")]
-use crate::remote::redis::{self, Credentials, Target, Urls};
+use crate::remote::redis::{self, Target, Urls};
 use crate::remote::store::Store;
+#[cfg(feature = "redis")]
+use crate::remote::{Credentials, credentials};
 use crate::remote::{Listener, Remote};
 use crate::runtime::Driver;
 use crate::time::{Millis, duration, millis};
@@ -177,10 +179,7 @@ impl CacheBuilder {
         F: Future<Output = Result<Credentials, E>> + Send + 'static,
         E: fmt::Display,
     {
-        self.redis.credentials = Some(Arc::new(move || {
-            let credentials = provider();
-            Box::pin(async { credentials.await.map_err(|error| format!("{error:#}")) })
-        }));
+        self.redis.credentials = Some(credentials::erase(provider));
         self
     }
 
@@ -340,6 +339,7 @@ impl CacheBuilder {
                 pod_name: self.pod_name.unwrap_or_else(default_pod_name),
                 is_operator: self.is_operator,
                 declared_names: || Declaration::all().map(Declaration::name).collect(),
+                declared_tags: || Declaration::all().map(Declaration::sample_tags).collect(),
             },
         };
         let engine = Engine::new(settings, |listener| connect.map(|connect| connect(listener)));

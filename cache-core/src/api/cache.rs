@@ -202,7 +202,13 @@ impl Cache {
             None => Connection::NotConfigured,
         };
         let engine = &self.engine;
-        Health { connection, on_outage: engine.on_outage, lag: engine.lag(), follow_problem: engine.feed_problem() }
+        Health {
+            connection,
+            on_outage: engine.on_outage,
+            has_positions: engine.trust.lag().has_positions(),
+            lag: engine.lag(),
+            follow_problem: engine.feed_problem(),
+        }
     }
 
     /// Waits for the running [`invalidates`](crate::invalidates) functions, for at most 60 s. Then it frees

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use crate::invalidation::Tags;
 use crate::key::CodeFingerprint;
 use crate::local::Identity;
 use crate::value::{Outline, Trace};
@@ -18,6 +19,10 @@ pub struct Declaration {
     pub durations: &'static [&'static str],
     /// Gives the path of a function that is declared inside the annotated one, and the `version`.
     pub describe: fn() -> (&'static str, String),
+    /// Its templates, each with a zero for every placeholder.
+    pub tags: &'static [&'static str],
+    /// Its `tables` option.
+    pub tables: &'static [&'static str],
     /// Whether it has the `handle` option.
     pub has_handle: bool,
     /// The hash of the function's tokens.
@@ -51,6 +56,10 @@ impl Declaration {
             Declaration::all().filter_map(|function| std::panic::catch_unwind(|| of(function)).ok()).collect()
         });
         &ALL
+    }
+
+    pub(crate) fn sample_tags(&self) -> (String, Tags) {
+        (self.name(), Tags::from_iter(self.tags).with_tables(self.tables))
     }
 
     pub(crate) fn has_option(&self, duration: &str) -> bool {

@@ -9,6 +9,7 @@ use crate::remote::Connection;
 pub struct Health {
     pub(crate) connection: Connection,
     pub(crate) on_outage: OnOutage,
+    pub(crate) has_positions: bool,
     pub(crate) lag: Option<Duration>,
     pub(crate) follow_problem: Option<Arc<str>>,
 }
@@ -18,8 +19,11 @@ impl Health {
     ///
     /// A pod that bypasses an unreachable Redis is ready: an outage hits all pods at once, and
     /// they can all still answer. A pod that Redis denies is not, so a bad password stops a
-    /// roll-out.
+    /// roll-out. Nor is one that follows a database and has yet to read its log.
     pub fn is_ready(&self) -> bool {
+        if !self.has_positions {
+            return false;
+        }
         match self.connection {
             Connection::NotConfigured | Connection::Connected => true,
             Connection::Unreachable { .. } => self.on_outage == OnOutage::Bypass,
@@ -39,7 +43,7 @@ impl Health {
     }
 
     /// Why the followed database does not log its writes properly, such as a watched column that was
-    /// renamed. Someone has to fix it.
+    /// renamed. What depends on that table is not cached until someone mends it.
     pub fn follow_problem(&self) -> Option<&str> {
         self.follow_problem.as_deref()
     }

@@ -6,8 +6,8 @@ use std::pin::pin;
 
 use tokio::task::JoinHandle;
 
-use crate::engine::{CarriedContext, add_late_tag};
-use crate::invalidation::{Tag, digest_of};
+use crate::engine::{CarriedContext, add_late_tags};
+use crate::invalidation::{Tag, Tags};
 
 /// Gives a tag to the entry that is being loaded. Outside a load it does nothing.
 ///
@@ -36,7 +36,15 @@ use crate::invalidation::{Tag, digest_of};
 /// # Ok(()) }
 /// ```
 pub fn depends_on(tag: impl Tag) {
-    add_late_tag(&|| digest_of(&tag));
+    add_late_tags(|| Tags::default().with(tag));
+}
+
+/// Makes the entry that is being loaded depend on every write to these tables. Outside a load it does nothing.
+///
+/// It is coarser than a tag for each row, and cannot be misspelt: if the cache does not follow the database, or a table
+/// is not watched, the entry is not cached, and the log says how to mend that. A name may have its schema.
+pub fn depends_on_tables(tables: impl IntoIterator<Item: AsRef<str>>) {
+    add_late_tags(|| Tags::default().with_tables(tables));
 }
 
 /// Like `tokio::spawn`, for a task that is part of the present load. Outside a load it is the same.

@@ -19,7 +19,7 @@ pub use self::cache::Cache;
 pub(crate) use self::declared::CLOSURE;
 pub use self::declared::{Declaration, Declared};
 pub use self::health::Health;
-pub use self::late_tags::{LoadContext, depends_on, spawn};
+pub use self::late_tags::{LoadContext, depends_on, depends_on_tables, spawn};
 pub use self::lock::{Lock, LockGuard};
 pub use self::named::Named;
 pub use self::warm::{KeepWarm, WarmError, WarmReport, keep_warm, warm};

@@ -47,6 +47,7 @@ pub struct Named<K, V> {
     policy: Policy,
     hooks: Hooks<V, ()>,
     tags: Closure<K, Tags>,
+    tables: Vec<String>,
     /// With the error type that it takes.
     evict_on: Option<(TypeId, Hook<bool>)>,
     fallback: Closure<Error, V>,
@@ -65,6 +66,7 @@ impl<K: CacheKey, V: Value> Named<K, V> {
             policy,
             hooks: Hooks::new(value, Sharing::opaque()),
             tags: None,
+            tables: Vec::new(),
             evict_on: None,
             fallback: None,
             cloned_errors: None,
@@ -86,6 +88,12 @@ impl<K: CacheKey, V: Value> Named<K, V> {
     /// Gives each entry tags, from its key.
     pub fn tags<I: IntoIterator<Item: Tag>>(self, tags: impl Fn(&K) -> I + Send + Sync + 'static) -> Self {
         Self { tags: Some(Arc::new(move |key| tags(key).into_iter().collect())), ..self }
+    }
+
+    /// Makes each entry depend on every write to these tables, as [`depends_on_tables`](crate::depends_on_tables) does.
+    pub fn tables(mut self, tables: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.tables.extend(tables.into_iter().map(Into::into));
+        self
     }
 
     /// Gives each entry further tags, from its value. That includes a value from [`set`](Self::set), and
@@ -288,8 +296,8 @@ impl<K: CacheKey, V: Value> Named<K, V> {
     }
 
     fn call<E: 'static>(&self, miss: Miss, key: &(impl ToOwned<Owned = K> + ?Sized), hooks: Hooks<V, E>) -> Call<V, E> {
-        let tags = self.tags.as_ref().map(|tags| tags(&key.to_owned())).unwrap_or_default();
-        Call::new(miss, &self.identity, self.policy.clone(), tags, hooks)
+        let tags: Tags = self.tags.as_ref().map(|tags| tags(&key.to_owned())).unwrap_or_default();
+        Call::new(miss, &self.identity, self.policy.clone(), tags.with_tables(&self.tables), hooks)
     }
 
     fn hooks_for<E: Display + 'static>(&self) -> Hooks<V, E> {
@@ -381,6 +389,7 @@ impl<K, V> Clone for Named<K, V> {
             policy: self.policy.clone(),
             hooks: self.hooks.clone(),
             tags: self.tags.clone(),
+            tables: self.tables.clone(),
             evict_on: self.evict_on.clone(),
             fallback: self.fallback.clone(),
             cloned_errors: self.cloned_errors.clone(),

@@ -26,6 +26,9 @@ pub(crate) struct Member {
     /// It serves no calls, so nobody waits for its report. It is listed so as not to be taken for a stalled pod.
     pub is_operator: bool,
     pub listed_until: Millis,
+    /// Whether its entries have the broad tags of a followed database's templates, or else have no tags at all.
+    #[serde(default)]
+    pub has_broad_tags: bool,
 }
 
 pub(crate) async fn list(records: &dyn Records) -> Result<Vec<Member>, Outage> {

@@ -15,6 +15,9 @@ const LIFETIME: Millis = 30_000;
 /// Bounds a report's size. A pod with more names reports the busiest.
 pub(crate) const MAX_NAMES: usize = 1_000;
 
+/// The same for the templates of a followed database.
+pub(crate) const MAX_TEMPLATES: usize = 4_000;
+
 /// The same for its advice.
 pub(crate) const MAX_ADVICE: usize = 64;
 
@@ -43,6 +46,9 @@ pub(crate) struct Report {
     /// What costs names their hits. Each text begins with its name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub advice: Vec<String>,
+    /// Each watched table and template, and whether the pod has any of its tags.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub templates: Vec<(String, String, bool)>,
 }
 
 pub(crate) async fn write(records: &dyn Records, pod: Token, report: &Report) -> Result<bool, Outage> {

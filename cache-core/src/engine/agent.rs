@@ -1,6 +1,7 @@
 //! The pod's side of the [control channel](crate::control).
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
@@ -11,7 +12,8 @@ use tokio::time::{Instant, timeout};
 use super::pod::Engine;
 use crate::control::members::{self, Member, RENEWAL_INTERVAL};
 use crate::control::orders::{self, Orders};
-use crate::control::report::{self, MAX_ADVICE, MAX_NAMES, Report};
+use crate::control::report::{self, MAX_ADVICE, MAX_NAMES, MAX_TEMPLATES, Report};
+use crate::invalidation::{self, Tags};
 use crate::key::Token;
 use crate::local::Name;
 use crate::observe::CacheSource;
@@ -31,6 +33,8 @@ pub(crate) struct Introduction {
     pub is_operator: bool,
     /// The names of the annotated functions, which a pod knows before they are called.
     pub declared_names: fn() -> Vec<String>,
+    /// Each of those with tags such as its attribute gives.
+    pub declared_tags: fn() -> Vec<(String, Tags)>,
 }
 
 pub(crate) struct Agent {
@@ -41,6 +45,8 @@ pub(crate) struct Agent {
     reading: Mutex<Reading>,
     /// Held while the pod's place in the list changes. It has when that is next due.
     renew_at: Mutex<Tick>,
+    /// As the list has it, or is about to.
+    has_broad_tags: AtomicBool,
     poll_now: Notify,
 }
 
@@ -61,6 +67,7 @@ impl Agent {
             has_read_orders: AtomicBool::new(false),
             reading: Mutex::default(),
             renew_at: Mutex::new(Tick::LONG_AGO),
+            has_broad_tags: AtomicBool::new(true),
             poll_now: Notify::new(),
         })
     }
@@ -101,7 +108,7 @@ impl Agent {
         if self.introduction.is_operator { Ok(()) } else { store.announce_namespace().await }
     }
 
-    /// The store has lost its records, and the list with them.
+    /// For when the list has lost the pod, or has it wrong.
     async fn list_again(&self, remote: &dyn Remote) -> Result<(), Outage> {
         let mut renew_at = self.renew_at.lock().await;
         if *renew_at != Tick::NEVER {
@@ -122,7 +129,8 @@ impl Agent {
     pub fn member(&self, id: Token) -> Member {
         let Introduction { pod_name, is_operator, .. } = &self.introduction;
         let release = env!("CARGO_PKG_VERSION").to_owned();
-        Member { id, name: pod_name.clone(), release, is_operator: *is_operator, listed_until: 0 }
+        let has_broad_tags = self.has_broad_tags.load(SeqCst);
+        Member { id, name: pod_name.clone(), release, is_operator: *is_operator, listed_until: 0, has_broad_tags }
     }
 
     /// The part of a report that needs no store.
@@ -140,6 +148,16 @@ impl Agent {
             (name, (mode, counts.to_list()))
         };
         let advice_of = |name: Arc<Name>| name.advice().into_iter().map(move |text| format!("{}: {text}", name.text));
+        let mut advice = BTreeSet::from_iter(engine.names.all().into_iter().flat_map(advice_of));
+        let watched = engine.catalogs.watched();
+        // A function that has not been called yet uses its templates all the same.
+        for (name, mut tags) in watched.iter().flat_map(|_| (self.introduction.declared_tags)()) {
+            let texts = RefCell::new(Vec::new());
+            let completed =
+                invalidation::complete(&mut tags, watched.as_deref(), &|text| texts.borrow_mut().push(text.to_owned()));
+            let unwatched = completed.err().map(|cause| format!("answering uncached: {cause}"));
+            advice.extend(texts.take().into_iter().chain(unwatched).map(|text| format!("{name}: {text}")));
+        }
         let connection = engine.remote().map(|remote| remote.connection());
         Report {
             has_caught_up: true,
@@ -153,7 +171,8 @@ impl Agent {
             entries: engine.memory.len() as u64,
             names: names.into_iter().map(with_mode).collect(),
             omitted_names,
-            advice: engine.names.all().into_iter().flat_map(advice_of).take(MAX_ADVICE).collect(),
+            advice: advice.into_iter().take(MAX_ADVICE).collect(),
+            templates: watched.iter().flat_map(|watched| watched.templates()).take(MAX_TEMPLATES).collect(),
             ..Report::default()
         }
     }
@@ -165,7 +184,11 @@ impl Agent {
             remote.ready().await;
             // The link logs an outage, and the next round tries again.
             if remote.outage().is_none() {
-                _ = self.stay_listed(&*remote).await;
+                let has_broad_tags = engine.upgrade().is_none_or(|engine| engine.catalogs.has_broad_tags());
+                _ = match self.has_broad_tags.swap(has_broad_tags, SeqCst) == has_broad_tags {
+                    true => self.stay_listed(&*remote).await,
+                    false => self.list_again(&*remote).await,
+                };
                 _ = self.answer_orders(&engine, &*remote, &mut answered).await;
             }
             _ = timeout(POLL_INTERVAL, self.poll_now.notified()).await;

@@ -12,6 +12,7 @@ use futures_util::future::OptionFuture;
 use super::pod::{Engine, Shared};
 use super::request::Request;
 use super::shared_sets;
+use crate::invalidation::Watched;
 use crate::key::Token;
 use crate::local::{Entry, LateDependencies};
 use crate::remote::{Change, Citation, Dependency, Effect, Format, Header, Outage, Stored};
@@ -132,5 +133,11 @@ pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored
         code,
         executable,
     };
+    let is_unlogged = |watched: &Watched| {
+        watched.has_unlogged() && late.iter().any(|it| matches!(it, Dependency::Tag(tag) if watched.is_unlogged(tag)))
+    };
+    if request.has_outdated_catalogs() || request.watched.as_deref().is_some_and(is_unlogged) {
+        return Ok(Checked::Invalid(stored.id));
+    }
     Ok(Checked::Valid(Valid { stored, late, terms, marked_at }))
 }

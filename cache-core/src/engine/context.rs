@@ -9,9 +9,8 @@ use super::pod::Engine;
 use super::request::Request;
 use super::scope::LoadScope;
 use super::warming::Warming;
-use crate::key::Digest;
+use crate::invalidation::Tags;
 use crate::local::Entry;
-use crate::remote::Dependency;
 
 tokio::task_local! {
     static CONTEXT: Context;
@@ -60,14 +59,15 @@ pub(crate) fn keep_previous_dependencies() {
     }
 }
 
-/// Outside a load it does nothing, and `tag` is not called.
-pub(crate) fn add_late_tag(tag: &dyn Fn() -> Digest) {
+/// Outside a load it does nothing, and `tags` is not called.
+pub(crate) fn add_late_tags(tags: impl FnOnce() -> Tags) {
     if let Some(load) = load()
         && let Some(load) = load.nearest_cached()
+        && let Some(request) = load.request()
     {
-        // Making the tag's text is the user's code, so it runs before the inputs are locked.
-        let tag = Dependency::Tag(tag());
-        load.change_inputs(|inputs| inputs.add(&tag));
+        // Making a tag's text is the user's code, so it runs before the inputs are locked.
+        let tags = request.complete(tags());
+        load.change_inputs(|inputs| inputs.add_completed(tags.as_ref()));
     }
 }
 

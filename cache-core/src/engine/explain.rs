@@ -53,7 +53,7 @@ pub(crate) async fn explain(request: &Arc<Request>) -> Explanation {
         memory,
         store: in_store.value.as_ref().map(|valid| state_of(valid.stored.remaining, valid.stored.is_marked)),
         store_error,
-        tags: request.tags.texts(),
+        tags: request.tags.texts().map(|text| text.trim_start_matches(char::is_control).to_owned()).collect(),
         dependencies: late.into_iter().flat_map(|late| late.iter()).map(describe).collect(),
         lease: is_own.then(own).or(in_store.lease),
         last_miss: history.miss.map(incident),

@@ -3,6 +3,7 @@
 //! A key holds one value for each build that differs, each in a field of its own. Invalidating the key removes them all.
 
 use super::request::Request;
+use crate::invalidation::Watched;
 use crate::key::Digest;
 use crate::remote::{Format, Read, Want};
 
@@ -26,9 +27,11 @@ impl Field {
         let Request { engine, variant, .. } = request;
         let label = variant.label.as_ref()?;
         // A build that gives the entry other tags could not check these.
-        let tags = request.tags.digests().iter().fold(0, |sum, tag| sum ^ tag.as_number());
+        let sum_of = |tags: &[Digest]| tags.iter().fold(0, |sum, tag| sum ^ tag.as_number());
+        let tags = sum_of(request.tags.digests());
         let has_tags_with = request.options.tags_with.is_some();
-        let code = variant.code.0;
+        let watched = request.watched.as_deref();
+        let code = variant.code.0 ^ watched.map_or(0, |watched| watched.epoch);
         let with_release = |release: &String| Digest::of(&[&code.to_le_bytes(), release.as_bytes()]).as_number();
         let fingerprint = engine.release.as_ref().map_or(code, with_release);
         let name = format!(
@@ -39,7 +42,9 @@ impl Field {
             if has_tags_with { ":tags_with" } else { "" },
             if place == Place::Aside { ":aside" } else { "" },
         );
-        let fallback = (engine.release.is_none() && place == Place::First).then(|| {
+        // Such a value does not show which tables its late tags are from.
+        let is_safe = engine.release.is_none() && !watched.is_some_and(Watched::has_unlogged);
+        let fallback = (is_safe && place == Place::First).then(|| {
             // In those formats an entry inherits only where the program asks for that.
             let (format, options) = match (request.policy.inherit.or(engine.inherits) == Some(true), has_tags_with) {
                 (false, false) => (Format::Plain, ""),
@@ -47,7 +52,7 @@ impl Field {
                 (false, true) => (Format::WithHeader, ":tags_with"),
                 (true, true) => (Format::WithHeader, ":inherit+tags_with"),
             };
-            format!("{}:{label}:{tags:x}{options}", format.number())
+            format!("{}:{label}:{:x}{options}", format.number(), sum_of(request.tags.own_digests()))
         });
         Some(Self { name, fallback })
     }

@@ -19,7 +19,7 @@ type Outer<'a> = Option<&'a Arc<LoadScope>>;
 pub(super) fn note_call(outer: Outer<'_>, request: &Request) {
     if_inheriting(outer, request, |inputs| {
         inputs.add_call(&request.id, request.variant.code);
-        inputs.add_tags(request.tags.digests());
+        inputs.add_completed((!request.is_unwatched()).then_some(&request.tags));
     });
 }
 
@@ -57,8 +57,8 @@ pub(super) fn note_uncached_value(outer: Outer<'_>, request: &Request, value: &d
         && inheriting(outer).is_some()
     {
         // It is the user's code, so it runs before the inputs are locked.
-        let tags = tags_with.call(value);
-        if_inheriting(outer, request, |inputs| inputs.add_tags(tags.digests()));
+        let tags = request.complete(tags_with.call(value));
+        if_inheriting(outer, request, |inputs| inputs.add_completed(tags.as_ref()));
     }
 }
 

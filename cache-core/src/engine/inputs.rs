@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::invalidation::MAX_TAGS;
+use crate::invalidation::{MAX_TAGS, Tags};
 use crate::key::{CodeFingerprint, Digest};
 use crate::local::{LateDependencies, SharedSet, VerifiedAt};
 use crate::remote::{Dependency, KeyId};
@@ -18,6 +18,7 @@ const MOST_COPIED: usize = 16;
 pub(super) const TOO_MANY_TAGS: &str = "the entry has more than 4,096 tags";
 const TOO_MANY_KEYS: &str = "the entry inherits from more than 4,096 keys";
 const INCOMPLETE_INPUT: &str = "the entry inherits from one that has too many tags, or that could not inherit";
+pub(super) const UNWATCHED: &str = "the entry depends on a table whose writes are not logged";
 pub(super) const OTHER_CACHE: &str = "the entry inherits from a call on another `Cache`, and cannot follow that";
 
 #[derive(Clone, Default)]
@@ -103,6 +104,14 @@ impl Inputs {
         }
     }
 
+    /// `None` stands for tags on which nothing may be cached.
+    pub fn add_completed(&mut self, tags: Option<&Tags>) {
+        match tags {
+            Some(tags) => self.add_tags(tags.digests()),
+            None => self.give_up(UNWATCHED),
+        }
+    }
+
     pub fn add_call(&mut self, key: &KeyId, code: CodeFingerprint) {
         self.code.insert(code);
         self.add(&Dependency::Name(Arc::clone(&key.name)));
@@ -160,9 +169,9 @@ impl Inputs {
         }
     }
 
-    /// For the entry with this key and these tags from its arguments, which are sorted.
-    pub fn finish(mut self, key: &KeyId, early_tags: &[Digest]) -> Late {
-        let is_early = |tag: &Digest| early_tags.binary_search(tag).is_ok();
+    /// For the entry with this key and these tags from its arguments.
+    pub fn finish(mut self, key: &KeyId, early_tags: &Tags) -> Late {
+        let is_early = |tag: &Digest| early_tags.contains(tag);
         let has_tag = |tag: &Digest| {
             is_early(tag)
                 || self.dependencies.contains(&Dependency::Tag(*tag))
@@ -176,7 +185,7 @@ impl Inputs {
             Dependency::Name(name) => *name != key.name,
         });
         let late_tags = self.dependencies.iter().filter(|dependency| matches!(dependency, Dependency::Tag(_)));
-        let unshared_early_tags = early_tags.iter().filter(|tag| !self.is_shared(&Dependency::Tag(**tag)));
+        let unshared_early_tags = early_tags.digests().iter().filter(|tag| !self.is_shared(&Dependency::Tag(**tag)));
         if unshared_early_tags.count() + late_tags.count() + self.shared.as_ref().map_or(0, |set| set.tags) > MAX_TAGS {
             self.give_up(TOO_MANY_TAGS);
         }

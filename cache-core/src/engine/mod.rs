@@ -15,6 +15,7 @@ mod answer;
 mod assurance;
 mod batch;
 mod call;
+mod catalogs;
 mod citations;
 mod context;
 mod cycles;
@@ -60,7 +61,7 @@ pub(crate) use self::answer::Answer;
 pub use self::answer::Source;
 pub(crate) use self::batch::{Batch, Member};
 pub(crate) use self::context::{
-    CarriedContext, add_late_tag, carry_cache_scope, in_cache_scope, keep_previous_dependencies, previous_value,
+    CarriedContext, add_late_tags, carry_cache_scope, in_cache_scope, keep_previous_dependencies, previous_value,
     scoped_cache,
 };
 pub(crate) use self::explain::explain;

@@ -7,6 +7,7 @@ use tokio::sync::{Semaphore, broadcast};
 use tokio_util::task::TaskTracker;
 
 use super::agent::{Agent, Introduction};
+use super::catalogs::Catalogs;
 use super::flight::Flight;
 use super::flights::Flights;
 use super::locks::Locks;
@@ -85,6 +86,7 @@ pub(crate) struct Engine {
     pub(super) writes: TaskTracker,
     pub(super) announced: Announced,
     pub trust: Trust,
+    pub catalogs: Catalogs,
     pub(super) fences: Fences,
     pub(super) flights: Flights,
     pub(super) locks: Locks,
@@ -116,6 +118,7 @@ impl Engine {
             writes: TaskTracker::new(),
             announced: Announced::default(),
             trust: settings.trust,
+            catalogs: Catalogs::default(),
             fences,
             flights: Flights::default(),
             locks: Locks::default(),
@@ -223,6 +226,11 @@ impl Engine {
         if let Some(watchers) = self.watchers.get().filter(|watchers| watchers.receiver_count() > 0) {
             _ = watchers.send(seen());
         }
+    }
+
+    /// For what is wrong only in this pod's memory.
+    pub fn invalidate_here(&self, notice: &Notice) {
+        self.apply(notice, None);
     }
 
     /// Applies an invalidation to this pod's entries and flights.

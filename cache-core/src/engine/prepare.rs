@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::inputs::{Inputs, Late};
+use super::inputs::{Inputs, Late, UNWATCHED};
 use super::lifetime;
 use super::request::{Options, Request};
 use crate::local::Reason;
@@ -34,9 +34,9 @@ pub(super) struct Storable {
 /// The value is encoded only if its load has a lease.
 pub(super) fn prepare(request: &Request, value: &dyn Any, mut inputs: Inputs, is_leased: bool) -> Prepared {
     if let Some(tags_with) = &request.options.tags_with {
-        inputs.add_tags(tags_with.call(value).digests());
+        inputs.add_completed(request.complete(tags_with.call(value)).as_ref());
     }
-    let late = inputs.finish(&request.id, request.tags.digests());
+    let late = inputs.finish(&request.id, &request.tags);
     Prepared { verdict: judge(request, value, &late, is_leased), late }
 }
 
@@ -48,9 +48,13 @@ fn judge(request: &Request, value: &dyn Any, late: &Late, is_leased: bool) -> Ve
     if request.options.store_if.as_ref().is_some_and(|store_if| !store_if.call(value)) {
         return Verdict::Unstorable("store-if");
     }
+    if request.has_outdated_catalogs() {
+        return Verdict::Unstorable("overtaken");
+    }
     let Some(lifetime) = lifetime::of_loaded(request, value, &kind) else { return Verdict::Unstorable("no-lifetime") };
     let measured = match late.dependencies {
         Ok(_) => measure(request, value, is_leased),
+        Err(UNWATCHED) => return Verdict::Unstorable("unwatched"),
         Err(cause) => Err(cause),
     };
     match measured {

@@ -13,8 +13,8 @@ use shuttle::future::block_on;
 use shuttle::thread;
 
 use super::{
-    Answer, Begun, Engine, InlineLoad, Introduction, Miss, OnOutage, Options, Permits, Request, Settings, add_late_tag,
-    begin_read, hit,
+    Answer, Begun, Engine, InlineLoad, Introduction, Miss, OnOutage, Options, Permits, Request, Settings,
+    add_late_tags, begin_read, hit,
 };
 use crate::invalidation::{Tags, Trust, digest_of};
 use crate::local::{Identity, Limits};
@@ -63,6 +63,7 @@ impl Row {
                 pod_name: String::new(),
                 is_operator: false,
                 declared_names: Vec::new,
+                declared_tags: Vec::new,
             },
         };
         Arc::new(Self {
@@ -94,7 +95,7 @@ impl Row {
             Begun::Load(mut load) => {
                 let mut origin = |_: &mut Context<'_>| {
                     for tag in 0..self.late_tags {
-                        add_late_tag(&|| digest_of(&tag.to_string()));
+                        add_late_tags(|| Tags::default().with(tag.to_string()));
                     }
                     Poll::Ready(())
                 };

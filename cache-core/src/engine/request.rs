@@ -11,7 +11,7 @@ use super::inherit;
 use super::inputs::TOO_MANY_TAGS;
 use super::pod::Engine;
 use super::warming::{self, Warming};
-use crate::invalidation::Tags;
+use crate::invalidation::{self, Tags, Watched};
 use crate::local::{Entry, Identity, Key, LateDependencies, Mode, Name, Reason, Variant};
 use crate::observe::Counters;
 use crate::remote::{Dependency, Effect, KeyId, Lease, Notice, Remote, Stored, strip_checksum};
@@ -70,6 +70,8 @@ enum Bypass {
     Excluded(Exclusion),
     SwitchedOff,
     PastLimit(&'static str),
+    /// It depends on a table whose writes are not logged.
+    Unwatched,
 }
 
 /// It does not change once it is made.
@@ -79,6 +81,8 @@ pub(crate) struct Request {
     pub(super) key: Key,
     pub id: KeyId,
     pub(super) tags: Tags,
+    /// The catalogs, when it was made.
+    pub(super) watched: Option<Arc<Watched>>,
     pub policy: Policy,
     pub(super) inherits: bool,
     pub(super) options: Options,
@@ -90,7 +94,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub fn new(miss: Miss, identity: &Identity, policy: Policy, tags: Tags, mut options: Options) -> Arc<Self> {
+    pub fn new(miss: Miss, identity: &Identity, policy: Policy, mut tags: Tags, mut options: Options) -> Arc<Self> {
         let Missed { engine, key, exclusion } = *miss.0;
         let variant = engine.names.variant(identity, &options.value, policy.local);
         let policy = variant.name.overriding(policy);
@@ -100,7 +104,10 @@ impl Request {
         let is_shadow = policy.shadow || mode == Mode::Shadow;
         let policy = if is_shadow { policy.in_shadow() } else { policy };
         options.takes_cache_errors &= !is_shadow;
+        let watched = engine.catalogs.watched();
+        let is_watched = complete_tags(&engine, &variant.name, watched.as_deref(), &mut tags);
         let bypass = match &key {
+            _ if !is_watched => Some(Bypass::Unwatched),
             _ if exclusion.is_some() => exclusion.map(Bypass::Excluded),
             _ if mode == Mode::Off => Some(Bypass::SwitchedOff),
             None => Some(Bypass::PastLimit("the key is longer than 4 MiB")),
@@ -117,6 +124,7 @@ impl Request {
             key,
             id,
             tags,
+            watched,
             policy,
             inherits,
             options,
@@ -129,6 +137,26 @@ impl Request {
 
     pub fn is_cacheable(&self) -> bool {
         self.bypass.is_none()
+    }
+
+    pub(super) fn is_unwatched(&self) -> bool {
+        matches!(self.bypass, Some(Bypass::Unwatched))
+    }
+
+    /// Adds what these late tags imply. `None` if an entry that has them must not be cached.
+    pub(super) fn complete(&self, mut tags: Tags) -> Option<Tags> {
+        complete_tags(&self.engine, self.name(), self.watched.as_deref(), &mut tags).then_some(tags)
+    }
+
+    /// Whether the catalogs have changed since it was made, so that its tags may be incomplete.
+    pub(super) fn has_outdated_catalogs(&self) -> bool {
+        match (&self.watched, self.engine.catalogs.watched()) {
+            (_, None) => false,
+            (None, Some(_)) => true,
+            (Some(then), Some(now)) => {
+                !Arc::ptr_eq(then, &now) && (then.epoch != now.epoch || !now.withdrawn_since(then).is_empty())
+            }
+        }
     }
 
     /// Says whether the call is to be answered uncached, and if so counts and logs it.
@@ -156,6 +184,7 @@ impl Request {
                 "transaction"
             }
             Bypass::SwitchedOff => "disabled",
+            Bypass::Unwatched => "unwatched",
             Bypass::PastLimit(cause) => {
                 self.name().note_uncacheable(cause);
                 "past-limit"
@@ -267,4 +296,13 @@ impl Request {
         }
         value
     }
+}
+
+/// Says whether an entry with these tags may be cached. If not, the user is told why.
+fn complete_tags(engine: &Engine, name: &Name, watched: Option<&Watched>, tags: &mut Tags) -> bool {
+    if watched.is_none() && !tags.digests().is_empty() && engine.catalogs.note_tag_without_any() {
+        engine.agent.poll_now();
+    }
+    let completed = invalidation::complete(tags, watched, &|advice| name.advise(advice));
+    completed.inspect_err(|cause| name.advise(&format!("answering uncached: {cause}"))).is_ok()
 }

@@ -1,8 +1,8 @@
 //! A running load, as the cached calls inside it see it. The keys of a batch share one.
 
 use std::iter::successors;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::HashSet;
 use slab::Slab;
@@ -24,9 +24,8 @@ pub(super) struct LoadScope {
     outer: Option<Arc<LoadScope>>,
     /// How many threads are inside a poll of the load.
     polls: AtomicUsize,
-    /// False for a batch whose keys are all answered uncached.
-    is_cached: AtomicBool,
-    inherits: AtomicBool,
+    /// That of its first key. A batch whose keys are all answered uncached has none.
+    request: OnceLock<Arc<Request>>,
     inputs: Mutex<Inputs>,
     state: Mutex<State>,
 }
@@ -52,18 +51,16 @@ impl LoadScope {
             engine,
             outer,
             polls: AtomicUsize::new(0),
-            is_cached: AtomicBool::new(false),
-            inherits: AtomicBool::new(false),
+            request: OnceLock::new(),
             inputs: Mutex::default(),
             state: Mutex::default(),
         })
     }
 
     /// For a run of the origin whose result is only compared. No other load is around it.
-    pub fn of_check(request: &Request, permit: Option<Weak<LoadPermit>>) -> Arc<Self> {
+    pub fn of_check(request: &Arc<Request>, permit: Option<Weak<LoadPermit>>) -> Arc<Self> {
         let scope = Self::new(request.engine.id, None);
-        scope.is_cached.store(true, Relaxed);
-        scope.inherits.store(request.inherits, Relaxed);
+        scope.request.get_or_init(|| Arc::clone(request));
         scope.state.lock().first_key = Some(request.id.digest);
         scope.lend(permit);
         scope
@@ -80,8 +77,7 @@ impl LoadScope {
         let lease = flight.lease();
         let permit = flight.permit.permit();
         let previous = flight.old();
-        self.is_cached.store(true, Relaxed);
-        self.inherits.store(flight.request.inherits, Relaxed);
+        self.request.get_or_init(|| Arc::clone(&flight.request));
         let mut state = self.state.lock();
         match state.first_key {
             None => state.first_key = Some(key),
@@ -121,11 +117,15 @@ impl LoadScope {
 
     /// The load whose entry is built from what runs here.
     pub fn nearest_cached(&self) -> Option<&Self> {
-        self.and_outer().find(|scope| scope.is_cached.load(Relaxed))
+        self.and_outer().find(|scope| scope.request().is_some())
+    }
+
+    pub fn request(&self) -> Option<&Arc<Request>> {
+        self.request.get()
     }
 
     pub fn inherits(&self) -> bool {
-        self.inherits.load(Relaxed)
+        self.request().is_some_and(|request| request.inherits)
     }
 
     /// For one of the keys that it loads.

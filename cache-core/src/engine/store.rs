@@ -169,7 +169,7 @@ impl Leader {
     /// An error such as "not found" is outdated by an invalidation just as a value is.
     fn fences_of_failure(&self) -> (FenceSet, VerifiedAt) {
         let inputs = self.scope.inputs();
-        let late = inputs.finish(&self.request.id, self.request.tags.digests());
+        let late = inputs.finish(&self.request.id, &self.request.tags);
         let attempt = self.flight.attempt();
         let fences = self.flight.fences_of_result(late.dependencies.as_ref().ok(), attempt);
         let verified = late.limit(attempt.verified);

@@ -4,15 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::followed::Followed;
 use super::monitor::{Checks, Monitor};
 use super::relay::Relay;
 use super::source::Feed;
 use crate::api::Cache;
 use crate::error::Error;
-use crate::key::Digest;
 use crate::time::{Millis, millis};
 
 /// Long enough for another pod to take over from a relay that died, and for a database to restart.
@@ -46,21 +47,16 @@ impl Options {
 pub fn follow<F: Feed>(cache: &Cache, feed: F, options: Options) -> Result<Follower, Error> {
     let engine = &cache.engine;
     let tasks = engine.tasks.on_own_thread()?;
-    let id = Digest::of(&[b"feed", feed.id().as_bytes()]);
-    let feed = Arc::new(feed);
+    let followed = Arc::new(Followed::new(engine, feed));
     let checks = Arc::new(Checks::default());
-
-    let relay = engine.remote().map(|remote| Relay::new(engine, remote, Arc::clone(&feed), id));
-    let wake_relay = relay.as_ref().map(Relay::waker).unwrap_or_default();
-    let monitor = Monitor::new(engine, feed, id, options.max_lag, Arc::clone(&checks), wake_relay);
+    let relay =
+        engine.remote().map(|remote| Relay::new(Arc::clone(&followed), Arc::clone(remote), engine.tasks.clone()));
+    let monitor = Monitor::new(engine, Arc::clone(&followed), options.max_lag, Arc::clone(&checks));
     // The thread ends with the last clone of its driver.
     let driver = tasks.driver.clone();
     tasks.spawn_until_stopped(async move {
         let _driver = driver;
-        match relay {
-            Some(relay) => _ = tokio::join!(relay.run(), monitor.run()),
-            None => monitor.run().await,
-        }
+        tokio::join!(OptionFuture::from(relay.map(Relay::run)), monitor.run(), followed.keep_up());
     });
     Ok(Follower { checks, stop: tasks.stop })
 }

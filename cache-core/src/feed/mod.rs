@@ -6,12 +6,16 @@
 //! With a shared store, one pod at a time relays the log: it invalidates the tags that it reads, and then
 //! moves a cursor in the store. If the store goes back in time, so does the cursor, and what was lost is
 //! read again. Every pod compares that cursor with the end of the log, which gives its lag. Without a store,
-//! or while that is down, each pod reads the log itself.
+//! or while that or the relay does not work, each pod reads the log itself.
 
+mod backlog;
+mod followed;
 mod follower;
 mod monitor;
 mod relay;
+mod sender;
 mod source;
 
 pub use self::follower::{Follower, Options, follow};
 pub use self::source::{ChangeSet, Feed, FeedError};
+pub use crate::invalidation::{Catalog, WatchedTable};

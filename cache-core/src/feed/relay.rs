@@ -3,19 +3,19 @@
 //! The lease only saves work. Two relays at once do no harm, since an invalidation can be repeated, and
 //! a cursor moves only from the position that its relay has read.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::backlog::Backlog;
+use super::followed::Followed;
 use super::source::{Feed, ask, oldest};
-use crate::engine::Engine;
-use crate::error::Error;
-use crate::key::{Digest, Token};
+use crate::key::Token;
 use crate::observe::Throttle;
-use crate::remote::{Cursor, KeyId, Lease, Notice, Remote};
+use crate::remote::{Cursor, KeyId, Lease, Remote};
 use crate::runtime::Tasks;
 use crate::time::{Millis, duration};
 
@@ -33,39 +33,30 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(600);
 /// While nothing changes, the cursors move this often. That keeps them ahead of the log's trimming.
 const IDLE_ADVANCE: Duration = Duration::from_secs(10);
 
-/// Bounds how long the driver is busy with one step.
-const NOTICES_AT_ONCE: usize = 4_096;
-
 pub(super) struct Relay<F: Feed> {
-    engine: Weak<Engine>,
+    followed: Arc<Followed<F>>,
     remote: Arc<dyn Remote>,
     tasks: Tasks,
-    feed: Arc<F>,
-    id: Digest,
-    wake: Arc<Notify>,
     /// How far the log has been sent over each connection. It stands in for a cursor that has gone while
     /// its connection stayed up: one that was evicted, or whose slot has moved.
     sent: HashMap<Token, F::Position>,
     advanced_at: Instant,
+    backlog: Backlog<F::Position>,
+    /// The position at which the backlog begins, and the connections over which its notices have gone.
+    backlog_start: (Option<F::Position>, Vec<Token>),
 }
 
 impl<F: Feed> Relay<F> {
-    pub fn new(engine: &Arc<Engine>, remote: &Arc<dyn Remote>, feed: Arc<F>, id: Digest) -> Self {
+    pub fn new(followed: Arc<Followed<F>>, remote: Arc<dyn Remote>, tasks: Tasks) -> Self {
         Self {
-            engine: Arc::downgrade(engine),
-            remote: Arc::clone(remote),
-            tasks: engine.tasks.clone(),
-            feed,
-            id,
-            wake: Arc::default(),
+            followed,
+            remote,
+            tasks,
             sent: HashMap::default(),
             advanced_at: Instant::now(),
+            backlog: Backlog::new(),
+            backlog_start: (None, Vec::new()),
         }
-    }
-
-    /// Makes the next round begin at once, if this pod is the relay.
-    pub fn waker(&self) -> Arc<Notify> {
-        Arc::clone(&self.wake)
     }
 
     pub async fn run(mut self) {
@@ -73,7 +64,10 @@ impl<F: Feed> Relay<F> {
         loop {
             let lease = self.take_lease().await;
             tracing::debug!("this pod relays the followed database's changes");
+            self.followed.is_relay.store(true, Relaxed);
             let result = self.relay_while_held(&lease).await;
+            self.followed.is_relay.store(false, Relaxed);
+            self.backlog = Backlog::new();
             drop(lease);
             if let Err(reason) = result {
                 if warnings.is_due() {
@@ -85,7 +79,7 @@ impl<F: Feed> Relay<F> {
     }
 
     async fn take_lease(&self) -> Lease {
-        let key = KeyId { name: "feed".into(), digest: self.id };
+        let key = KeyId { name: "feed".into(), digest: self.followed.id };
         loop {
             self.remote.ready().await;
             let pause = match Lease::lock(&self.remote, &self.tasks, &key, LEASE, 0).await {
@@ -101,39 +95,40 @@ impl<F: Feed> Relay<F> {
         while lease.handle().is_held() {
             let next_round = Instant::now() + POLL_INTERVAL;
             self.round().await?;
-            _ = timeout_at(next_round, self.wake.notified()).await;
+            if self.backlog.is_empty() {
+                _ = timeout_at(next_round, self.followed.wake_relay.notified()).await;
+            }
         }
         Ok(())
     }
 
     async fn round(&mut self) -> Result<(), Arc<str>> {
+        let Followed { feed, id, sender, .. } = &*self.followed;
         // They are read each time, since a shard may have gone back to an earlier one.
-        let cursors = self.remote.cursors(&self.id).await.map_err(|outage| outage.reason)?;
+        let cursors = self.remote.cursors(id).await.map_err(|outage| outage.reason)?;
         let position_of = |cursor: &Cursor| cursor.parse().or_else(|| self.sent.get(&cursor.connection).cloned());
-        let since = oldest(&*self.feed, &Vec::from_iter(cursors.iter().map(position_of)));
-
-        let mut changes = ask(self.feed.changes(since.as_ref())).await?;
-        let notices = changes.take_notices();
+        let since = oldest(feed, &Vec::from_iter(cursors.iter().map(position_of)));
         let are_alike = cursors.iter().all(|cursor| cursor.parse() == since);
-        if notices.is_empty() && are_alike && self.advanced_at.elapsed() < IDLE_ADVANCE {
-            return Ok(());
+        let start = (since, Vec::from_iter(cursors.iter().map(|cursor| cursor.connection)));
+        if start != self.backlog_start {
+            (self.backlog, self.backlog_start) = (Backlog::new(), start);
         }
-        send(&self.engine, notices).await.map_err(|error| error.to_string())?;
 
-        self.sent = cursors.iter().map(|cursor| (cursor.connection, changes.position.clone())).collect();
-        let position = changes.position.to_string();
-        self.remote.advance_cursors(&self.id, &cursors, &position).await.map_err(|outage| outage.reason)?;
+        if !self.backlog.is_full() {
+            let mut changes = ask(feed.changes(self.backlog.end().or(self.backlog_start.0.as_ref()))).await?;
+            if changes.is_empty() && self.backlog.is_empty() && are_alike && self.advanced_at.elapsed() < IDLE_ADVANCE {
+                return Ok(());
+            }
+            let notices = sender.prepare(&mut changes).await.map_err(|error| error.to_string())?;
+            self.backlog.push(changes.position, notices);
+        }
+        sender.send(self.backlog.take_batch()).await.map_err(|error| error.to_string())?;
+
+        let Some(position) = self.backlog.take_finished() else { return Ok(()) };
+        self.sent = cursors.iter().map(|cursor| (cursor.connection, position.clone())).collect();
+        self.remote.advance_cursors(id, &cursors, &position.to_string()).await.map_err(|outage| outage.reason)?;
+        self.backlog_start.0 = Some(position);
         self.advanced_at = Instant::now();
         Ok(())
     }
-}
-
-/// Invalidates in this pod and in the store. A failure does not keep the rest from being tried.
-pub(super) async fn send(engine: &Weak<Engine>, notices: Vec<Notice>) -> Result<(), Error> {
-    let mut result = Ok(());
-    for notices in notices.chunks(NOTICES_AT_ONCE) {
-        let engine = engine.upgrade().ok_or_else(|| Error::unavailable("the cache was dropped"))?;
-        result = result.and(engine.invalidate_all(notices.to_vec()).await);
-    }
-    result
 }

@@ -5,12 +5,17 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::invalidation::{Tag, digest_of};
+use foldhash::HashSet;
+
+use crate::invalidation::{Catalog, Tag, digest_of, folded};
 use crate::remote::{Effect, Notice};
 use crate::runtime::lenient_timeout;
 
 /// A feed's call is dropped after this long.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// After a migration, a check takes time for each watched table.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Why a feed could not be read. Its text is logged, so it must hold no password.
 pub type FeedError = Box<dyn std::error::Error + Send + Sync>;
@@ -40,34 +45,54 @@ pub trait Feed: Send + Sync + 'static {
     /// Whether one who has read up to `position` has read all that comes before `other`. False if that is not certain.
     fn covers(&self, position: &Self::Position, other: &Self::Position) -> bool;
 
+    /// Logs what has changed without a write, as through a migration. One pod calls it each second, and any pod before
+    /// it catches up. It is dropped only after 60 s.
+    fn check_tables(&self) -> impl Future<Output = Result<(), FeedError>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Returns the watched tables, if they have changed since it last did. They must be no older than the last position
+    /// that the other methods have returned.
+    fn catalog(&self) -> impl Future<Output = Result<Option<Catalog>, FeedError>> + Send {
+        async { Ok(None) }
+    }
+
     /// Why some writes are not reaching the log, as the last call found it. It goes to the pod's health.
     fn problem(&self) -> Option<String> {
         None
     }
 }
 
-/// A stretch of a feed's log.
+/// A stretch of a feed's log. Its invalidations are sent in their order, so put those of small writes first.
 #[derive(Debug)]
 pub struct ChangeSet<P> {
     pub(super) position: P,
     notices: Vec<Notice>,
-    reason_for_everything: Option<String>,
+    pub(super) has_broad_tags: bool,
+    pub(super) reason_for_everything: Option<String>,
 }
 
 impl<P> ChangeSet<P> {
     /// No changes so far, in a stretch that ends at this position.
     pub fn new(position: P) -> Self {
-        Self { position, notices: Vec::new(), reason_for_everything: None }
+        Self { position, notices: Vec::new(), has_broad_tags: false, reason_for_everything: None }
     }
 
     /// Invalidates the entries that carry the tag.
     pub fn invalidate_tag(&mut self, tag: impl Tag) {
-        self.notices.push(Notice::Tag(digest_of(&tag), Effect::Remove));
+        self.add(&tag.text(), Effect::Remove);
     }
 
     /// Marks the entries that carry the tag as stale.
     pub fn mark_tag_stale(&mut self, tag: impl Tag) {
-        self.notices.push(Notice::Tag(digest_of(&tag), Effect::MarkStale));
+        self.add(&tag.text(), Effect::MarkStale);
+    }
+
+    /// Invalidates the entries that carry any tag of one of the [`Catalog`]'s templates. `broad_tag` is U+001F, `template`,
+    /// a space, and the template with nothing between its braces.
+    pub fn invalidate_template(&mut self, broad_tag: &str) {
+        self.has_broad_tags = true;
+        self.add(broad_tag, Effect::Remove);
     }
 
     /// Invalidates the whole namespace. The reason is logged.
@@ -75,22 +100,38 @@ impl<P> ChangeSet<P> {
         self.reason_for_everything = Some(reason.into());
     }
 
-    /// Returns each invalidation once.
-    pub(super) fn take_notices(&mut self) -> Vec<Notice> {
-        if let Some(reason) = self.reason_for_everything.take() {
-            tracing::info!(reason, "the followed database invalidates the whole namespace");
-            return vec![Notice::Namespace(Effect::Remove)];
+    fn add(&mut self, tag: &str, effect: Effect) {
+        self.notices.push(Notice::Tag(digest_of(tag), effect));
+        let folded = folded(tag);
+        if folded != tag {
+            self.notices.push(Notice::Tag(digest_of(&folded), effect));
         }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.notices.is_empty() && self.reason_for_everything.is_none()
+    }
+
+    /// Returns each tag's invalidation once.
+    pub(super) fn take_notices(&mut self) -> Vec<Notice> {
+        let mut seen = HashSet::default();
         let mut notices = std::mem::take(&mut self.notices);
-        notices.sort_unstable();
-        notices.dedup();
+        notices.retain(|notice| seen.insert(notice.clone()));
         notices
     }
 }
 
 /// Calls a feed within the time limit. The error is the reason, as text.
 pub(super) async fn ask<T>(call: impl Future<Output = Result<T, FeedError>>) -> Result<T, Arc<str>> {
-    match lenient_timeout(CALL_TIMEOUT, call).await {
+    ask_within(CALL_TIMEOUT, call).await
+}
+
+pub(super) async fn check_tables(feed: &impl Feed) -> Result<(), Arc<str>> {
+    ask_within(CHECK_TIMEOUT, feed.check_tables()).await
+}
+
+async fn ask_within<T>(limit: Duration, call: impl Future<Output = Result<T, FeedError>>) -> Result<T, Arc<str>> {
+    match lenient_timeout(limit, call).await {
         Some(answer) => answer.map_err(|error| error.to_string().into()),
         None => Err("the followed database does not answer".into()),
     }

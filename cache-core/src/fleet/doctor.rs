@@ -1,6 +1,6 @@
 //! Looks for the usual mistakes in a deployment.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -21,14 +21,14 @@ const LONG_LAG: Duration = Duration::from_secs(10);
 /// A larger `verify` is for a search, and not to be left on.
 const COSTLY_SHARE: f64 = 0.1;
 
-/// A finding names this many pods, and counts the rest.
-const NAMED_PODS: usize = 5;
+/// A finding names this many pods or tables, and counts the rest.
+const NAMED_ITEMS: usize = 5;
 
 /// The result of one check of [`Fleet::doctor`](super::Fleet::doctor).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// `rights`, `connection`, `eviction`, `round-trip`, `clocks`, `releases`, `follower`, `switches` or `names`.
+    /// `rights`, `connection`, `eviction`, `round-trip`, `clocks`, `releases`, `follower`, `templates`, `switches` or `names`.
     pub check: &'static str,
     /// How bad it is.
     pub severity: Severity,
@@ -86,6 +86,7 @@ pub(super) fn examine(survey: &Survey, store: Option<&StoreFacts>) -> Vec<Findin
     let policies = store.iter().flat_map(|store| &store.policies);
     findings.extend(policies.map(|(server, policy)| eviction(server, policy.as_ref())));
     findings.extend([round_trip(survey), clocks(survey), releases(survey, store), follower(survey), switches(survey)]);
+    findings.extend(templates(survey));
     findings.extend(advice(survey));
     findings
 }
@@ -190,11 +191,33 @@ fn follower(survey: &Survey) -> Finding {
         Finding::warning(
             CHECK,
             pods,
-            "call `follow` in every pod, so that any can take over and `max_lag` holds in all",
+            "call `follow` in every pod, or a large write or a migration invalidates the whole namespace",
         )
     } else {
         Finding::ok(CHECK, format!("the pods are at most {longest:.1?} behind the database"))
     }
+}
+
+/// One finding for each template, with the tables that have it.
+fn templates(survey: &Survey) -> Vec<Finding> {
+    const CHECK: &str = "templates";
+    let mut all = BTreeMap::<&str, (BTreeSet<&str>, bool)>::new();
+    for (table, template, is_used) in
+        survey.pods.iter().flat_map(|pod| &pod.status).flat_map(|status| &status.templates)
+    {
+        let (tables, is_used_anywhere) = all.entry(template).or_default();
+        tables.insert(table);
+        *is_used_anywhere |= is_used;
+    }
+    let finding = |(template, (tables, is_used)): (_, (BTreeSet<&str>, _))| {
+        let detail = format!("`{template}` on {}", shortened(tables.into_iter().map(str::to_owned).collect(), ", "));
+        let fix = "see whether the code spells it differently. If nothing needs it, `cache.unwatch` the table and watch it anew";
+        match is_used {
+            true => Finding::ok(CHECK, detail),
+            false => Finding::warning(CHECK, format!("{detail}: no pod has declared or made such a tag"), fix),
+        }
+    };
+    all.into_iter().map(finding).collect()
 }
 
 fn switches(survey: &Survey) -> Finding {
@@ -228,11 +251,15 @@ fn describe_pods(survey: &Survey, trouble: impl Fn(&PodStatus) -> Option<String>
 
 /// The pods that have some trouble, each with what it is. `None` if none has.
 fn list(survey: &Survey, trouble: impl Fn(&Pod) -> Option<String>) -> Option<String> {
-    let mut lines =
+    let lines =
         Vec::from_iter(survey.pods.iter().filter_map(|pod| Some(format!("{}: {}", pod.label(), trouble(pod)?))));
-    if lines.len() > NAMED_PODS {
-        let more = lines.split_off(NAMED_PODS).len();
-        lines.push(format!("and {more} more"));
+    (!lines.is_empty()).then(|| shortened(lines, "; "))
+}
+
+fn shortened(mut items: Vec<String>, separator: &str) -> String {
+    if items.len() > NAMED_ITEMS {
+        let more = items.split_off(NAMED_ITEMS).len();
+        items.push(format!("and {more} more"));
     }
-    (!lines.is_empty()).then(|| lines.join("; "))
+    items.join(separator)
 }

@@ -67,6 +67,8 @@ pub struct PodStatus {
     pub omitted_names: u64,
     /// What costs its names their hits.
     pub(super) advice: Vec<String>,
+    /// Each watched table and template, and whether the pod has any of its tags.
+    pub(super) templates: Vec<(String, String, bool)>,
 }
 
 /// One name in one pod.
@@ -181,6 +183,7 @@ impl PodStatus {
             names: report.names.into_iter().map(name_status).collect(),
             omitted_names: report.omitted_names,
             advice: report.advice,
+            templates: report.templates,
         }
     }
 }

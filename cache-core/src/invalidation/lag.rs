@@ -18,7 +18,7 @@ use crate::time::{AtomicTick, Millis, Tick};
 const LONGEST_CHECK: Millis = 5_000;
 
 /// One of the feeds that a pod follows.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FeedId(usize);
 
 pub(crate) struct Lag {
@@ -130,6 +130,11 @@ impl Lag {
     pub fn current(&self) -> Option<Millis> {
         let now = Tick::now();
         self.feeds.lock().iter().map(|feed| now - feed.applied_until.unwrap_or(feed.followed_from)).max()
+    }
+
+    /// Whether the pod has a position in every feed that it follows.
+    pub fn has_positions(&self) -> bool {
+        self.feeds.lock().iter().all(|feed| feed.applied_until.is_some())
     }
 
     pub fn problem(&self) -> Option<Arc<str>> {

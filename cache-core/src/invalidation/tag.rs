@@ -8,6 +8,9 @@ use crate::key::Digest;
 /// The most tags that one entry may carry.
 pub(crate) const MAX_TAGS: usize = 4_096;
 
+/// Begins the tag that every write to a table invalidates. No tag that a person writes has this character.
+const TABLE: &str = "\u{1f}table ";
+
 /// A label that entries carry, so that they can be invalidated together.
 ///
 /// A tag is its text. Strings are tags, and deriving `Tag` declares the text once, so that a typo
@@ -77,12 +80,23 @@ pub(crate) fn digest_of(tag: &(impl Tag + ?Sized)) -> Digest {
     Digest::of(&[b"tag", tag.text().as_bytes()])
 }
 
+/// `name` may have a schema, quotes and capitals, as in SQL.
+pub(crate) fn table_tag(name: &str) -> String {
+    let parts = Vec::from_iter(name.split('.').map(|part| part.trim().trim_matches('"').replace("\"\"", "\"")));
+    format!("{TABLE}{}", parts.join(".").to_ascii_lowercase())
+}
+
+pub(super) fn table_in(tag: &str) -> Option<&str> {
+    tag.strip_prefix(TABLE)
+}
+
 /// An entry's tags. Collect them from an iterator, or add them one by one.
 #[derive(Clone, Default)]
 pub struct Tags {
-    /// Sorted, and without repeats.
+    /// Without repeats. The program's own are sorted, and are followed by those that the cache has added.
     digests: SmallVec<[Digest; 1]>,
-    /// For `explain`. Each ends with [`END_OF_TEXT`].
+    added: usize,
+    /// Of the program's own. Each ends with [`END_OF_TEXT`].
     texts: SmallVec<[u8; 32]>,
 }
 
@@ -95,6 +109,36 @@ impl Tags {
     pub fn with(mut self, tag: impl Tag) -> Self {
         self.add(&tag.text());
         self
+    }
+
+    /// Makes the entry depend on every write to these tables, as [`depends_on_tables`](crate::depends_on_tables) does.
+    #[must_use]
+    pub fn with_tables(self, tables: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        tables.into_iter().fold(self, |tags, table| tags.with(table_tag(table.as_ref())))
+    }
+
+    /// Nothing may be added after this.
+    pub(super) fn extend_with(&mut self, mut implied: Vec<Digest>) {
+        implied.sort_unstable();
+        implied.dedup();
+        implied.retain(|tag| !self.contains(tag));
+        self.added = implied.len();
+        self.digests.extend(implied);
+    }
+
+    pub(crate) fn contains(&self, tag: &Digest) -> bool {
+        let (own, added) = self.digests.split_at(self.digests.len() - self.added);
+        own.binary_search(tag).is_ok() || added.binary_search(tag).is_ok()
+    }
+
+    /// Those that the program gave.
+    pub(crate) fn own_digests(&self) -> &[Digest] {
+        &self.digests[..self.digests.len() - self.added]
+    }
+
+    /// False if no text has a brace or names a table, which is quick to tell.
+    pub(super) fn may_be_unusual(&self) -> bool {
+        self.texts.iter().any(|byte| *byte == b'{' || *byte == TABLE.as_bytes()[0])
     }
 
     pub(crate) fn add(&mut self, text: &str) {
@@ -117,9 +161,9 @@ impl Tags {
         &self.digests
     }
 
-    pub(crate) fn texts(&self) -> Vec<String> {
-        let texts = self.texts.split(|byte| *byte == END_OF_TEXT).take(self.digests.len());
-        texts.map(|text| String::from_utf8_lossy(text).into_owned()).collect()
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &str> {
+        let texts = self.texts.split(|byte| *byte == END_OF_TEXT).take(self.own_digests().len());
+        texts.filter_map(|text| str::from_utf8(text).ok())
     }
 }
 

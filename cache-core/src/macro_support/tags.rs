@@ -1,6 +1,6 @@
 //! What a list of tags in an attribute expands to.
 //!
-//! A template fills in each item of a list, and nothing for a `None`. Which a placeholder is, is learned
+//! A template fills in each item of a list, and `null` for a `None`. Which a placeholder is, is learned
 //! through method resolution, as in [`probe`](super::probe).
 
 use std::borrow::Cow;
@@ -10,7 +10,7 @@ use std::iter::Once;
 use std::sync::Arc;
 
 use crate::api::digests_of;
-use crate::invalidation::{Tag, Tags, digest_of};
+use crate::invalidation::{Tag, Tags, digest_of, table_tag};
 use crate::key::Digest;
 
 /// The tags of an entry, up to their limit.
@@ -24,6 +24,10 @@ impl EntryTags {
 
     pub fn add_text(&mut self, text: fmt::Arguments<'_>) {
         self.0.add(&text.text());
+    }
+
+    pub fn add_table(&mut self, name: &str) {
+        self.0.add(&table_tag(name));
     }
 
     pub fn is_full(&self) -> bool {
@@ -71,6 +75,38 @@ impl WriteTags {
 pub trait List {
     type Item;
     fn items(&self) -> impl Iterator<Item = &Self::Item>;
+
+    fn is_null(&self) -> bool {
+        false
+    }
+
+    /// Its items, or one null.
+    fn values(&self) -> impl Iterator<Item = Nullable<'_, Self::Item>> {
+        self.items().map(Some).chain(self.is_null().then_some(None)).map(Nullable)
+    }
+}
+
+impl<T> List for Option<T> {
+    type Item = T;
+    fn items(&self) -> impl Iterator<Item = &T> {
+        self.iter()
+    }
+
+    fn is_null(&self) -> bool {
+        self.is_none()
+    }
+}
+
+/// Writes a `None` as a watched table writes a NULL.
+pub struct Nullable<'a, T>(Option<&'a T>);
+
+impl<T: fmt::Display> fmt::Display for Nullable<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(value) => value.fmt(f),
+            None => f.write_str("null"),
+        }
+    }
 }
 
 macro_rules! lists {
@@ -85,7 +121,6 @@ macro_rules! lists {
 }
 
 lists! {
-    [T] Option<T>,
     [T] [T],
     [T, const N: usize] [T; N],
     [T] Vec<T>,
@@ -102,18 +137,24 @@ macro_rules! pointers {
             fn items(&self) -> impl Iterator<Item = &L::Item> {
                 L::items(self)
             }
+
+            fn is_null(&self) -> bool {
+                L::is_null(self)
+            }
         }
     )*};
 }
 
 pointers! { &L, &mut L, Box<L>, Arc<L>, }
 
-/// `(&&&Each(&value)).__items()` iterates over the value's items, or over the value alone.
+/// `(&&&Each(&value)).__items()` iterates over the value's items, or over the value alone. `__values()` does the same for
+/// a placeholder, and gives a null for a `None`.
 pub struct Each<'a, T: ?Sized>(pub &'a T);
 
 pub trait IsListOfLists<'a> {
     type Item: 'a;
     fn __items(&self) -> impl Iterator<Item = &'a Self::Item>;
+    fn __values(&self) -> impl Iterator<Item = Nullable<'a, Self::Item>>;
 }
 
 impl<'a, L: List<Item: List> + ?Sized> IsListOfLists<'a> for &&Each<'a, L> {
@@ -121,11 +162,16 @@ impl<'a, L: List<Item: List> + ?Sized> IsListOfLists<'a> for &&Each<'a, L> {
     fn __items(&self) -> impl Iterator<Item = &'a Self::Item> {
         self.0.items().flat_map(List::items)
     }
+
+    fn __values(&self) -> impl Iterator<Item = Nullable<'a, Self::Item>> {
+        self.0.items().flat_map(List::values).chain(self.0.is_null().then_some(Nullable(None)))
+    }
 }
 
 pub trait IsList<'a> {
     type Item: 'a;
     fn __items(&self) -> impl Iterator<Item = &'a Self::Item>;
+    fn __values(&self) -> impl Iterator<Item = Nullable<'a, Self::Item>>;
 }
 
 impl<'a, L: List + ?Sized> IsList<'a> for &Each<'a, L> {
@@ -133,10 +179,18 @@ impl<'a, L: List + ?Sized> IsList<'a> for &Each<'a, L> {
     fn __items(&self) -> impl Iterator<Item = &'a L::Item> {
         self.0.items()
     }
+
+    fn __values(&self) -> impl Iterator<Item = Nullable<'a, L::Item>> {
+        self.0.values()
+    }
 }
 
 pub trait IsOne<'a, T: ?Sized> {
     fn __items(&self) -> Once<&'a T>;
+
+    fn __values(&self) -> Once<&'a T> {
+        self.__items()
+    }
 }
 
 impl<'a, T: ?Sized> IsOne<'a, T> for Each<'a, T> {

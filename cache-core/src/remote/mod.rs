@@ -8,6 +8,7 @@ mod connection;
 #[cfg(all(test, feature = "redis"))]
 mod contract;
 mod control;
+pub(crate) mod credentials;
 mod dependency;
 mod header;
 mod journal;
@@ -28,6 +29,7 @@ pub mod store;
 pub(crate) use self::checksum::{add_checksum, strip_checksum};
 pub use self::connection::Connection;
 pub(crate) use self::control::{ControlStore, EvictionPolicy};
+pub use self::credentials::Credentials;
 pub(crate) use self::dependency::{Change, Citation, Dependency, Version};
 pub(crate) use self::header::Header;
 pub(crate) use self::lease::{Lease, LeaseHandle};

@@ -141,7 +141,8 @@ pub(crate) struct Read<'a> {
     pub key: &'a KeyId,
     /// It begins with its format's number. One of format 1 also finds the same field in format 2.
     pub field: &'a str,
-    /// It is read if the key has nothing under `field`. A load never writes to it.
+    /// It is read if the key has nothing under `field`. A load never writes to it. Its value may cite only the first of
+    /// the tags, and its name says which.
     pub fallback_field: Option<&'a str>,
     pub tags: &'a [Digest],
     pub want: Want,

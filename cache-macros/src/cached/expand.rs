@@ -25,6 +25,7 @@ use super::plan::{KeyPart, Plan};
 use super::{fingerprint, transaction, value_type};
 use crate::capture::{Captures, OwnedBody};
 use crate::hygiene::hygienic;
+use crate::tags::Tag;
 use crate::tokens::has_word;
 
 pub fn function(plan: &Plan) -> syn::Result<TokenStream> {
@@ -103,6 +104,7 @@ pub fn preamble(plan: &Plan) -> TokenStream {
     };
     let has_type_arguments = plan.keyed_generics().next().is_some();
     let durations = plan.options.durations().map(|duration| duration.name.to_string());
+    let (tags, tables) = (plan.options.tags.iter().filter_map(Tag::sample), &plan.options.tables);
     let has_handle = plan.options.handle.is_some();
     let tokens = fingerprint::of(plan);
     let trace = value_type::trace(plan);
@@ -116,7 +118,7 @@ pub fn preamble(plan: &Plan) -> TokenStream {
             static __SITE: #private::Site = #private::Site::new(
                 #private::Declaration {
                     name: #name, durations: &[#(#durations),*], describe: __describe, has_handle: #has_handle,
-                    tokens: #tokens, trace: __trace,
+                    tags: &[#(#tags),*], tables: &[#(#tables),*], tokens: #tokens, trace: __trace,
                 },
                 #has_type_arguments,
             );

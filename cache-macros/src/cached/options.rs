@@ -2,7 +2,7 @@
 
 use proc_macro2::Span;
 use syn::ext::IdentExt;
-use syn::{Expr, Ident, Path, Type};
+use syn::{Expr, Ident, LitStr, Path, Type};
 
 use super::duration::DurationValue;
 use super::error_pattern::ErrorPattern;
@@ -67,6 +67,7 @@ pub struct Options {
     // These may be written several times, and errors point at their items.
     pub skip: Vec<Ident>,
     pub tags: Vec<Tag>,
+    pub tables: Vec<LitStr>,
     pub clone_errors: Vec<ErrorPattern>,
 }
 

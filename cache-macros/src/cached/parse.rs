@@ -51,6 +51,7 @@ const OPTIONS: &[(&str, ReadOption)] = &[
     ("skip", |reader, options| reader.list(&mut options.skip, parameter_name)),
     ("tags", |reader, options| reader.list(&mut options.tags, Tag::parse)),
     ("tags_with", |reader, options| reader.value(&mut options.tags_with)),
+    ("tables", |reader, options| reader.list(&mut options.tables, table_name)),
     ("inherit", |reader, options| reader.switch(&mut options.inherit)),
     ("handle", |reader, options| reader.value_with(&mut options.handle, bare_or_quoted)),
     ("codec", |reader, options| reader.value(&mut options.codec)),
@@ -172,4 +173,14 @@ fn key_template(input: ParseStream) -> Result<Template> {
 /// A name, bare or in quotes. It may be the keyword `self`.
 fn parameter_name(input: ParseStream) -> Result<Ident> {
     if input.peek(LitStr) { input.parse::<LitStr>()?.parse_with(Ident::parse_any) } else { Ident::parse_any(input) }
+}
+
+fn table_name(input: ParseStream) -> Result<LitStr> {
+    let message = "expected a table's name in quotes, as in `tables(\"articles\", \"shop.users\")`; for a name that is \
+                   known only when the function runs, call `depends_on_tables` in its body";
+    let name: LitStr = input.parse().map_err(|error| Error::new(error.span(), message))?;
+    if name.value().trim().is_empty() || name.value().contains(['{', ',']) {
+        return Err(Error::new(name.span(), message));
+    }
+    Ok(name)
 }

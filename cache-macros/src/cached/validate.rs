@@ -35,7 +35,7 @@ pub fn validate(options: Options, function: Function) -> Result<Plan> {
         key_parts = resolve_key(&key.value, &options, &function)?;
         check_key_is_complete(&key.value, &options, &function)?;
     }
-    let tags = CheckedTags::new(&options.tags, &function)?;
+    let tags = CheckedTags::new(&options.tags, &function)?.with_tables(&options.tables);
     let background = background(&options, &function)?;
 
     let tags_with_captures = Captures::of_tags_with(&function, options.tags_with.as_ref().map(|given| &given.value))?;

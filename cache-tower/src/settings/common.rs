@@ -66,6 +66,7 @@ pub(crate) struct CommonSettings {
     /// `None` leaves it to the policy.
     pub verify: Option<f64>,
     pub is_shadow: bool,
+    pub tables: Vec<String>,
     pub per_request: PerRequestFields,
     pub limits: Limits,
     pub pauses: Arc<Pauses>,
@@ -95,6 +96,7 @@ impl CommonSettings {
             inherit: None,
             verify: None,
             is_shadow: false,
+            tables: Vec::new(),
             limits: Limits { max_body_bytes: DEFAULT_MAX_BODY_BYTES, budget: Budget::new(DEFAULT_MAX_BUFFERED_BYTES) },
             per_request: PerRequestFields::default(),
             pauses: Arc::default(),
@@ -214,6 +216,7 @@ impl CommonSettings {
         mut tags: Tags,
         tally: Option<&Tally>,
     ) -> EngineCall {
+        tags = tags.with_tables(&self.tables);
         for tag in target::uri_tags(request) {
             tags = tags.with(&tag);
         }

@@ -100,6 +100,12 @@ macro_rules! common_options {
                 self
             }
 
+            /// Makes each answer depend on every write to these tables, as [`cache_core::depends_on_tables`] does.
+            pub fn tables(mut self, tables: impl IntoIterator<Item: Into<String>>) -> Self {
+                self.settings.common.tables.extend(tables.into_iter().map(Into::into));
+                self
+            }
+
             /// As [`Policy::verify`](cache_core::Policy::verify). The request of a sampled hit is also sent
             /// to the inner service, in the background.
             pub fn verify(mut self, share: f64) -> Self {

@@ -43,12 +43,12 @@ async fn a_list_gives_a_tag_for_each_item() {
 }
 
 #[tokio::test]
-async fn a_none_or_an_empty_list_gives_no_tag() {
+async fn a_none_is_written_as_null_and_an_empty_list_gives_no_tag() {
     #[cached(ttl = "1h", tags("a:{some}", "b:{none}", "c:{some}:{none}", "d:{empty}", "e:{maybe}", "f:{holes}"))]
     async fn options(some: Option<&str>, none: Option<u8>, empty: &[u8], maybe: Option<&[u8]>, holes: &[Option<u8>]) {}
 
     let call = async || options(Some("x"), None, &[], Some(&[1]), &[None, Some(2)]).await;
-    assert_tags(call, &["a:x", "e:1", "f:2"], &["b:", "b:None", "c:x:", "d:", "f:"]).await;
+    assert_tags(call, &["a:x", "b:null", "c:x:null", "e:1", "f:2", "f:null"], &["b:", "d:", "d:null", "e:null"]).await;
 }
 
 #[tokio::test]

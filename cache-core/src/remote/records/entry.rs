@@ -123,7 +123,7 @@ impl Entry {
 
     /// Whether the value or the lease that a read would find cites other versions than the present ones.
     pub fn seems_outdated(&self, read: &Read<'_>, current: &Current) -> bool {
-        let of_value = self.value_for(read).map(|value| current.changes(&value.versions));
+        let of_value = self.value_for(read).map(|value| value.change_for(read, current));
         let of_lease = self.live_lease().map(|lease| lease.change_for(read, current));
         of_value.max(of_lease) == Some(Change::Invalidated)
     }
@@ -296,7 +296,7 @@ impl Entry {
         let value = self.value_for(read).filter(|value| Some(value.id) != read.ignored)?;
         let known = read.marked.filter(|marked| marked.value == value.id);
         let known = known.map_or(Change::None, |marked| Change::Marked { ago: marked.ago });
-        let change = current.changes(&value.versions).max(known);
+        let change = value.change_for(read, current).max(known);
         let mut remaining = value.remaining(self.now);
         match change {
             Change::None => {}
@@ -310,6 +310,14 @@ impl Entry {
 }
 
 impl Value {
+    fn change_for(&self, read: &Read<'_>, current: &Current) -> Change {
+        let is_fallback = self.field != without_format(read.field) && !self.versions.is_empty();
+        match current.dependencies.get(..self.versions.len()).filter(|_| is_fallback) {
+            Some(first) => current.versions.changes(first, &self.versions),
+            None => current.changes(&self.versions),
+        }
+    }
+
     fn remaining(&self, now: Millis) -> Lifetime {
         // The bounds keep a damaged record from overflowing a sum.
         self.deadlines.map(|deadline| deadline.clamp(0, 2 * now + (1 << 40)) - now)

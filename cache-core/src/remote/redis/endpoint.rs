@@ -14,9 +14,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use super::credentials::{CredentialFeed, Credentials};
 #[cfg(feature = "tls-no-provider")]
 use super::tls::Connector;
+use crate::remote::credentials::{CredentialFeed, Credentials};
 
 /// Without keepalive, a NAT would drop a quiet connection, and its next call would time out.
 const KEEPALIVE: Duration = Duration::from_secs(30);

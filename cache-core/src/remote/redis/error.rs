@@ -5,9 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use redis::{ErrorKind, RedisError};
 
-use super::credentials::redact;
 use super::endpoint::Endpoint;
 use crate::remote::Connection;
+use crate::remote::credentials::redact;
 
 /// Why a server cannot be used, in words that are safe to log.
 #[derive(Clone, Debug, PartialEq, Eq)]

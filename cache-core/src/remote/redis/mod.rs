@@ -22,7 +22,6 @@ mod address;
 mod claim;
 mod connect;
 mod control;
-mod credentials;
 mod cursors;
 mod discovery;
 mod endpoint;
@@ -57,8 +56,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::credentials::CredentialFeed;
-pub use self::credentials::Credentials;
 use self::gather::Gatherer;
 use self::layout::{Layout, Sharding};
 use self::plain_read::PlainReads;
@@ -69,6 +66,7 @@ use self::subscriber::{Subscriber, Timing};
 use self::supervisor::Supervisor;
 use self::timeline::Timeline;
 use self::topology::Topology;
+use super::credentials::CredentialFeed;
 use super::{
     Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, KeyId, Listener, Notice,
     Outage, Read, Release, Remote, Reply, Version, Want,

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
 
-use super::credentials::{CredentialFeed, Provider};
 use super::endpoint::Endpoint;
 use super::parameters::Parameters;
 use crate::error::Error;
+use crate::remote::credentials::{CredentialFeed, Provider};
 
 /// The URLs as the user gave them. They may hold passwords, so they must not be logged.
 #[derive(Clone)]

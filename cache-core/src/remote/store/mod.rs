@@ -12,3 +12,4 @@ mod interface;
 pub use self::error::StoreError;
 pub(crate) use self::error::StoreErrorKind;
 pub use self::interface::{Record, Snapshot, Store, Swap};
+pub use super::credentials::CredentialSource;

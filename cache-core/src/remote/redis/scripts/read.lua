@@ -61,7 +61,7 @@ local function check_tags(meta)
     end
     if new_marks > 1 then meta.has_earlier_mark = true end
   end
-  return index == #tags
+  return index == #tags or string.sub(meta.field, 2) == string.sub(fallback_field, 2)
 end
 
 -- Only the time of a name's last mark is known. After several, the stale window counts from the value's birth.

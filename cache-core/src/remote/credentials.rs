@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::observe::Throttle;
+use crate::runtime::{Driver, Tasks};
 use crate::time::{duration, millis};
 
 const DEFAULT_VALIDITY: Duration = Duration::from_secs(600);
@@ -20,7 +21,7 @@ const PROVIDER_TIMEOUT: Duration = Duration::from_secs(10);
 /// The shortest time between two calls of the provider, however many connections are denied.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// A user and a password or token, for [`CacheBuilder::redis_credentials`](crate::CacheBuilder::redis_credentials).
+/// A user and a password or token, from a provider such as the builder's `redis_credentials` takes.
 #[derive(Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Credentials {
@@ -30,9 +31,19 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// A server with only a password calls its user `default`.
+    /// A Redis with only a password calls its user `default`.
     pub fn new(user: impl Into<String>, password: impl Into<String>) -> Self {
         Self { user: user.into(), password: password.into(), validity: DEFAULT_VALIDITY }
+    }
+
+    /// The user or the role.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    /// The password or the token.
+    pub fn password(&self) -> &str {
+        &self.password
     }
 
     /// How much longer they are good for: 10 minutes by default. The provider is asked again after half of that.
@@ -51,9 +62,71 @@ impl fmt::Debug for Credentials {
 /// Gives credentials, or the text of its error.
 pub(crate) type Provider = Arc<dyn Fn() -> BoxFuture<'static, Result<Credentials, String>> + Send + Sync>;
 
+pub(crate) fn erase<F, E>(provider: impl Fn() -> F + Send + Sync + 'static) -> Provider
+where
+    F: Future<Output = Result<Credentials, E>> + Send + 'static,
+    E: fmt::Display,
+{
+    Arc::new(move || {
+        let credentials = provider();
+        Box::pin(async { credentials.await.map_err(|error| format!("{error:#}")) })
+    })
+}
+
+/// Keeps a provider's credentials fresh, for a store or a feed, until it is dropped.
+///
+/// The provider runs on a thread and runtime of its own. It is called when credentials are first asked for, then halfway
+/// through each result's validity, and after each denial. Its error is logged, and it is called again.
+pub struct CredentialSource {
+    provider: Provider,
+    feed: Arc<CredentialFeed>,
+    tasks: OnceLock<Option<Tasks>>,
+}
+
+impl CredentialSource {
+    /// It does not call the provider yet.
+    pub fn new<F, E>(provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        Self { provider: erase(provider), feed: Arc::default(), tasks: OnceLock::new() }
+    }
+
+    /// Waits until the provider has answered or failed once. `None` if it has never given any.
+    pub async fn latest(&self) -> Option<Credentials> {
+        let start = || {
+            let tasks = Tasks::new(Driver::thread().ok()?);
+            tasks.spawn_until_stopped(Arc::clone(&self.feed).keep_fresh(Arc::clone(&self.provider)));
+            Some(tasks)
+        };
+        self.tasks.get_or_init(start).as_ref()?;
+        self.feed.has_any().await.then(|| self.feed.latest())?
+    }
+
+    /// Call it when the server has refused them. The provider is then asked at once.
+    pub fn note_denial(&self) {
+        self.feed.note_denial();
+    }
+}
+
+impl Drop for CredentialSource {
+    fn drop(&mut self) {
+        if let Some(Some(tasks)) = self.tasks.get() {
+            tasks.stop.cancel();
+        }
+    }
+}
+
+impl fmt::Debug for CredentialSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CredentialSource").finish_non_exhaustive()
+    }
+}
+
 /// The provider's latest credentials.
 #[derive(Default)]
-pub(super) struct CredentialFeed {
+pub(crate) struct CredentialFeed {
     latest: watch::Sender<Option<Credentials>>,
     were_denied: Notify,
     first_answer: CancellationToken,
@@ -70,6 +143,7 @@ impl CredentialFeed {
         self.latest.borrow().is_some()
     }
 
+    #[cfg(feature = "redis")]
     pub fn subscribe(&self) -> watch::Receiver<Option<Credentials>> {
         self.latest.subscribe()
     }
@@ -88,7 +162,7 @@ impl CredentialFeed {
                 Err(reason) => {
                     if warnings.is_due() {
                         let reason = self.latest().map_or(reason.clone(), |latest| redact(&reason, &latest.password));
-                        tracing::warn!(reason, "the provider gave no credentials for Redis, and is asked again");
+                        tracing::warn!(reason, "the provider gave no credentials, and is asked again");
                     }
                     2 * SHORTEST_PAUSE
                 }
