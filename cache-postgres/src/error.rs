@@ -31,6 +31,13 @@ pub enum Error {
     )]
     NotInstalled,
 
+    /// The `cache` schema is from an earlier release.
+    #[error(
+        "the `cache` schema is from an earlier release: as its owner, call `cache_postgres::install`, or run the SQL in \
+         `cache_postgres::FOLLOW_SQL`. Pods of that release go on following meanwhile"
+    )]
+    NotMigrated,
+
     /// The role may not read the log.
     #[error("this role may not follow the database. As the owner of the `cache` schema, run: {sql}")]
     #[non_exhaustive]
@@ -48,7 +55,7 @@ impl Error {
     /// The SQL that would put it right, if there is any.
     pub fn sql(&self) -> Option<&str> {
         match self {
-            Self::NotInstalled => Some(FOLLOW_SQL),
+            Self::NotInstalled | Self::NotMigrated => Some(FOLLOW_SQL),
             Self::MissingRight { sql } => Some(sql),
             _ => None,
         }
@@ -65,6 +72,11 @@ impl Error {
     /// This is no `From`, which would make the driver's release a part of our API.
     pub(crate) fn from_driver(error: tokio_postgres::Error) -> Self {
         Self::Database { reason: describe(&error), code: error.code().map(|code| code.code().to_owned()) }
+    }
+
+    /// Its text, without the kind of error before it.
+    pub(crate) fn reason(&self) -> String {
+        if let Self::Database { reason, .. } = self { reason.clone() } else { self.to_string() }
     }
 
     pub(crate) fn code(&self) -> Option<&str> {

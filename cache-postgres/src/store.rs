@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use cache_core::store::{Record, Snapshot, StoreError, Swap};
+use cache_core::Credentials;
+use cache_core::store::{CredentialSource, Record, Snapshot, StoreError, Swap};
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{FromSql, ToSql, Type};
@@ -16,7 +17,11 @@ use crate::error::Error;
 pub const STORE_SQL: &str = include_str!("../sql/store.sql");
 
 /// At a stricter level, a pod that had to wait for another would not see what that one made.
-const SETUP: &str = concat!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ", include_str!("../sql/store.sql"));
+const SETUP: &str = concat!(
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ",
+    include_str!("../sql/store.sql"),
+    include_str!("../sql/store_restart.sql")
+);
 
 const DEFAULT_CONNECTIONS: usize = 4;
 
@@ -69,6 +74,17 @@ impl Store {
     #[must_use]
     pub fn max_connections(self, connections: usize) -> Self {
         Self { pool: self.pool.resized(connections.max(1)) }
+    }
+
+    /// Takes the role and its password from a provider, as [`Follow::credentials`](crate::Follow::credentials) does.
+    #[must_use]
+    pub fn credentials<F, E>(mut self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.pool.server.credentials = Some(CredentialSource::new(provider));
+        self
     }
 
     /// The statement has no name, so it takes one round trip and works through PgBouncer.

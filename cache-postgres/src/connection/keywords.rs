@@ -8,42 +8,63 @@ use std::str::Chars;
 
 use percent_encoding::percent_decode_str;
 
+use super::files::read_service;
 use crate::error::Error;
 
 const FORM: &str = "it must look like postgres://user:password@host:5432/database, or like `host=… user=…`";
 
 /// Other drivers' spellings.
-const ALIASES: [(&str, &str); 6] = [
+const ALIASES: [(&str, &str); 7] = [
     ("ssl_mode", "sslmode"),
     ("ssl_root_cert", "sslrootcert"),
     ("ssl_ca", "sslrootcert"),
     ("ssl_cert", "sslcert"),
     ("ssl_key", "sslkey"),
     ("fallback_application_name", "application_name"),
+    ("keepalives_count", "keepalives_retries"),
 ];
 
-/// These tune another driver, or choose what makes no difference here.
-const IGNORED: [&str; 17] = [
-    "client_encoding",
-    "connection_limit",
-    "currentschema",
-    "gssencmode",
-    "keepalives_count",
-    "options[search_path]",
-    "pgbouncer",
-    "pool_max_conns",
-    "pool_timeout",
-    "schema",
-    "search_path",
+/// Any other setting tunes another driver, or chooses what makes no difference here. sqlx ignores those too.
+const FOLLOWED: [&str; 22] = [
+    "application_name",
+    "channel_binding",
+    "connect_timeout",
+    "dbname",
+    "host",
+    "hostaddr",
+    "keepalives",
+    "keepalives_idle",
+    "keepalives_interval",
+    "keepalives_retries",
+    "options",
+    "passfile",
+    "password",
+    "port",
+    "service",
+    "ssl_min_protocol_version",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "sslnegotiation",
+    "sslrootcert",
+    "user",
+];
+
+/// A connection is no less safe without these. Any other setting for TLS is refused, since it may be a misspelt `sslmode`.
+const HARMLESS_FOR_TLS: [&str; 7] = [
+    "ssl_max_protocol_version",
+    "sslaccept",
+    "sslcertmode",
     "sslcompression",
+    "sslkeylogfile",
+    "sslpassword",
     "sslsni",
-    "statement_cache_capacity",
-    "statement_timeout",
-    "supa",
-    "timezone",
 ];
 
-const VARIABLES: [(&str, &str); 11] = [
+const VARIABLES: [(&str, &str); 14] = [
+    ("hostaddr", "PGHOSTADDR"),
+    ("passfile", "PGPASSFILE"),
+    ("connect_timeout", "PGCONNECT_TIMEOUT"),
     ("host", "PGHOST"),
     ("port", "PGPORT"),
     ("user", "PGUSER"),
@@ -57,7 +78,7 @@ const VARIABLES: [(&str, &str); 11] = [
     ("sslkey", "PGSSLKEY"),
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Keywords(BTreeMap<String, String>);
 
 impl Keywords {
@@ -70,16 +91,22 @@ impl Keywords {
             None if text.contains('=') => keywords.read_pairs(text)?,
             _ => return Err(Error::url(FORM)),
         }
+        if let Some(service) =
+            keywords.take("service").or_else(|| variable("PGSERVICE")).filter(|name| !name.is_empty())
+        {
+            let mut of_service = Self::default();
+            read_service(&service, &variable)?
+                .iter()
+                .try_for_each(|(keyword, value)| of_service.set(keyword, value))?;
+            of_service.0.append(&mut keywords.0);
+            keywords = of_service;
+        }
         for (keyword, name) in VARIABLES {
             if let Some(value) = variable(name).filter(|value| !value.is_empty()) {
                 keywords.set_default(keyword, &value);
             }
         }
         Ok(keywords)
-    }
-
-    pub fn has(&self, keyword: &str) -> bool {
-        self.0.contains_key(keyword)
     }
 
     pub fn take(&mut self, keyword: &str) -> Option<String> {
@@ -98,18 +125,24 @@ impl Keywords {
 
     fn set(&mut self, keyword: &str, value: &str) -> Result<(), Error> {
         let keyword = keyword.trim().to_ascii_lowercase().replace('-', "_");
-        if IGNORED.contains(&&*keyword) {
-            return Ok(());
-        }
-        if !keyword.chars().all(|letter| letter.is_ascii_lowercase() || letter == '_') {
-            return Err(Error::url("a setting's name may have only letters and underscores"));
-        }
-        if keyword == "ssl" {
-            let is_off = ["false", "0", "off"].contains(&&*value.to_ascii_lowercase());
-            self.set_default("sslmode", if is_off { "disable" } else { "require" });
-        } else if !value.is_empty() {
-            let alias = ALIASES.iter().find(|(alias, _)| *alias == keyword);
-            self.0.insert(alias.map_or(keyword, |(_, name)| (*name).to_owned()), value.to_owned());
+        let keyword = ALIASES.iter().find(|(alias, _)| *alias == keyword).map_or(&*keyword, |(_, name)| name);
+        let is_off = ["false", "0", "off"].contains(&&*value.to_ascii_lowercase());
+        let weakens_if_ignored = match keyword {
+            "gssencmode" => value == "require",
+            "require_auth" | "requirepeer" => true,
+            _ => keyword.starts_with("ssl") && !HARMLESS_FOR_TLS.contains(&keyword),
+        };
+        match keyword {
+            "ssl" => self.set_default("sslmode", if is_off { "disable" } else { "require" }),
+            "requiressl" if !is_off => self.set_default("sslmode", "require"),
+            _ if value.is_empty() => {}
+            _ if FOLLOWED.contains(&keyword) => _ = self.0.insert(keyword.to_owned(), value.to_owned()),
+            _ if weakens_if_ignored => {
+                return Err(Error::url(format!(
+                    "`{keyword}` is not supported, and a connection may be less safe without it"
+                )));
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -132,8 +165,13 @@ impl Keywords {
         self.read_addresses(addresses)?;
         self.set_encoded("dbname", database.trim_end_matches('/'))?;
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (keyword, value) = pair.split_once('=').ok_or_else(|| Error::url("a parameter has no `=`"))?;
-            self.set_encoded(keyword, value)?;
+            let (keyword, value) = match pair.split_once('=') {
+                None if pair.starts_with("ssl") && pair != "ssl" => return Err(Error::url("a parameter has no `=`")),
+                parts => parts.unwrap_or((pair, "")),
+            };
+            // To sqlx a `+` is a space, and to libpq it is itself. Only these settings have spaces in them as a rule.
+            let has_spaces = ["options", "application_name"].contains(&keyword);
+            self.set_encoded(keyword, &if has_spaces { value.replace('+', " ") } else { value.to_owned() })?;
         }
         Ok(())
     }
@@ -160,6 +198,11 @@ impl Keywords {
             let value = read_value(&mut letters)?;
             if keyword.trim().eq_ignore_ascii_case("host") && value.contains(';') {
                 return Err(Error::url("separate the settings with spaces, and not with `;`"));
+            }
+            if keyword.trim().contains(char::is_whitespace) {
+                return Err(Error::url(
+                    "a setting's name may have only letters and underscores. Put a value with spaces in quotes",
+                ));
             }
             self.set(keyword, &value)?;
             let unread: usize = letters.map(char::len_utf8).sum();
@@ -200,6 +243,7 @@ mod tests {
             " PostgreSQL://ada:p@ss@db:5433/shop/?SSLMODE=require&\n",
             "postgres://:p%40ss@db:5433/shop?ssl-mode=require&statement-cache-capacity=0",
             "postgres:///shop?host=db&port=5433&password=p@ss&ssl=true&pgbouncer=true",
+            "postgres://ada:p%40ss@db:5433/shop?requiressl=1&pool=5&options[search_path]=app&target_session_attrs=primary&x",
             r"host=db port = 5433 dbname='shop' password=p\@ss sslmode=require",
         ] {
             let expected = "dbname='shop' host='db' password='p@ss' port='5433' sslmode='require' user='ada'";
@@ -213,6 +257,24 @@ mod tests {
         assert_eq!(pairs("postgres://%2Frun%2Fpg/x"), "dbname='x' host='/run/pg' user='ada'");
         let config: tokio_postgres::Config = pairs("postgres://u:%27%5C%20host=x@db").parse().unwrap();
         assert_eq!(config.get_password(), Some(&br"'\ host=x"[..]));
+    }
+
+    #[test]
+    fn a_service_fills_in_what_the_url_lacks_before_the_environment_does() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(
+            &file,
+            "[other]\nhost=a\n\n[shop]\r\n# The primary.\nhost = b\nuser=eve\ndbname=x\n[next]\nport=1",
+        )
+        .unwrap();
+        let variable = |name: &str| match name {
+            "PGSERVICEFILE" => Some(file.path().display().to_string()),
+            "PGUSER" => Some("ada".to_owned()),
+            _ => None,
+        };
+        let keywords = Keywords::parse("postgres:///y?service=shop", variable).unwrap();
+        assert_eq!(keywords.to_pairs(), "dbname='y' host='b' user='eve' ");
+        assert!(Keywords::parse("service=none", variable).err().unwrap().to_string().contains("[none]"));
     }
 
     #[test]

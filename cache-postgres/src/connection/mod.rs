@@ -3,6 +3,7 @@
 //! Nothing in this crate outlives a transaction on the server: no prepared statement, setting or `LISTEN`. So
 //! all of it works through PgBouncer's transaction pooling.
 
+mod files;
 mod keywords;
 mod pool;
 mod server;

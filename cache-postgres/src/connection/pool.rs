@@ -18,7 +18,7 @@ const MAX_AGE: Duration = Duration::from_secs(60);
 const LONGEST_WAIT_AT_LIMIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Pool {
-    server: Server,
+    pub server: Server,
     /// Runs first on each connection.
     setup: Option<&'static str>,
     idle: Mutex<Vec<Connection>>,

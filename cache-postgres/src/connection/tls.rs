@@ -8,6 +8,7 @@ use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_sig
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::version::TLS13;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use super::server::{Mode, TlsSettings};
@@ -20,15 +21,18 @@ pub(super) fn client_config(settings: &TlsSettings) -> Result<ClientConfig, Erro
         checks_name: settings.mode == Mode::VerifyFull,
         algorithms: provider.signature_verification_algorithms,
     };
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let versions = if settings.needs_latest_version { &[&TLS13][..] } else { rustls::DEFAULT_VERSIONS };
+    let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(versions);
     let builder = builder.map_err(|error| Error::url(error.to_string()))?;
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let mut config = match (&settings.certificate, &settings.key) {
         (None, None) => builder.with_no_client_auth(),
-        (Some(certificate), Some(path)) => {
+        (Some(certificate), Some(key)) => {
             let chain = certificates("sslcert", certificate)?;
-            let key = PrivateKeyDer::from_pem_file(path).map_err(|error| unreadable("sslkey", path, error))?;
-            builder.with_client_auth_cert(chain, key).map_err(|error| unreadable("sslkey", path, error))?
+            // The parser's error may quote the key.
+            let key = PrivateKeyDer::from_pem_slice(&pem_of("sslkey", key)?);
+            let key = key.map_err(|_| unreadable("sslkey", "it has no PEM key that is whole and not encrypted"))?;
+            builder.with_client_auth_cert(chain, key).map_err(|error| unreadable("sslkey", error))?
         }
         _ => return Err(Error::url("sslcert and sslkey go together")),
     };
@@ -55,16 +59,23 @@ fn roots(settings: &TlsSettings) -> Result<RootCertStore, Error> {
     Ok(roots)
 }
 
-fn certificates(setting: &str, path: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    match all {
-        Ok(all) if all.is_empty() => Err(unreadable(setting, path, "it has no PEM certificate")),
-        all => all.map_err(|error| unreadable(setting, path, error)),
-    }
+fn certificates(setting: &str, value: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let all = CertificateDer::pem_slice_iter(&pem_of(setting, value)?).collect::<Result<Vec<_>, _>>();
+    all.ok().filter(|all| !all.is_empty()).ok_or_else(|| unreadable(setting, "it has no PEM certificate"))
 }
 
-fn unreadable(setting: &str, path: &str, cause: impl std::fmt::Display) -> Error {
-    Error::url(format!("cannot use {setting} {path:?}: {cause}"))
+/// Like sqlx, this takes the PEM text in place of a path.
+fn pem_of(setting: &str, value: &str) -> Result<Vec<u8>, Error> {
+    if value.contains("-----BEGIN") {
+        // A variable is often set with `\n` for its line breaks.
+        return Ok(value.replace(r"\n", "\n").trim().into());
+    }
+    std::fs::read(value).map_err(|error| unreadable(setting, format_args!("its file cannot be read: {error}")))
+}
+
+/// It does not show the value, which may be a key.
+fn unreadable(setting: &str, cause: impl std::fmt::Display) -> Error {
+    Error::url(format!("cannot use {setting}: {cause}"))
 }
 
 /// Always checks that the server has its certificate's key. The mode says what else.

@@ -183,7 +183,7 @@ async fn a_table_in_format_1_opens_whole_and_is_swept() {
     let records = store.read(&["kept".into(), "1".into()]).await.unwrap().records;
     assert_eq!(records, [Some(Record::new(u64::MAX, vec![0, 255])), None]);
     store.sweep().await.unwrap();
-    assert_eq!(server.run("SELECT key FROM cache.store"), "kept");
+    assert_eq!(server.run("SELECT key FROM cache.store WHERE key <> '#server'"), "kept");
     conformance::check(store).await.unwrap();
 }
 
