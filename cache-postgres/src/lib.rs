@@ -4,7 +4,7 @@
 //! ```no_run
 //! # async fn start(cache: cache_core::Cache, url: &str) -> Result<(), cache_postgres::Error> {
 //! cache_postgres::install(url).await?;
-//! // Once, in a migration: SELECT cache.watch('articles', 'article:{slug}', 'articles');
+//! // In a migration: SELECT cache.watch_all('public');
 //! let changes = cache_postgres::follow(&cache, url).await?;
 //!
 //! // After a write that this pod must see at once:

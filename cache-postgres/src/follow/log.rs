@@ -2,33 +2,43 @@
 
 use std::time::Duration;
 
-use cache_core::feed::{ChangeSet, Feed, FeedError};
+use cache_core::feed::{Catalog, ChangeSet, Feed, FeedError, WatchedTable};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tokio_postgres::error::SqlState;
-use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
+use tokio_postgres::{Row, SimpleQueryMessage, SimpleQueryRow};
 
 use super::position::Position;
 use crate::connection::{Pool, Server};
 use crate::error::Error;
 
-/// One to relay, and one to check the pod's lag.
-const CONNECTIONS: usize = 2;
+/// One to relay, one to check the pod's lag, and one to check the tables. Each opens only while the others are busy.
+const CONNECTIONS: usize = 3;
 
-/// A pod that is further behind than this invalidates the namespace, which is quicker.
+/// Past this, the busiest tables are invalidated whole, which is quicker.
 const MAX_TAGS: u32 = 200_000;
 
-const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
+/// While no transaction ends, no table can change. The log is still trimmed this often.
+const IDLE_MAINTENANCE: Duration = Duration::from_secs(15);
 
-/// Begins each transaction. The server does not notice that a pod has hung up while a statement waits for a
-/// lock, so without the timeout such statements would pile up.
-const SETTINGS: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '4s'";
+/// In seconds. The server does not notice that a pod has hung up while a statement waits for a lock, so without a
+/// timeout such statements would pile up. Each is shorter than the time for which the cache waits.
+const READ_TIMEOUT: u8 = 4;
+const MAINTENANCE_TIMEOUT: u8 = 55;
 
 pub(super) struct Log {
     pool: Pool,
     identity: String,
-    next_maintenance: Mutex<Instant>,
-    problem: Mutex<Option<String>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    problem: Option<String>,
+    /// When the tables were last checked, and the snapshot from just before that.
+    maintained: Option<(Instant, String)>,
+    /// Of the catalog, as the last read found it and as the cache has it.
+    latest_revision: String,
+    fetched_revision: Option<String>,
 }
 
 /// What one call of `cache.changes` gave.
@@ -40,37 +50,38 @@ struct Stretch {
 
 impl Log {
     pub fn new(server: Server, identity: String) -> Self {
-        let pool = Pool::new(server, CONNECTIONS, None);
-        Self { pool, identity, next_maintenance: Mutex::new(Instant::now()), problem: Mutex::default() }
+        Self { pool: Pool::new(server, CONNECTIONS, None), identity, state: Mutex::default() }
     }
 
     async fn read(&self, since: Option<&Position>, max_tags: u32) -> Result<Stretch, Error> {
         let since = since.map_or_else(|| "NULL, NULL".to_owned(), Position::to_arguments);
-        let query = format!("SELECT kind, value FROM cache.changes({since}, {max_tags})");
-        let mut rows = self.run(&query).await?;
-        if rows.is_empty() {
+        let query = format!(
+            "SELECT kind, value FROM cache.changes({since}, {max_tags}) UNION ALL SELECT 'revision', cache.revision()"
+        );
+        let mut rows = self.run(&query, READ_TIMEOUT).await?;
+        if rows.len() == 1 {
             // The server has started anew, and nobody has noted that yet.
-            self.maintain().await?;
-            rows = self.run(&query).await?;
+            self.run("SELECT cache.maintain()", MAINTENANCE_TIMEOUT).await?;
+            rows = self.run(&query, READ_TIMEOUT).await?;
         }
-        let mut take = |kind| Vec::from_iter(rows.extract_if(.., |row| parts_of(row).0 == kind));
-        let end = take("position").first().and_then(|row| parts_of(row).1.parse().ok());
-        let end = end.ok_or_else(|| Error::database("cache.changes gave no position"))?;
-        let problems = take("problem");
-        let problems = Vec::from_iter(problems.iter().map(|row| parts_of(row).1));
-        *self.problem.lock() = (!problems.is_empty()).then(|| problems.join("; "));
+        let mut take = |kind| {
+            Vec::from_iter(rows.extract_if(.., |row| parts_of(row).0 == kind).map(|row| parts_of(&row).1.to_owned()))
+        };
+        let end = take("position").concat().parse().map_err(|_| Error::database("cache.changes gave no position"))?;
+        let (problems, revision) = (take("problem"), take("revision").concat());
+        let mut state = self.state.lock();
+        state.problem = (!problems.is_empty()).then(|| problems.join("; "));
+        state.latest_revision = revision;
         Ok(Stretch { end, rows })
     }
 
-    async fn maintain(&self) -> Result<(), Error> {
-        *self.next_maintenance.lock() = Instant::now() + MAINTENANCE_INTERVAL;
-        self.run("SELECT cache.maintain()").await.map(drop)
-    }
-
     /// Runs it in a transaction of its own, in one round trip.
-    async fn run(&self, query: &str) -> Result<Vec<SimpleQueryRow>, Error> {
+    async fn run(&self, query: &str, timeout: u8) -> Result<Vec<SimpleQueryRow>, Error> {
         let connection = self.pool.borrow().await?;
-        let result = connection.client().simple_query(&format!("{SETTINGS}; {query}")).await;
+        let sql = format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '{timeout}s'; {query}"
+        );
+        let result = connection.client().simple_query(&sql).await;
         let as_row = |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };
         Ok(connection.finish(result)?.into_iter().filter_map(as_row).collect())
     }
@@ -81,6 +92,24 @@ fn parts_of(row: &SimpleQueryRow) -> (&str, &str) {
     (column(0), column(1))
 }
 
+fn catalog_of(rows: &[Row]) -> Result<Catalog, tokio_postgres::Error> {
+    let mut catalog = Catalog::default();
+    for row in rows {
+        let Some(names) = row.try_get("names")? else {
+            catalog.epoch = row.try_get("label")?;
+            continue;
+        };
+        let mut table = WatchedTable::default();
+        table.label = row.try_get("label")?;
+        table.names = names;
+        table.shared_names = row.try_get("shared_names")?;
+        table.templates = row.try_get("templates")?;
+        table.problem = row.try_get("problem")?;
+        catalog.tables.push(table);
+    }
+    Ok(catalog)
+}
+
 impl Feed for Log {
     type Position = Position;
 
@@ -89,24 +118,13 @@ impl Feed for Log {
     }
 
     async fn changes(&self, since: Option<&Position>) -> Result<ChangeSet<Position>, FeedError> {
-        let is_due = Instant::now() >= *self.next_maintenance.lock();
-        let maintained = if is_due { self.maintain().await } else { Ok(()) };
-        let stretch = match self.read(since, MAX_TAGS).await {
-            // A database in SQL_ASCII can log a tag that is not UTF-8. Asking for no tags gets past it.
-            Err(error) if error.code() == Some(SqlState::CHARACTER_NOT_IN_REPERTOIRE.code()) => {
-                self.read(since, 0).await?
-            }
-            stretch => stretch?,
-        };
-        // The log can still be read when the database cannot write, as on a full disk.
-        if let Err(error) = maintained {
-            tracing::warn!(%error, "the followed database's log was not trimmed, nor were its tables checked");
-        }
+        let stretch = self.read(since, MAX_TAGS).await?;
         let mut changes = ChangeSet::new(stretch.end);
         for row in &stretch.rows {
             match parts_of(row) {
                 ("remove", tag) => changes.invalidate_tag(tag),
                 ("stale", tag) => changes.mark_tag_stale(tag),
+                ("broad", tag) => changes.invalidate_template(tag),
                 // A kind from a later release is taken for the worst, too.
                 (_, reason) => changes.invalidate_all(reason),
             }
@@ -123,7 +141,33 @@ impl Feed for Log {
         position.covers(other)
     }
 
+    async fn check_tables(&self) -> Result<(), FeedError> {
+        let recent = self.state.lock().maintained.clone().filter(|(at, _)| at.elapsed() < IDLE_MAINTENANCE);
+        let unchanged = recent.map(|(_, snapshot)| snapshot).unwrap_or_default();
+        let query = format!(
+            "SELECT snapshot, cache.maintain() FROM (SELECT pg_current_snapshot()::text OFFSET 0) AS now (snapshot) WHERE snapshot <> '{unchanged}'"
+        );
+        if let Some(row) = self.run(&query, MAINTENANCE_TIMEOUT).await?.first() {
+            let snapshot =
+                parts_of(row).0.replace(|letter: char| !letter.is_ascii_digit() && !":,".contains(letter), "");
+            self.state.lock().maintained = Some((Instant::now(), snapshot));
+        }
+        Ok(())
+    }
+
+    async fn catalog(&self) -> Result<Option<Catalog>, FeedError> {
+        let revision = self.state.lock().latest_revision.clone();
+        if self.state.lock().fetched_revision.as_ref() == Some(&revision) {
+            return Ok(None);
+        }
+        let connection = self.pool.borrow().await?;
+        let rows = connection.client().query_typed("SELECT * FROM cache.catalog()", &[]).await;
+        let catalog = connection.finish(rows.and_then(|rows| catalog_of(&rows)))?;
+        self.state.lock().fetched_revision = Some(revision);
+        Ok(Some(catalog))
+    }
+
     fn problem(&self) -> Option<String> {
-        self.problem.lock().clone()
+        self.state.lock().problem.clone()
     }
 }

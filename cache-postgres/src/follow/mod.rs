@@ -8,17 +8,14 @@ use std::fmt;
 use std::pin::Pin;
 use std::time::Duration;
 
-use cache_core::Cache;
 use cache_core::feed::{self, Follower};
-use tokio::time::timeout;
+use cache_core::store::CredentialSource;
+use cache_core::{Cache, Credentials};
 
 use self::log::Log;
 pub use self::schema::{FOLLOW_SQL, install};
 use crate::connection::Server;
 use crate::error::Error;
-
-/// How long `follow` waits for the pod to catch up. A pod must be able to start while its store is down.
-const FIRST_CATCH_UP: Duration = Duration::from_secs(5);
 
 /// Makes every write to a watched table invalidate this cache, until that is shut down or dropped.
 ///
@@ -27,9 +24,10 @@ const FIRST_CATCH_UP: Duration = Duration::from_secs(5);
 /// # Errors
 ///
 /// When it is awaited: if the database cannot be reached, or lacks the schema or a right. [`Error::sql`] then
-/// has the SQL to run. After that the pod reconnects by itself.
+/// has the SQL to run. Also if the pod gets no position in the log within 10 s. It is then not ready, and goes on trying.
+/// Once it has succeeded, the pod reconnects by itself.
 pub fn follow(cache: &Cache, url: impl AsRef<str>) -> Follow {
-    Follow { cache: cache.clone(), url: url.as_ref().to_owned(), options: feed::Options::default() }
+    Follow { cache: cache.clone(), url: url.as_ref().to_owned(), options: feed::Options::default(), credentials: None }
 }
 
 /// The settings of [`follow`]. Await it to begin.
@@ -38,22 +36,37 @@ pub struct Follow {
     cache: Cache,
     url: String,
     options: feed::Options,
+    credentials: Option<CredentialSource>,
 }
 
 impl Follow {
     /// A pod that is further behind than this stops serving the entries that have tags. It loads them
-    /// itself, and keeps each for this long. At least 200 ms. By default there is no limit.
+    /// itself, and keeps each for this long. At least 200 ms.
+    ///
+    /// Without this it does so after 10 s, but still gives the old value if the load fails or takes over 1 s.
     pub fn max_lag(self, max_lag: Duration) -> Self {
         Self { options: self.options.max_lag(max_lag), ..self }
     }
 
+    /// Takes the role and its password from a provider, in place of the URL's. It is for IAM tokens, and for passwords
+    /// that are rotated.
+    ///
+    /// The provider runs on a thread and runtime of its own. It is called at once, then halfway through each
+    /// result's validity, and whenever the server denies access. Its error is logged, and it is called again.
+    pub fn credentials<F, E>(self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        Self { credentials: Some(CredentialSource::new(provider)), ..self }
+    }
+
     async fn begin(self) -> Result<Changes, Error> {
-        let server = Server::parse(&self.url)?;
+        let mut server = Server::parse(&self.url)?;
+        server.credentials = self.credentials;
         let identity = schema::check(&server.connect().await?).await?;
         let follower = feed::follow(&self.cache, Log::new(server, identity), self.options)?;
-        if !matches!(timeout(FIRST_CATCH_UP, follower.catch_up()).await, Ok(Ok(()))) {
-            tracing::warn!("the cache starts before it has caught up with the followed database");
-        }
+        follower.catch_up().await?;
         Ok(Changes(follower))
     }
 }

@@ -11,22 +11,20 @@ pub const FOLLOW_SQL: &str = include_str!("../../sql/follow.sql");
 /// It reads only the catalogs, so that it works without the schema and without rights.
 const RIGHTS: &str = "
     SELECT
-        count(*) = 2,
+        count(*) FILTER (WHERE proname <> 'revision') = 2,
         coalesce(bool_and(has_schema_privilege(pronamespace, 'USAGE') AND has_function_privilege(pg_proc.oid, 'EXECUTE')), false),
-        quote_ident(current_user)
+        quote_ident(current_user),
+        count(*) = 3
     FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
-    WHERE nspname = 'cache' AND proname IN ('changes', 'maintain')";
+    WHERE nspname = 'cache' AND proname IN ('changes', 'maintain', 'revision')";
 
-/// Each watched table has a function for its triggers. A pod's role may see those, and may not read `cache.watched`.
-const IS_ANY_WATCHED: &str = "
-    SELECT EXISTS (SELECT FROM pg_proc WHERE pronamespace = 'cache'::regnamespace AND starts_with(proname, 'log_writes_')),
-        current_database()::text";
+const IS_ANY_WATCHED: &str = "SELECT count(names) > 0, current_database()::text FROM cache.catalog()";
 
-/// Makes the `cache` schema, unless it is there. Many pods may call it at once.
+/// Makes the `cache` schema, or migrates that of an earlier release. Many pods may call it at once.
 ///
 /// # Errors
 ///
-/// If the database cannot be reached, is older than PostgreSQL 14, or does not let the role create a schema.
+/// If the database cannot be reached, is older than PostgreSQL 14, or does not let the role create or migrate the schema.
 pub async fn install(url: impl AsRef<str>) -> Result<(), Error> {
     let server = Server::parse(url.as_ref())?;
     let connection = server.connect().await?;
@@ -42,12 +40,19 @@ pub(super) async fn check(connection: &Connection) -> Result<String, Error> {
     if !is_installed {
         return Err(Error::NotInstalled);
     }
+    if !rights.get::<_, bool>(3) {
+        return Err(Error::NotMigrated);
+    }
     if !may_follow {
         let sql = format!(
             "GRANT USAGE ON SCHEMA cache TO {role}; GRANT EXECUTE ON FUNCTION cache.changes, cache.maintain TO {role};"
         );
         return Err(Error::MissingRight { sql });
     }
+    // The first check of many tables can take longer than a pod waits to catch up.
+    let maintain =
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '60s'; SELECT cache.maintain()";
+    connection.client.batch_execute(maintain).await.map_err(Error::from_driver)?;
     warn_if_nothing_is_watched(connection).await?;
     query_one(connection, "SELECT cache.identity()").await?.try_get(0).map_err(Error::from_driver)
 }
@@ -57,7 +62,10 @@ async fn warn_if_nothing_is_watched(connection: &Connection) -> Result<(), Error
     let row = query_one(connection, IS_ANY_WATCHED).await?;
     let (is_any_watched, database): (bool, &str) = (row.get(0), row.get(1));
     if !is_any_watched {
-        tracing::warn!(database, "no table is watched, so no write invalidates. Run `SELECT cache.watch(table, tag)`");
+        tracing::warn!(
+            database,
+            "no table is watched, so no write invalidates. Run `SELECT cache.watch_all('public')`"
+        );
     }
     Ok(())
 }

@@ -1,7 +1,14 @@
-//! Passwords and each `sslmode`.
+//! Passwords, URLs and each `sslmode`.
 
-use cache_postgres::{Error, install};
-use test_servers::{Postgres, free_port};
+use std::sync::Arc;
+
+use cache_core::{Cache, Credentials};
+use cache_postgres::{Error, Store, follow, install};
+use parking_lot::Mutex;
+use test_servers::{Flow, Postgres, Proxy, free_port};
+
+use crate::following::patient;
+use crate::support::{Pod, eventually, shop, url_of};
 
 async fn error_of(url: &str) -> String {
     let error = install(url).await.unwrap_err();
@@ -27,6 +34,63 @@ async fn a_password_works_and_is_in_no_error() {
     assert!(error.contains("refused") && error.contains(&format!(":{closed}: ")), "{error}");
     assert!(error_of(&at(port, "?sslmod=require")).await.contains("sslmod"));
     assert!(matches!(install(at(port, "?sslmode=always")).await, Err(Error::Url { .. })));
+}
+
+#[tokio::test]
+async fn a_rotated_password_comes_from_a_provider_or_a_file() {
+    let mut server = shop().await;
+    server.run("CREATE ROLE pods SUPERUSER LOGIN PASSWORD 'first'");
+    server.write_file("pg_hba.conf", "host all pods 127.0.0.1/32 scram-sha-256\nhost all all 127.0.0.1/32 trust");
+    server.stop();
+    server.start_again();
+    let (url, file) = (url_of(&server, "pods"), tempfile::NamedTempFile::new().unwrap());
+    let password = Arc::new(Mutex::new(""));
+    let rotate = |new: &'static str| {
+        *password.lock() = new;
+        std::fs::write(&file, format!("other:*:*:*:wrong\n127.0.0.1:*:postgres:pods:{}\n", new.replace(':', r"\:")))
+            .unwrap();
+        server.run(&format!("ALTER ROLE pods PASSWORD '{new}'"));
+        server.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'pods'");
+    };
+    let provider = {
+        let password = Arc::clone(&password);
+        move || std::future::ready(anyhow::Ok(Credentials::new("pods", *password.lock())))
+    };
+    rotate("first");
+    let cache = patient().store(Store::new(&url).unwrap().credentials(provider.clone())).build().unwrap();
+    let changes = follow(&cache, &url).credentials(provider).await.unwrap();
+    let pods = [
+        Pod::new(cache, changes),
+        Pod::start(Cache::builder(), &format!("{url}?passfile={}", file.path().display())).await,
+    ];
+
+    rotate("sec:ond");
+    eventually("the store is back", async || pods[0].cache.invalidate_tag("probe").await.is_ok()).await;
+    for pod in &pods {
+        pod.price(1, 1).await;
+        server.run("UPDATE items SET price = price + 1 WHERE id = 1");
+        pod.recover().await;
+        assert_eq!(pod.price(1, 2).await, 2);
+    }
+}
+
+#[tokio::test]
+async fn the_urls_of_other_drivers_work_and_a_silent_host_is_passed_over() {
+    let server = shop().await;
+    for query in [
+        "options=-c+search_path%3Dapp",
+        "options=-c%20statement_timeout=9s",
+        "target_session_attrs=primary",
+        "pool=5&pgbouncer",
+    ] {
+        follow(&Cache::default(), format!("{}?{query}", server.url()))
+            .await
+            .unwrap_or_else(|error| panic!("{query}: {error}"));
+    }
+    let silent = Proxy::to(server.port).await;
+    silent.set_all(Flow::Held);
+    let url = format!("postgres://postgres@127.0.0.1:{},127.0.0.1:{}/postgres", silent.port, server.port);
+    Pod::start(Cache::builder(), &url).await.after(&server, "DELETE FROM items").await;
 }
 
 #[cfg(feature = "tls")]
@@ -74,6 +138,7 @@ async fn each_sslmode_checks_what_libpq_checks() {
         ("127.0.0.1", "sslmode=verify-ca&sslrootcert=~/ours"),
         ("localhost", "sslmode=Verify-Full&sslrootcert=~/ours"),
         ("localhost", "user=certified&sslcert=~/cert&sslkey=~/key"),
+        ("localhost", &format!("user=certified&sslcert=~/cert&sslkey={}", key.serialize_pem().replace('\n', "%0A"))),
     ] {
         install(url(host, query)).await.unwrap_or_else(|error| panic!("{query}: {error}"));
     }
@@ -85,6 +150,9 @@ async fn each_sslmode_checks_what_libpq_checks() {
         ("127.0.0.1", "sslmode=verify-full&sslrootcert=~/ours", "not valid for name"),
         ("localhost", "sslmode=verify-ca&sslrootcert=~/none", "cannot use sslrootcert"),
         ("localhost", "user=certified", "client certificate"),
+        ("localhost", "sslmode=verify-ca", "needs sslrootcert"),
+        ("localhost", "sslcert=~/cert&sslkey=hunter2", "cannot use sslkey"),
+        ("localhost", "sslcert=~/cert&sslkey=-----BEGIN%20PRIVATE%20KEY-----%0Ahunter!", "cannot use sslkey"),
     ] {
         let error = error_of(&url(host, query)).await;
         assert!(error.contains(cause), "{query}: {error}");

@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
+use cache_core::fleet::{Event, Scope};
 use cache_core::{Cache, CacheBuilder, Connection, Policy};
 use test_servers::{Cluster, Flow, Postgres, Proxy, Redis};
 
@@ -114,6 +115,118 @@ async fn while_redis_is_down_each_pod_reads_the_log_itself() {
     server.run("UPDATE items SET price = 2 WHERE id = 1");
     pod.changes.catch_up().await.unwrap();
     assert_eq!([pod.price(1, 2).await, pod.price(2, 2).await], [2, 1]);
+}
+
+#[tokio::test]
+async fn a_pod_that_starts_while_redis_is_down_reads_the_log_and_later_costs_the_store_nothing() {
+    let (server, redis) = (shop().await, Redis::start());
+    let other = Pod::start(patient().redis(redis.url()), &server.url()).await;
+    other.price(3, 1).await;
+    let path = Proxy::to(redis.port).await;
+    path.set_all(Flow::Cut);
+    let pod = Pod::start(patient().redis(path.url()), &server.url()).await;
+    assert!(pod.cache.health().is_ready());
+    assert_eq!([pod.price(1, 1).await, pod.price(2, 1).await], [1, 1]);
+    pod.after(&server, "UPDATE items SET price = 2 WHERE id = 1").await;
+    assert_eq!([pod.price(1, 2).await, pod.price(2, 2).await], [2, 1]);
+
+    path.set_all(Flow::Open);
+    eventually("it connects", async || *pod.cache.health().connection() == Connection::Connected).await;
+    pod.recover().await;
+    assert_eq!(pod.price(3, 2).await, 1);
+}
+
+#[tokio::test]
+async fn while_no_pod_can_be_the_relay_each_reads_the_log_itself() {
+    let (server, redis) = (shop().await, Redis::start());
+    let first = Pod::start(patient().redis(redis.url()), &server.url()).await;
+    assert_eq!([first.price(1, 1).await, first.price(2, 1).await, first.price(3, 1).await], [1; 3]);
+    let lease = redis.keys("*feed*:lock").remove(0);
+    first.cache.shutdown().await;
+    redis.run::<()>(&format!("HSET {lease} token {} length 3600000", "f".repeat(32)));
+    redis.run::<()>(&format!("EXPIRE {lease} 3600"));
+
+    server.run("UPDATE items SET price = 2 WHERE id = 1");
+    let cursor = || redis.run::<String>(&format!("GET {}", redis.keys("*cursor*")[0]));
+    let stuck = cursor();
+    let pod = Pod::start(patient().redis(redis.url()), &server.url()).await;
+    pod.after(&server, "UPDATE items SET price = 2 WHERE id = 2").await;
+    assert_eq!([pod.price(1, 2).await, pod.price(2, 2).await, pod.price(3, 2).await], [2, 2, 1]);
+    assert_eq!(cursor(), stuck);
+}
+
+#[tokio::test]
+async fn a_pod_with_no_position_is_not_ready_and_follow_says_why() {
+    let server = shop().await;
+    server.run("ALTER FUNCTION cache.changes RENAME TO reading; CREATE FUNCTION cache.changes() RETURNS int RETURN 1");
+    let cache = Cache::default();
+    let error = cache_postgres::follow(&cache, server.url()).await.unwrap_err().to_string();
+    assert!(error.contains("does not exist") && !cache.health().is_ready(), "{error}");
+    server.run("DROP FUNCTION cache.changes; ALTER FUNCTION cache.reading RENAME TO changes");
+    eventually("it is ready", async || cache.health().is_ready()).await;
+}
+
+#[tokio::test]
+async fn a_small_write_overtakes_a_large_one_that_is_being_sent() {
+    let (server, redis) = (shop().await, Redis::start());
+    let path = Proxy::to(redis.port).await;
+    let pod = Pod::start(patient().redis(path.url()), &server.url()).await;
+    let mut events = pod.cache.fleet().watch().await.unwrap();
+    server.run("INSERT INTO items SELECT generate_series(101, 10000)");
+    events.next().await;
+    path.set_all(Flow::Held);
+    server.run("DELETE FROM items WHERE id = 1");
+    path.set_all(Flow::Open);
+    let mut earlier = 0;
+    while !matches!(events.next().await, Some(Event::Purge { scope, .. }) if scope == Scope::of_tag("item:1")) {
+        earlier += 1;
+    }
+    assert!(earlier < 7_000, "{earlier} tags went first");
+}
+
+/// Aurora keeps unlogged tables through a failover, as logged ones are kept here.
+#[tokio::test]
+async fn a_failover_that_keeps_the_unlogged_tables_is_a_gap_for_the_log_and_the_store() {
+    let mut primary = shop().await;
+    primary.run(cache_postgres::STORE_SQL);
+    for table in ["log", "run", "horizon", "checked", "last_check", "store"] {
+        primary.run(&format!("ALTER TABLE cache.{table} SET LOGGED"));
+    }
+    let stored_in = async |server: &Postgres, loaded: u32| {
+        let cache = patient().store(cache_postgres::Store::new(server.url()).unwrap()).build().unwrap();
+        let entry = cache.named::<(), u32>("entry", Policy::new(HOUR));
+        let value = entry.get_or_load(&(), move || async move { anyhow::Ok(loaded) }).await.unwrap();
+        cache.shutdown().await;
+        value
+    };
+    assert_eq!([stored_in(&primary, 1).await, stored_in(&primary, 2).await], [1, 1]);
+    primary.run("SELECT cache.maintain()");
+    let standby = primary.standby();
+    let url = format!("postgres://postgres@127.0.0.1:{},127.0.0.1:{}/postgres", primary.port, standby.port);
+    let pod = Pod::start(Cache::builder(), &url).await;
+    standby.promote();
+    pod.after(&primary, "UPDATE items SET price = 2 WHERE id = 2").await;
+    pod.price(1, 1).await;
+
+    // This write gets a number that the pod has already seen.
+    standby.run("UPDATE items SET price = 2 WHERE id = 1");
+    standby.run("DO $$ BEGIN FOR i IN 1..100 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$");
+    primary.crash();
+    pod.recover().await;
+    assert_eq!([pod.price(1, 2).await, stored_in(&standby, 3).await], [2, 3]);
+}
+
+#[tokio::test]
+async fn a_prepared_write_that_outlasts_a_crash_still_invalidates() {
+    let mut server = Postgres::with(&["-c", "max_prepared_transactions=2"]);
+    cache_postgres::install(server.url()).await.unwrap();
+    server.run("CREATE TABLE items (id int); SELECT cache.watch('items', 'item:{id}')");
+    server.run("BEGIN; INSERT INTO items VALUES (1); PREPARE TRANSACTION 'order'");
+    server.crash();
+    server.start_again();
+    let mut log = LogReader::new(&server);
+    assert!(log.read().is_empty());
+    assert_eq!(log.after("COMMIT PREPARED 'order'"), ["*"]);
 }
 
 #[tokio::test]

@@ -1,17 +1,14 @@
-//! Installing, and who may do what.
+//! Installing and migrating the schema, and what it survives.
 
 use cache_core::Cache;
 use cache_postgres::{Error, FOLLOW_SQL, follow, install};
 use futures_util::future::try_join_all;
 use test_servers::Postgres;
 
-use crate::support::{LogReader, Pod, session};
+use crate::support::{LogReader, Pod, dump_and_restore, eventually, session, shop};
 
 const VERSION_1: &str = include_str!("../formats/follow-1.sql");
-
-fn url_of(server: &Postgres, role: &str) -> String {
-    server.url().replace("postgres@", &format!("{role}@"))
-}
+const VERSION_2: &str = include_str!("../formats/follow-2.sql");
 
 #[tokio::test]
 async fn many_pods_install_at_once_and_again() {
@@ -19,7 +16,7 @@ async fn many_pods_install_at_once_and_again() {
     try_join_all((0..16).map(|_| install(server.url()))).await.unwrap();
     let identity = server.run("SELECT cache.identity()");
     server.run(FOLLOW_SQL);
-    assert_eq!(server.run("SELECT cache.identity(), cache.version()"), format!("{identity}|1"));
+    assert_eq!(server.run("SELECT cache.identity(), cache.version()"), format!("{identity}|2"));
 }
 
 /// `install` leaves a schema of its own version as it is, so an edit would reach only new databases.
@@ -27,75 +24,108 @@ async fn many_pods_install_at_once_and_again() {
 fn the_schema_changes_only_with_its_version() {
     let code =
         |sql: &'static str| sql.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("--"));
-    for (present, released) in code(FOLLOW_SQL).zip(code(VERSION_1)) {
-        assert_eq!(present, released, "a change needs a new `cache.version`, and a migration from version 1");
+    for (present, released) in code(FOLLOW_SQL).zip(code(VERSION_2)) {
+        assert_eq!(present, released, "a change needs a new `cache.version`, and a migration from version 2");
     }
-    assert_eq!(code(FOLLOW_SQL).count(), code(VERSION_1).count());
+    assert_eq!(code(FOLLOW_SQL).count(), code(VERSION_2).count());
 }
 
 #[tokio::test]
-async fn a_database_in_version_1_is_followed() {
+async fn version_1_is_migrated_under_writes_and_its_readers_go_on() {
     let server = Postgres::start();
-    server.run(VERSION_1);
-    server.run("CREATE TABLE items (id int); SELECT cache.watch('items', 'item:{id}')");
-    install(server.url()).await.unwrap();
+    server.run("CREATE ROLE owner; GRANT CREATE ON DATABASE postgres TO owner; GRANT CREATE ON SCHEMA public TO owner");
+    server.run(&format!("SET ROLE owner; {VERSION_1}"));
+    server.run(
+        "SET ROLE owner; CREATE TABLE items (id int); CREATE TABLE events (id int, list text[]) PARTITION BY LIST (id);
+         CREATE TABLE rest PARTITION OF events DEFAULT; CREATE TABLE gone (id int);
+         SELECT cache.watch('items', 'item:{id}', 'items'), cache.watch('events', 'in:{list}'), cache.watch('gone', 'gone:{id}');
+         DROP TABLE gone",
+    );
+    assert_eq!(follow(&Cache::default(), server.url()).await.unwrap_err(), Error::NotMigrated);
+    let mut log = LogReader::new(&server);
 
+    let [open, busy] = [session(&server.url()).await, session(&server.url()).await];
+    open.batch_execute("BEGIN; INSERT INTO items VALUES (0)").await.unwrap();
+    let is_waiting = async |mode: &str| {
+        let waiting = format!("SELECT FROM pg_locks WHERE NOT granted AND mode = '{mode}'");
+        !open.query(&waiting, &[]).await.unwrap().is_empty()
+    };
+    let write = async {
+        eventually("the migration waits", async || is_waiting("AccessExclusiveLock").await).await;
+        // The migration gives way to this one.
+        busy.batch_execute("INSERT INTO items VALUES (1)").await.unwrap();
+        eventually("it waits again", async || is_waiting("AccessExclusiveLock").await).await;
+        let let_it_pass = async {
+            eventually("a write is behind it", async || is_waiting("RowExclusiveLock").await).await;
+            open.batch_execute("COMMIT").await
+        };
+        tokio::try_join!(busy.batch_execute("INSERT INTO items VALUES (2)"), let_it_pass).unwrap();
+    };
+    tokio::join!(install(server.url()), write).0.unwrap();
+    busy.batch_execute("INSERT INTO items VALUES (3); INSERT INTO events VALUES (1, '{a}')").await.unwrap();
+    assert_eq!(log.read(), ["in:a", "item:0", "item:1", "item:2", "item:3", "items"]);
+    let watched = server.run("SELECT name, templates, problem FROM cache.watched ORDER BY name");
+    assert_eq!(
+        watched,
+        "public.events|{\"in:{list}\"}|\npublic.gone|{\"gone:{id}\"}|\npublic.items|{\"item:{id}\",items}|"
+    );
+    assert_eq!(
+        server.run("SELECT DISTINCT proowner::regrole FROM pg_proc WHERE pronamespace = 'cache'::regnamespace"),
+        "owner"
+    );
+
+    // A pod of the last release installs at each start.
+    server.run(VERSION_1);
     let pod = Pod::start(Cache::builder(), &server.url()).await;
     assert_eq!([pod.price(7, 1).await, pod.price(8, 1).await], [1, 1]);
-    server.run("INSERT INTO items VALUES (7)");
-    pod.changes.catch_up().await.unwrap();
+    pod.after(&server, "INSERT INTO items VALUES (7)").await;
     assert_eq!([pod.price(7, 2).await, pod.price(8, 2).await], [2, 1]);
 }
 
 #[tokio::test]
-async fn each_error_gives_the_sql_that_ends_it_and_no_role_needs_to_be_a_superuser() {
+async fn the_templates_that_version_1_has_lost_are_read_from_its_triggers() {
     let server = Postgres::start();
+    server.run(VERSION_1);
     server.run(
-        r#"CREATE ROLE owner LOGIN; CREATE ROLE "Pod" LOGIN;
-           GRANT CREATE ON DATABASE postgres TO owner; GRANT CREATE ON SCHEMA public TO owner"#,
+        r#"CREATE TABLE t (id int, "A list" text[]); SELECT cache.watch('t', 't:{id}', $$it's {{a}}, \ {A list}/{id}$$);
+           TRUNCATE cache.watched"#,
     );
-    let owner = session(&url_of(&server, "owner")).await;
-    let url = url_of(&server, "Pod");
-
-    let missing = follow(&Cache::default(), &url).await.unwrap_err();
-    assert_eq!(missing, Error::NotInstalled);
-    assert!(install(&url).await.unwrap_err().to_string().contains("permission denied for database"));
-    owner.batch_execute(missing.sql().unwrap()).await.unwrap();
-    install(&url).await.unwrap();
-
-    let refused = follow(&Cache::default(), &url).await.unwrap_err();
-    assert!(refused.to_string().contains(r#"GRANT USAGE ON SCHEMA cache TO "Pod";"#), "{refused}");
-    owner.batch_execute(refused.sql().unwrap()).await.unwrap();
-
-    owner.batch_execute("CREATE TABLE items (id int); SELECT cache.watch('items', 'item:{id}')").await.unwrap();
-    let pod = Pod::start(Cache::builder(), &url).await;
-    pod.price(7, 1).await;
-    owner.batch_execute("INSERT INTO items VALUES (7)").await.unwrap();
-    pod.changes.catch_up().await.unwrap();
-    assert_eq!(pod.price(7, 2).await, 2);
-    assert_eq!(pod.cache.health().follow_problem(), None);
+    install(server.url()).await.unwrap();
+    assert_eq!(LogReader::new(&server).after("INSERT INTO t VALUES (1, '{x}')"), [r"it's {a}, \ x/1", "t:1"]);
 }
 
 #[tokio::test]
-async fn a_role_that_only_writes_needs_no_grant_and_gains_no_right() {
-    let server = crate::support::shop().await;
-    server.run("CREATE ROLE clerk LOGIN; GRANT INSERT ON items TO clerk; CREATE SCHEMA own AUTHORIZATION clerk");
-    let mut log = LogReader::new(&server);
-    let clerk = session(&url_of(&server, "clerk")).await;
+async fn what_is_watched_survives_a_dump_without_data_and_the_emptying_of_any_table() {
+    let server = shop().await;
+    let pod = Pod::start(Cache::builder(), &server.url()).await;
+    let every_table = "cache.log, cache.run, cache.horizon, cache.checked, cache.last_check";
+    for (loaded, tables) in (1..).zip(["", every_table, "cache.horizon", "cache.checked"]) {
+        match tables {
+            "" => dump_and_restore(&server, &["--schema-only"], || ()),
+            tables => _ = server.run(&format!("TRUNCATE {tables}")),
+        }
+        server.run("SELECT cache.watch_all('public')");
+        pod.recover().await;
+        let before = [pod.price(1, loaded).await, pod.price(2, loaded).await];
+        pod.after(&server, "INSERT INTO items VALUES (1); DELETE FROM items").await;
+        assert_eq!([pod.price(1, 100 + loaded).await, pod.price(2, 0).await], [100 + loaded, before[1]], "{tables}");
+        server.run("SELECT cache.watch('items', 'item:{id}')");
+    }
+}
 
-    // The trigger runs as the log's owner, so it must not pick up a writer's own functions.
-    let shadowing =
-        "CREATE FUNCTION own.cardinality(text[]) RETURNS int RETURN 0; SET search_path = own, pg_catalog, public";
-    clerk.batch_execute(shadowing).await.unwrap();
-    clerk.batch_execute("INSERT INTO items VALUES (100)").await.unwrap();
-    assert_eq!(log.read(), ["item:100"]);
-
-    let is_denied =
-        async |sql| clerk.batch_execute(sql).await.is_err_and(|error| error.code().unwrap().code() == "42501");
-    assert!(is_denied("SELECT cache.invalidate('x')").await);
-    server.run("GRANT USAGE ON SCHEMA cache TO clerk");
-    clerk.batch_execute("SELECT cache.invalidate('x')").await.unwrap();
-    for sql in ["SELECT FROM cache.log", "SELECT cache.changes(NULL, NULL, 1)", "SELECT cache.unwatch('items')"] {
-        assert!(is_denied(sql).await, "{sql}");
+#[tokio::test]
+async fn a_publication_of_all_tables_has_none_of_the_caches() {
+    for earlier in ["", VERSION_1] {
+        let server = Postgres::with(&["-c", "wal_level=logical"]);
+        server.run(&format!(
+            "CREATE TABLE items (id int PRIMARY KEY); CREATE PUBLICATION everything FOR ALL TABLES; {earlier}"
+        ));
+        install(server.url()).await.unwrap();
+        let subscriber = Postgres::start();
+        subscriber.run("CREATE TABLE items (id int PRIMARY KEY)");
+        subscriber.run(&format!("CREATE SUBSCRIPTION copy CONNECTION '{}' PUBLICATION everything", server.url()));
+        server.run("SELECT cache.watch_all('public'); INSERT INTO items VALUES (1); SELECT cache.maintain()");
+        server.run("INSERT INTO items VALUES (2)");
+        eventually("the rows arrive", async || subscriber.run("SELECT count(*) FROM items") == "2").await;
     }
 }

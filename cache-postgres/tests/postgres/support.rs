@@ -1,9 +1,10 @@
 use std::collections::BTreeSet;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use cache_core::{Cache, CacheBuilder, Named, Policy};
 use cache_postgres::Changes;
-use test_servers::Postgres;
+use test_servers::{Postgres, wait_for};
 use tokio_postgres::{Client, NoTls};
 
 pub const HOUR: Duration = Duration::from_secs(3600);
@@ -20,6 +21,28 @@ pub async fn session(url: &str) -> Client {
     let (client, socket) = tokio_postgres::connect(url, NoTls).await.unwrap();
     tokio::spawn(socket);
     client
+}
+
+pub fn url_of(server: &Postgres, role: &str) -> String {
+    server.url().replace("postgres@", &format!("{role}@"))
+}
+
+/// Dumps the database with these options, and restores that over it.
+pub fn dump_and_restore(server: &Postgres, options: &[&str], meanwhile: impl FnOnce()) {
+    let directory = tempfile::tempdir().unwrap();
+    let run = |program: &str, arguments: &[&str]| {
+        let mut command = Command::new(program);
+        let output =
+            command.args(["-d", &server.url()]).args(arguments).arg(directory.path().join("dump")).output().unwrap();
+        assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+    };
+    run("pg_dump", &[options, &["-Fc", "-f"]].concat());
+    meanwhile();
+    // A pod's poll can deadlock with it.
+    wait_for("the schemas to be dropped", || {
+        server.try_run("DROP SCHEMA cache, public CASCADE; CREATE SCHEMA public").is_ok()
+    });
+    run("pg_restore", &["--single-transaction"]);
 }
 
 /// A server with the schema, on which this SQL has run.
@@ -53,14 +76,17 @@ impl<'a> LogReader<'a> {
         reader
     }
 
-    /// What has been logged since the last time, in order. `*` stands for the whole cache.
+    /// What has been logged since the last time, in order, without the tables' own tags. `*` stands for the whole cache,
+    /// and `~` for all the tags of some templates.
     pub fn read(&mut self) -> Vec<String> {
         self.server.run("SELECT cache.maintain()");
-        let rows = self.server.run(&format!("SELECT kind, value FROM cache.changes({}, 100000)", self.position));
+        let rows = self.server.run(&format!("SELECT kind, value FROM cache.changes({}, 200000)", self.position));
         let mut logged = BTreeSet::new();
         for (kind, value) in rows.lines().map(|row| row.split_once('|').unwrap()) {
             match kind {
                 "position" => self.position = format!("'{}'", value.replace(' ', "', '")),
+                "remove" if value.starts_with("\u{1f}table ") => {}
+                "broad" => _ = logged.insert("~".to_owned()),
                 "remove" => _ = logged.insert(value.to_owned()),
                 "all" => _ = logged.insert("*".to_owned()),
                 _ => _ = logged.insert(format!("{kind}: {value}")),
@@ -98,6 +124,34 @@ impl Pod {
     /// The cached price. If there is none, `loaded` becomes that.
     pub async fn price(&self, id: u32, loaded: u32) -> u32 {
         self.prices.get_or_load(&id, move || async move { anyhow::Ok(loaded) }).await.unwrap()
+    }
+
+    /// What is cached with this tag. If nothing is, `loaded` becomes that.
+    pub async fn tagged(&self, tag: &str, loaded: u32) -> u32 {
+        let entries = self.cache.named::<String, u32>("tagged", Policy::new(HOUR).sync()).tags(|tag| [tag.clone()]);
+        entries.get_or_load(tag, move || async move { anyhow::Ok(loaded) }).await.unwrap()
+    }
+
+    /// The same for a tag that the load names.
+    pub async fn late(&self, tag: &str, loaded: u32) -> u32 {
+        let entries = self.cache.named::<String, u32>("late", Policy::new(HOUR).sync());
+        let load = async || {
+            cache_core::depends_on(tag);
+            anyhow::Ok(loaded)
+        };
+        entries.get_or_load_borrowed(tag, load).await.unwrap()
+    }
+
+    /// Runs the SQL, and returns when the pod has applied it.
+    pub async fn after(&self, server: &Postgres, sql: &str) {
+        server.run(sql);
+        self.changes.catch_up().await.unwrap();
+    }
+
+    /// What the doctor finds in one check.
+    pub async fn doctor(&self, check: &str) -> String {
+        let findings = self.cache.fleet().doctor().await.unwrap().into_iter().filter(|finding| finding.check == check);
+        findings.map(|finding| format!("{:?} {}\n", finding.severity, finding.detail)).collect()
     }
 
     /// Returns once the pod has caught up, however long that takes after a fault.

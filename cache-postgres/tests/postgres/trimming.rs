@@ -18,10 +18,10 @@ fn log_rows(server: &Postgres) -> u32 {
     server.run("SELECT count(*) FROM cache.log").parse().unwrap()
 }
 
-/// Each has a hundred tags, and is a transaction of its own.
+/// Each has fifty tags, and is a transaction of its own.
 fn write_often(server: &Postgres, times: u32) {
     server.run(&format!(
-        "DO $$ BEGIN FOR i IN 1..{times} LOOP UPDATE items SET price = i WHERE id <= 50; COMMIT; END LOOP; END $$"
+        "DO $$ BEGIN FOR i IN 1..{times} LOOP UPDATE items SET price = price + 1 WHERE id <= 50; COMMIT; END LOOP; END $$"
     ));
 }
 
@@ -133,7 +133,7 @@ async fn an_open_batch_does_not_keep_a_pod_from_trimming() {
 async fn writers_help_a_pod_that_cannot_trim_as_fast_as_they_write() {
     let server = shop().await;
     LogReader::new(&server);
-    server.run("INSERT INTO cache.log (effect, tags) SELECT 'remove', '{a}' FROM generate_series(1, 50000)");
+    server.run("INSERT INTO cache.log (effect, tags, watch) SELECT 'remove', '{a}', 0 FROM generate_series(1, 50000)");
     for _ in 0..3 {
         pass_retention(&server);
         server.run("SELECT cache.maintain()");
