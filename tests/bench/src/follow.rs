@@ -39,7 +39,7 @@ pub fn run() {
     };
     let pods = Vec::from_iter((0..PODS).map(start));
 
-    idle_cost(&server);
+    idle_cost(&server, "8 idle pods");
     let client = Arc::new(session(&server.url()));
     print_delays("from a commit to the last of 8 pods", &pods, &client);
     for tags_per_second in [5_000, 20_000] {
@@ -55,6 +55,17 @@ pub fn run() {
             &mut [("watched and followed", &mut || write_rate(&server, "watched", options))],
         );
     }
+    server.run(
+        "DO $$ BEGIN FOR i IN 2..1000 LOOP
+             EXECUTE format('CREATE TABLE t%s (id int PRIMARY KEY, a text, b text, c int, d int, e date, f date, g bool)', i);
+             PERFORM cache.watch(format('t%s', i), format('t%s:{id}', i));
+             COMMIT;
+         END LOOP; END $$",
+    );
+    // Otherwise the pods would still be trimming what the writers have logged.
+    server.run("TRUNCATE cache.log; ANALYZE");
+    idle_cost(&server, "the same with 1,000 watched tables");
+    print_delays("from a commit to the last of 8 pods, with 1,000 watched tables", &pods, &client);
     pods.iter().for_each(|pod| RUNTIME.block_on(pod.shutdown()));
 }
 
@@ -122,9 +133,11 @@ fn write_rate(server: &Postgres, table: &str, options: &str) -> f64 {
     report.split("tps = ").nth(1).and_then(|rest| rest.split(' ').next()?.parse().ok()).expect("pgbench gives a rate")
 }
 
-fn idle_cost(server: &Postgres) {
-    // A new session's first calls, and the fleet's first invalidation, are not part of idling.
-    std::thread::sleep(Duration::from_secs(3));
+fn idle_cost(server: &Postgres, work: &str) {
+    // A pod replaces each connection after a minute, and the time of one that has ended could not be read.
+    server.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'cache-postgres'");
+    // A new session's first calls are not part of idling.
+    std::thread::sleep(Duration::from_secs(5));
     let backends = server.run("SELECT pid FROM pg_stat_activity WHERE application_name = 'cache-postgres'");
     let cpu_millis = |pid: &str| {
         let status = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
@@ -147,8 +160,8 @@ fn idle_cost(server: &Postgres) {
     let before = totals();
     std::thread::sleep(IDLE);
     let after = totals();
-    print_alone("8 idle pods: connections", backends.lines().count() as f64);
+    print_alone(&format!("{work}: connections"), backends.lines().count() as f64);
     for (index, what) in ["transactions", "ms of the server's CPU", "transactions that write"].iter().enumerate() {
-        print_alone(&format!("8 idle pods: {what}, each second"), (after[index] - before[index]) / IDLE.as_secs_f64());
+        print_alone(&format!("{work}: {what}, each second"), (after[index] - before[index]) / IDLE.as_secs_f64());
     }
 }

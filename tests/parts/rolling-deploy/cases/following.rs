@@ -2,20 +2,26 @@
 
 use test_servers::Postgres;
 
-use crate::fleet::BOTH_DIRECTIONS;
+use crate::fleet::{BOTH_DIRECTIONS, Release};
 use crate::pod::Pod;
 
-/// Checks that a committed write reaches each of the pods.
+/// Checks that a committed write reaches each of the pods, whether it has rows or not.
 fn assert_following(database: &Postgres, pods: &mut [Pod]) {
+    for write in ["UPDATE items SET price = price + 1", "TRUNCATE items", "INSERT INTO items VALUES (7, 1)"] {
+        assert_reaches(database, pods, write);
+    }
+}
+
+fn assert_reaches(database: &Postgres, pods: &mut [Pod], write: &str) {
     let get = "get named 7";
     let before = Vec::from_iter(pods.iter_mut().map(|pod| pod.ask(get)));
     for (pod, value) in pods.iter_mut().zip(&before) {
         pod.keep_in_memory(get, value);
     }
-    database.run("UPDATE items SET price = price + 1");
+    database.run(write);
     for pod in pods {
         pod.tell("catch-up");
-        assert!(!before.contains(&pod.ask(get)));
+        assert!(!before.contains(&pod.ask(get)), "{write}");
     }
 }
 
@@ -30,9 +36,13 @@ on_each_store! {
                 "CREATE TABLE items (id int PRIMARY KEY, price int); INSERT INTO items VALUES (7, 1);
                  SELECT cache.watch('items', 'item:{id}')",
             );
-            for pod in &mut pods {
-                pod.tell(&format!("follow {}", database.url()));
-                pod.tell("catch-up");
+            pods[0].tell(&format!("follow {}", database.url()));
+            let stored = pods[0].ask("get named 7");
+            // If the first pod is the old one, this migrates the schema under it.
+            pods[1].tell(&format!("install {}", database.url()));
+            pods[1].tell(&format!("follow {}", database.url()));
+            if matches!(first, Release::Old) {
+                assert_eq!(pods[1].ask("get named 7"), stored, "what the last release stored is not served");
             }
             assert_following(&database, &mut pods);
             pods[0].process.kill();
