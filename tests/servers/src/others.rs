@@ -1,9 +1,18 @@
 //! Keeps `tests/run` to Redis and PostgreSQL. A test that needs any other program is ignored there, with
 //! that reason, and `tests/full servers` runs it.
 
-/// Defines an async test that is named after the kind of server it runs on, and ignored if that is one of the others.
+/// Defines an async test that is named after the kind of server it runs on, and ignored unless that is one Redis or PostgreSQL.
 #[macro_export]
 macro_rules! test_on {
+    (cluster, $body:expr) => {
+        $crate::test_on!(#[ignore = "starts several servers: tests/full servers"] cluster, $body);
+    };
+    (serverless, $body:expr) => {
+        $crate::test_on!(#[ignore = "starts several servers: tests/full servers"] serverless, $body);
+    };
+    (enterprise, $body:expr) => {
+        $crate::test_on!(#[ignore = "starts several servers: tests/full servers"] enterprise, $body);
+    };
     (valkey, $body:expr) => {
         $crate::test_on!(#[ignore = "needs Valkey: tests/full servers"] valkey, $body);
     };

@@ -99,21 +99,23 @@ fn tags_count_against_max_bytes() {
 async fn a_redis_hit_takes_a_second_round_trip_only_with_late_tags() {
     let fleet = Fleet::redis();
     for (tags, scripts) in [(0, 1), (1, 2), (200, 2)] {
-        let read = async |cache: &Cache| {
-            let named = cache.named::<usize, ()>("item", sync_for(HOUR).inherit()).tags(|_| ["early"]);
+        let read = async |cache: &Cache, key: u8| {
+            let named = cache.named::<(usize, u8), ()>("item", sync_for(HOUR)).tags(|_| ["early"]);
             let load = async move || {
                 numbered(0..tags).for_each(depends_on);
                 io::Result::Ok(())
             };
-            named.get_or_load(&tags, load).await.unwrap();
+            named.get_or_load(&(tags, key), load).await.unwrap();
         };
-        let reader = fleet.cache().await;
-        // After this call the connection's probe, which also looks at the clock, is over.
-        reader.invalidate_tag("any").await.unwrap();
-        read(&fleet.cache().await).await;
-        // Each script that reads an entry or its tags looks at the clock once, and a heartbeat does not.
-        let before = fleet.server().calls(&["time"]);
-        read(&reader).await;
-        assert_eq!((fleet.server().calls(&["time"]) - before, reader.stats().total().redis_hits), (scripts, 1));
+        let [writer, reader] = [fleet.cache().await, fleet.cache().await];
+        // Each script that reads an entry or its tags looks at the clock once. So does a heartbeat, now and then.
+        let mut fewest = u64::MAX;
+        for key in 0..6 {
+            read(&writer, key).await;
+            let before = fleet.server().calls(&["time"]);
+            read(&reader, key).await;
+            fewest = fewest.min(fleet.server().calls(&["time"]) - before);
+        }
+        assert_eq!((fewest, reader.stats().total().redis_hits), (scripts, 6));
     }
 }
