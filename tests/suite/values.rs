@@ -136,6 +136,32 @@ async fn with_nothing_to_compare_by_a_type_that_hides_a_field_stays_in_its_pod()
 }
 
 #[tokio::test]
+async fn a_skipped_field_that_debug_hides_too_keeps_its_value_in_the_pod() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Login {
+        id: u64,
+        #[serde(skip)]
+        secret: String,
+    }
+
+    impl std::fmt::Debug for Login {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.debug_struct("Login").field("id", &self.id).finish_non_exhaustive()
+        }
+    }
+
+    #[cached(ttl = "1h", cache = pod, skip(pod))]
+    async fn login(pod: &Cache) -> Login {
+        Login { id: 7, secret: "hunter2".to_owned() }
+    }
+
+    let fleet = Fleet::redis();
+    for pod in [fleet.cache().await, fleet.cache().await] {
+        assert_eq!(login(&pod).await.secret, "hunter2");
+    }
+}
+
+#[tokio::test]
 async fn a_field_that_is_written_and_not_read_keeps_its_value_in_the_pod() {
     #[derive(Clone, Serialize, Deserialize)]
     struct User {

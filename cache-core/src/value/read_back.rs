@@ -53,7 +53,8 @@ pub(crate) fn check_reads_back(
     if !value_type.encode(&*copy).is_ok_and(|again| has_same_bytes_in_any_order(&again.bytes, bytes)) {
         return differs("one of its fields");
     }
-    match outline.hides_fields.filter(|_| !sees_all_fields) {
+    // `Debug` is no proof here, since it often leaves out the very field that serde does, such as a secret.
+    match outline.hides_fields.filter(|_| traits.is_equal.is_none()) {
         Some(name) => Err(format!("`{name}` has a field that serde skips, which other pods may not get right; {FIX}")),
         None => Ok(()),
     }
