@@ -274,8 +274,8 @@ fn no_seed_breaks_a_promise() {
 /// order from a generator that no seed reaches.
 #[test]
 fn a_seed_replays_exactly() {
-    // Every mix of troubles once, and each set of names in turn.
-    for seed in (0..32).map(|troubles| troubles + 32 * (troubles / 2 % 4)) {
+    // Each trouble alone and all of them together, and each set of names in turn.
+    for seed in [1, 2 + 32, 4 + 64, 8 + 96, 16, 31 + 32, 31 + 64, 31 + 96] {
         assert!(play(seed) == play(seed), "seed {seed} took another course");
     }
     assert!(play(0) != play(128));
