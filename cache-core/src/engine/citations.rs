@@ -133,9 +133,8 @@ pub(super) async fn check(request: &Request, shared: &Shared, mut stored: Stored
         code,
         executable,
     };
-    let is_unlogged = |watched: &Watched| {
-        watched.has_unlogged() && late.iter().any(|it| matches!(it, Dependency::Tag(tag) if watched.is_unlogged(tag)))
-    };
+    let is_unlogged =
+        |watched: &Watched| late.iter().any(|it| matches!(it, Dependency::Tag(tag) if watched.is_unlogged(tag)));
     if request.has_outdated_catalogs() || request.watched.as_deref().is_some_and(is_unlogged) {
         return Ok(Checked::Invalid(stored.id));
     }

@@ -8,6 +8,8 @@ pub struct Catalog {
     pub epoch: String,
     /// Each watched table.
     pub tables: Vec<WatchedTable>,
+    /// The names that tables have had in this epoch, and that none has now. The store may still have their entries.
+    pub former_names: Vec<String>,
 }
 
 /// One table of a [`Catalog`].
@@ -16,7 +18,8 @@ pub struct Catalog {
 pub struct WatchedTable {
     /// What messages call it.
     pub label: String,
-    /// What [`depends_on_tables`](crate::depends_on_tables) may call it. It has none if it has been dropped.
+    /// What [`depends_on_tables`](crate::depends_on_tables) may call it. It has none if it has been dropped. Nothing
+    /// with a tag of its templates is cached then, unless another table has such a template.
     pub names: Vec<String>,
     /// Those of its names that an unwatched table has too.
     pub shared_names: Vec<String>,

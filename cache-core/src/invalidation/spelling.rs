@@ -8,41 +8,60 @@ use std::borrow::Cow;
 
 /// How it is worked out is part of the stored format. Most tags are their own folded form.
 pub(crate) fn folded(tag: &str) -> Cow<'_, str> {
-    let letters = folded_letters(tag);
-    let mut text = String::with_capacity(letters.len());
-    for piece in letters.split_inclusive(|letter: char| !letter.is_alphanumeric()) {
-        let word = piece.trim_end_matches(|letter: char| !letter.is_alphanumeric());
-        if word.len() == 32 && word.bytes().all(|digit| digit.is_ascii_hexdigit()) {
-            text += &[0..8, 8..12, 12..16, 16..20, 20..32].map(|group| without_zeros(&word[group])).join("-");
-        } else {
-            text += without_zeros(word);
+    if is_internal(tag) {
+        return tag.into();
+    }
+    let mut text = String::with_capacity(tag.len());
+    for piece in tag.split(is_dropped) {
+        let letters = folded_letters(piece);
+        let mut rest = &*letters;
+        while let Some(first) = rest.chars().next() {
+            let length = if let Some((uuid, length)) = uuid_at_start(rest) {
+                text += &uuid;
+                length
+            } else if first.is_ascii_digit() {
+                let digits = &rest[..rest.bytes().take_while(u8::is_ascii_digit).count()];
+                text += Some(digits.trim_start_matches('0')).filter(|number| !number.is_empty()).unwrap_or("0");
+                digits.len()
+            } else {
+                text.push(first);
+                first.len_utf8()
+            };
+            rest = &rest[length..];
         }
-        text += &piece[word.len()..];
     }
     if text == tag { tag.into() } else { text.into() }
 }
 
 /// The part of folding that goes letter by letter. So if one text is inside another, it still is afterwards.
 pub(super) fn folded_letters(text: &str) -> Cow<'_, str> {
-    // U+0307 is the dot that a Turkish capital I leaves behind.
-    let is_dropped = |letter: &char| letter.is_whitespace() || ['+', '{', '}', '\u{307}'].contains(letter);
-    // The cache's own tags begin with a control character, and have only one spelling.
-    if text.starts_with('\u{1f}')
-        || text.chars().all(|it| it.is_ascii() && !it.is_ascii_uppercase() && !is_dropped(&it))
-    {
+    if is_internal(text) || text.chars().all(|it| it.is_ascii() && !it.is_ascii_uppercase() && !is_dropped(it)) {
         return text.into();
     }
     // Some letters have two small forms and one capital.
     let letters = text.chars().flat_map(char::to_lowercase).flat_map(char::to_uppercase).flat_map(char::to_lowercase);
-    letters.filter(|letter| !is_dropped(letter)).collect()
+    letters.filter(|letter| !is_dropped(*letter)).collect()
 }
 
-fn without_zeros(word: &str) -> &str {
-    if word.is_empty() || !word.bytes().all(|digit| digit.is_ascii_digit()) {
-        return word;
+/// The cache's own tags have only one spelling.
+fn is_internal(tag: &str) -> bool {
+    tag.starts_with('\u{1f}')
+}
+
+/// U+0307 is the dot that a Turkish capital I leaves behind.
+fn is_dropped(letter: char) -> bool {
+    letter.is_whitespace() || ['+', '{', '}', '\u{307}'].contains(&letter)
+}
+
+/// The UUID with its hyphens, and its length as it is written.
+fn uuid_at_start(text: &str) -> Option<(String, usize)> {
+    let (mut groups, mut rest) = ([""; 5], text);
+    for (index, length) in [8, 4, 4, 4, 12].into_iter().enumerate() {
+        rest = rest.strip_prefix('-').filter(|_| index > 0).unwrap_or(rest);
+        (groups[index], rest) =
+            rest.split_at_checked(length).filter(|(group, _)| group.bytes().all(|it| it.is_ascii_hexdigit()))?;
     }
-    let (leading, _last) = word.split_at(word.len() - 1);
-    &word[leading.len() - leading.trim_start_matches('0').len()..]
+    (!rest.starts_with(|next: char| next.is_ascii_hexdigit())).then(|| (groups.join("-"), text.len() - rest.len()))
 }
 
 /// A placeholder that nobody has filled in, as in `depends_on("issue:{id}")`. A path with braces is none.
@@ -68,10 +87,16 @@ mod tests {
             &["user:istanbul", "user:İSTANBUL", "user:ıstanbul"],
             &["user:strasse", "user:straße", "user:STRAẞE"],
             &["item:7", "item:007", "item:+7"],
+            &["order7", "order007", "order 007"],
+            &[
+                "doc00eebc99-9c0b-4ef8-0012-6bb9bd380a11",
+                "doc 00eebc999c0b4ef800126bb9bd380a11",
+                "doc00eebc999c0b4ef800126bb9bd380a11",
+            ],
             &["item:0", "item:000"],
             &["day:2026-2-3", "day:2026-02-03"],
             &[
-                "id:a0eebc99-9c0b-4ef8-12-6bb9bd380a11",
+                "id:a0eebc99-9c0b-4ef8-0012-6bb9bd380a11",
                 "id:A0EEBC99-9C0B-4EF8-0012-6BB9BD380A11",
                 "id:{a0eebc999c0b4ef800126bb9bd380a11}",
             ],

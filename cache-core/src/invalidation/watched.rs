@@ -29,6 +29,7 @@ pub(crate) struct Watched {
     /// Each table's label, and one of its templates with the place of its pattern.
     templates: Vec<(String, String, usize)>,
     table_tags: HashSet<Digest>,
+    former_table_tags: HashSet<Digest>,
     /// The broad tags and the tables' tags on which nothing may be cached, each with the reason.
     unlogged: BTreeMap<Digest, Arc<str>>,
     /// For the beginning of a tag that matches no pattern, the place of one that it resembles.
@@ -45,11 +46,13 @@ impl Watched {
             without_first_word: Vec::new(),
             templates: Vec::new(),
             table_tags: HashSet::default(),
+            former_table_tags: HashSet::default(),
             unlogged: BTreeMap::new(),
             compared: Mutex::default(),
         };
         let mut places = HashMap::default();
-        for table in catalogs.flat_map(|catalog| &catalog.tables) {
+        let tables = catalogs.clone().flat_map(|catalog| &catalog.tables);
+        for table in tables.clone() {
             let mut tags = Vec::from_iter(table.names.iter().map(|name| digest_of(&table_tag(name))));
             watched.table_tags.extend(&tags);
             for template in &table.templates {
@@ -70,6 +73,23 @@ impl Watched {
                 watched.unlogged.extend(tags.into_iter().map(|tag| (tag, Arc::clone(&reason))));
             }
         }
+        // A migration may have put its rows under another name, or behind a view.
+        let logged =
+            HashSet::from_iter(watched.templates.iter().map(|(_, _, place)| watched.patterns[*place].broad_tag));
+        for table in tables.filter(|table| table.names.is_empty()) {
+            for template in &table.templates {
+                let tag = Pattern::of(template).broad_tag;
+                if !logged.contains(&tag) {
+                    let reason = format!(
+                        "the table that had the template `{template}` is gone; watch another with it, or run: SELECT cache.forget('{}')",
+                        table.label.replace('\'', "''"),
+                    );
+                    watched.unlogged.entry(tag).or_insert(reason.into());
+                }
+            }
+        }
+        let former = catalogs.flat_map(|catalog| &catalog.former_names).map(|name| digest_of(&table_tag(name)));
+        watched.former_table_tags = former.filter(|tag| !watched.table_tags.contains(tag)).collect();
         for known in earlier.iter().flat_map(|earlier| &earlier.patterns) {
             if let Some(place) = places.get(&known.broad_tag) {
                 watched.patterns[*place].is_used = Arc::clone(&known.is_used);
@@ -89,7 +109,7 @@ impl Watched {
     }
 
     pub fn is_unlogged(&self, tag: &Digest) -> bool {
-        self.unlogged.contains_key(tag)
+        self.unlogged.contains_key(tag) || self.former_table_tags.contains(tag)
     }
 
     pub fn has_unlogged(&self) -> bool {

@@ -97,6 +97,7 @@ fn catalog_of(rows: &[Row]) -> Result<Catalog, tokio_postgres::Error> {
     for row in rows {
         let Some(names) = row.try_get("names")? else {
             catalog.epoch = row.try_get("label")?;
+            catalog.former_names = row.try_get("shared_names")?;
             continue;
         };
         let mut table = WatchedTable::default();

@@ -3,8 +3,8 @@
 -- Run it as a role that may create a schema and that owns the tables to watch. It is safe to repeat, and to
 -- run from several sessions at once. It migrates version 1 in place. It needs PostgreSQL 14 or later.
 --
--- For users:     cache.watch, cache.watch_all, cache.ignore_columns, cache.unwatch, cache.invalidate,
---                cache.mark_stale, and the view cache.watched
+-- For users:     cache.watch, cache.watch_all, cache.ignore_columns, cache.unwatch, cache.forget,
+--                cache.invalidate, cache.mark_stale, and the view cache.watched
 -- For the pods:  cache.version, cache.identity, cache.changes, cache.maintain, cache.revision, cache.catalog
 --
 -- A later version keeps these working, so that old and new pods can follow one database.
@@ -708,6 +708,9 @@ BEGIN
         FROM unnest(watch.templates) AS template, cache.compile_template(watch.relation, template, '');
     END IF;
     FOR member IN SELECT * FROM cache.tree(watch.relation) LOOP
+        IF EXISTS (SELECT FROM pg_class WHERE oid = member AND relkind = 'f') THEN
+            RETURN format('%s has the foreign table %s in it, whose writes on its own server fire no trigger; detach that', watch.relation, member);
+        END IF;
         -- The lowest bit of `tgtype` is set for a row's trigger. A statement's come in fours.
         SELECT count(*) INTO triggers FROM pg_trigger
         WHERE tgrelid = member AND tgfoid = watch.logger AND tgenabled = 'A' AND (tgtype & 1 = 1) = is_by_row;
@@ -777,7 +780,7 @@ BEGIN
         EXECUTE format('DROP FUNCTION cache.%I() CASCADE', gone.function_name);
         IF gone.relation <> relation THEN
             displaced := gone;
-        ELSIF gone.name <> relation::text AND gone.templates <> '{}' THEN
+        ELSIF gone.name <> relation::text AND gone.templates <> '{}' AND templates IS NOT NULL THEN
             PERFORM cache.write_logger(gone.name, NULL, gone.templates, gone.ignored);
         END IF;
     END LOOP;
@@ -791,7 +794,8 @@ BEGIN
 END $$;
 
 -- Gives a table these templates, besides its own and its name's. `wanted_ignored` is NULL to leave those as they are.
-CREATE FUNCTION cache.update_watch(relation regclass, added text[], wanted_ignored text[]) RETURNS void
+-- Returns whether that takes any change, which with `only_looks` it does not make.
+CREATE FUNCTION cache.update_watch(relation regclass, added text[], wanted_ignored text[], only_looks boolean DEFAULT false) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     present cache.watches[];
@@ -824,10 +828,12 @@ BEGIN
             WHERE name IS NOT NULL EXCEPT SELECT unnest(columns) FROM kept ORDER BY 1
         )
         INTO templates, misfit, ignored;
-        IF cardinality(present) = 1 AND own.relation = relation AND own.templates @> templates AND own.templates <@ templates
-            AND own.ignored = ignored AND cache.find_problem(own) IS NULL
+        IF cardinality(present) = 1 AND own.relation = relation AND own.name = relation::text
+            AND own.templates @> templates AND own.templates <@ templates AND own.ignored = ignored AND cache.find_problem(own) IS NULL
         THEN
-            RETURN;
+            RETURN false;
+        ELSIF only_looks THEN
+            RETURN true;
         END IF;
         -- The table's lock comes before the advisory one, as it does in a migration that alters the table and then
         -- watches it. The other order could deadlock with such a migration.
@@ -841,6 +847,7 @@ BEGIN
             USING HINT = 'Watch the table with a template that takes its place, or call cache.unwatch first.';
     END IF;
     PERFORM cache.replace_watches(relation, templates, ignored);
+    RETURN true;
 END $$;
 
 -- Adds templates to those that the table has. Pods of the last deploy may still depend on the earlier ones.
@@ -855,25 +862,59 @@ BEGIN
     PERFORM cache.update_watch(relation, templates, NULL);
 END $$;
 
--- Watches each table of a schema, but not its partitions, which their table covers, nor those of an extension.
+-- Locks tables for a change of their triggers. A writer may take them in another order, and would lose the deadlock. So
+-- this lets go of all before a writer has waited long enough to look for one, and begins again with the table that it lacked.
+CREATE FUNCTION cache.lock_tables(relations regclass[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    callers_timeout constant text := current_setting('lock_timeout');
+    give_up_at constant timestamptz := clock_timestamp() + nullif(callers_timeout::interval, '0');
+    patience constant interval := current_setting('deadlock_timeout')::interval / 2;
+    began timestamptz;
+    relation regclass;
+BEGIN
+    LOOP
+        began := clock_timestamp();
+        BEGIN
+            FOREACH relation IN ARRAY relations LOOP
+                PERFORM set_config('lock_timeout', greatest(1, 1000 * extract(epoch FROM began + patience - clock_timestamp()))::integer::text, true);
+                EXECUTE format('LOCK TABLE %s IN ACCESS EXCLUSIVE MODE', relation);
+            END LOOP;
+            EXIT;
+        EXCEPTION WHEN lock_not_available THEN
+            IF clock_timestamp() > give_up_at THEN
+                RAISE;
+            END IF;
+            relations := relation || array_remove(relations, relation);
+        END;
+        PERFORM pg_sleep_for(patience);
+    END LOOP;
+    PERFORM set_config('lock_timeout', callers_timeout, true);
+END $$;
+
+-- Watches each table of a schema, but not those of an extension, nor a partition that only its table's watch covers.
 CREATE FUNCTION cache.watch_all(schema regnamespace) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     found_table record;
+    to_change regclass[] := '{}';
     unused text;
 BEGIN
     FOR found_table IN
         SELECT oid::regclass AS relation, pg_has_role(relowner, 'USAGE') AS is_own FROM pg_class c
-        WHERE relnamespace = schema AND relkind IN ('r', 'p') AND NOT relispartition
+        WHERE relnamespace = schema AND relkind IN ('r', 'p')
+            AND CASE WHEN relispartition THEN EXISTS (SELECT FROM cache.watches_of(c.oid)) ELSE true END
             AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_class'::regclass, c.oid, 'e'))
         ORDER BY oid
     LOOP
-        IF found_table.is_own THEN
-            PERFORM cache.update_watch(found_table.relation, '{}', NULL);
-        ELSE
+        IF NOT found_table.is_own THEN
             RAISE WARNING '% is not watched, since it belongs to another role', found_table.relation;
+        ELSIF cache.update_watch(found_table.relation, '{}', NULL, only_looks => true) THEN
+            to_change := to_change || found_table.relation;
         END IF;
     END LOOP;
+    PERFORM cache.lock_tables(to_change);
+    PERFORM cache.update_watch(relation, '{}', NULL) FROM unnest(to_change) AS relation;
     FOR unused IN
         SELECT function_name FROM (SELECT * FROM cache.watches OFFSET 0) AS w WHERE relation IS NULL AND templates = '{}'
     LOOP
@@ -907,6 +948,18 @@ BEGIN
     PERFORM cache.replace_watches(relation, NULL, NULL);
 END $$;
 
+-- Drops the templates of a table that is gone. Until then, no entry with one of their tags is cached.
+CREATE FUNCTION cache.forget(name text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    gone text := function_name FROM (SELECT * FROM cache.watches OFFSET 0) AS w WHERE w.name = forget.name AND relation IS NULL;
+BEGIN
+    IF gone IS NULL THEN
+        RAISE EXCEPTION 'cache.watched has no table that is gone and was called %', name USING ERRCODE = 'undefined_object';
+    END IF;
+    EXECUTE format('DROP FUNCTION cache.%I() CASCADE', gone);
+END $$;
+
 
 -- NOTICING A MIGRATION
 --
@@ -929,7 +982,9 @@ CREATE INDEX ON cache.checked (id) WHERE problem IS NOT NULL;
 CREATE UNLOGGED TABLE cache.last_check (
     signature text NOT NULL,
     -- It changes when a template is added, since the entries from before then lack its broad tag.
-    epoch     uuid NOT NULL
+    epoch     uuid NOT NULL,
+    -- The names that were watched in this epoch and no longer are. A pod that has yet to hear of it still stores their entries.
+    former_names text[] NOT NULL
 );
 
 -- A transaction's number. It is several times as fast as a cast through text.
@@ -948,7 +1003,9 @@ BEGIN
     RETURN concat_ws(
         ' ', cardinality(relations), of_relations,
         (SELECT sum(cache.number_of(xmin)) FROM pg_attribute WHERE attrelid = ANY (relations) AND attnum > 0),
-        (SELECT sum(cache.number_of(xmin)) FROM pg_proc WHERE proname ~ '^log_writes_'),
+        (SELECT sum(cache.number_of(xmin)) FROM pg_proc WHERE oid >= 16384 AND NOT pg_is_other_temp_schema(pronamespace)),
+        (SELECT sum(cache.number_of(xmin)) FROM pg_rewrite WHERE oid >= 16384),
+        (SELECT sum(cache.number_of(xmin)) FROM pg_auth_members WHERE member >= 16384),
         (SELECT sum(cache.number_of(xmin)) FROM pg_trigger WHERE oid >= 16384),
         (SELECT sum(cache.number_of(xmin)) FROM pg_namespace WHERE oid = 2200 AND nspname <> 'public' OR oid >= 16384 AND nspname !~ '^pg_'),
         (SELECT sum(cache.number_of(xmin)) FROM pg_inherits),
@@ -959,7 +1016,8 @@ BEGIN
 END $$;
 
 -- Changes with whatever can change what a query finds in a table and fire no trigger: a rewrite, a partition that comes
--- or goes, a column or its type, a policy, a trigger that was disabled for a while, or another table under its name.
+-- or goes, a column or its type, a policy or what it uses, a view, a trigger that was disabled for a while, or another
+-- table under its name.
 CREATE FUNCTION cache.fingerprint(watch cache.watches) RETURNS bytea
 LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
@@ -969,6 +1027,8 @@ DECLARE
     types oid[] := ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = watch.relation AND atttypid >= 16384);
     of_types text;
     of_namesake text;
+    of_policies text;
+    of_views text;
 BEGIN
     IF types <> '{}' THEN
         -- An enum's label can be inside an array, a domain, a range or another row, at any depth.
@@ -988,16 +1048,37 @@ BEGIN
             ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = (SELECT typrelid FROM pg_type WHERE oid = used.type) ORDER BY attnum)
         ), '' ORDER BY used.type) INTO of_types FROM used;
     END IF;
+    IF EXISTS (SELECT FROM pg_policy WHERE polrelid = watch.relation) THEN
+        of_policies := concat(
+            ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = watch.relation ORDER BY polname),
+            ARRAY(
+                SELECT pg_proc.xmin FROM pg_policy JOIN pg_depend ON (classid, objid) = ('pg_policy'::regclass, pg_policy.oid)
+                JOIN pg_proc ON (refclassid, refobjid) = ('pg_proc'::regclass, pg_proc.oid)
+                WHERE polrelid = watch.relation ORDER BY pg_proc.oid
+            ),
+            (SELECT sum(cache.number_of(xmin)) FROM pg_auth_members WHERE member >= 16384)
+        );
+    END IF;
+    WITH RECURSIVE readers (relation, versions) AS (
+        SELECT watch.relation::oid, ''
+        UNION
+        SELECT reader.* FROM readers, LATERAL (
+            SELECT ev_class, (SELECT concat(pg_rewrite.xmin, '/', pg_class.xmin) FROM pg_class WHERE oid = ev_class AND relpersistence <> 't')
+            FROM pg_depend, LATERAL (SELECT xmin, ev_class FROM pg_rewrite WHERE oid = objid OFFSET 0) AS pg_rewrite
+            WHERE (refclassid, refobjid, classid) = ('pg_class'::regclass, readers.relation, 'pg_rewrite'::regclass)
+                AND ev_class <> readers.relation OFFSET 0
+        ) AS reader
+    )
+    SELECT string_agg(versions, ' ' ORDER BY relation, versions) INTO of_views FROM readers;
     IF named IS DISTINCT FROM watch.relation THEN
         of_namesake := concat(named::oid, cache.find_problem(watch));
     END IF;
     RETURN sha256(convert_to(concat_ws(
-        ' ', watch.relation, of_types, of_namesake, cache.needs_row_triggers(watch.relation, watch.ignored),
+        ' ', watch.relation, of_types, of_policies, of_views, of_namesake, cache.needs_row_triggers(watch.relation, watch.ignored),
         (SELECT xmin FROM pg_proc WHERE oid = watch.logger),
         ARRAY(SELECT (oid, xmin) FROM pg_class WHERE oid = ANY (members) ORDER BY oid),
         ARRAY(SELECT (oid, xmin) FROM pg_trigger WHERE tgrelid = ANY (members) AND tgfoid = watch.logger ORDER BY tgrelid, tgname),
         ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = ANY (members) ORDER BY inhrelid, inhseqno),
-        ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = watch.relation ORDER BY polname),
         ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = watch.relation AND attnum > 0 ORDER BY attnum)
     ), getdatabaseencoding()));
 END $$;
@@ -1048,18 +1129,22 @@ BEGIN
     DELETE FROM cache.checked WHERE id IN (SELECT id FROM unnest(before));
     INSERT INTO cache.checked SELECT * FROM unnest(after);
 
-    IF last.epoch IS NULL OR EXISTS (
+    last.former_names := ARRAY(
+        SELECT unnest(last.former_names) UNION SELECT unnest(names) FROM unnest(before) EXCEPT SELECT unnest(names) FROM cache.checked
+    );
+    IF last.epoch IS NULL OR cardinality(last.former_names) > 20000 OR EXISTS (
         SELECT cache.pattern_of(template) FROM unnest(after), unnest(templates) AS template WHERE NOT cache.is_constant(template)
         EXCEPT SELECT unnest(known_patterns)
     ) THEN
         last.epoch := gen_random_uuid();
+        last.former_names := '{}';
         PERFORM cache.append('all', ARRAY['a template was added']);
     ELSE
         INSERT INTO cache.log (effect, tags, watch)
         SELECT kind, array_agg(DISTINCT value), 0 FROM unnest(before || after) AS changed, cache.everything_of(changed) GROUP BY kind;
     END IF;
     DELETE FROM cache.last_check;
-    INSERT INTO cache.last_check SELECT present || ' ' || count(*), last.epoch FROM cache.checked;
+    INSERT INTO cache.last_check SELECT present || ' ' || count(*), last.epoch, last.former_names FROM cache.checked;
 END $$;
 
 
@@ -1117,10 +1202,10 @@ BEGIN
     RETURN epoch || ' ' || signature FROM cache.last_check LIMIT 1;
 END $$;
 
--- Each watch, after a first row that has only the epoch. `shared_names` are those that an unwatched relation has too.
+-- Each watch, after a first row with the epoch and the former names. `shared_names` are those that an unwatched relation has too.
 CREATE FUNCTION cache.catalog() RETURNS TABLE (label text, names text[], shared_names text[], templates text[], problem text)
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '4s' AS $$
-    SELECT epoch::text, NULL::text[], NULL::text[], NULL::text[], NULL::text FROM cache.last_check
+    SELECT epoch::text, NULL::text[], former_names, NULL::text[], NULL::text FROM cache.last_check
     UNION ALL
     SELECT c.label, c.names, coalesce(shared.names, '{}'), c.templates, c.problem FROM cache.checked c LEFT JOIN (
         SELECT id, array_agg(name) AS names FROM cache.checked, unnest(names) AS name
@@ -1241,8 +1326,8 @@ END $$;
 -- With USAGE on the schema a role may invalidate, and see what is watched. The log's tags hold values of rows, so
 -- reading them takes a grant. Default privileges must not give a role any more, such as to put a trigger on the log.
 REVOKE ALL ON FUNCTION
-    cache.append, cache.begin_run, cache.changes, cache.check_tables, cache.create_triggers, cache.ignore_columns,
-    cache.log_large_write, cache.maintain, cache.replace_watches, cache.trim, cache.trim_for_writer, cache.unwatch,
+    cache.append, cache.begin_run, cache.changes, cache.check_tables, cache.create_triggers, cache.forget, cache.ignore_columns,
+    cache.lock_tables, cache.log_large_write, cache.maintain, cache.replace_watches, cache.trim, cache.trim_for_writer, cache.unwatch,
     cache.update_watch, cache.watch, cache.watch_all, cache.write_logger
 FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION cache.revision, cache.catalog TO PUBLIC;

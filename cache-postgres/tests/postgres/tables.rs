@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use cache_core::{Cache, Policy, cached, depends_on_tables};
 use cache_tower::CacheLayer;
-use test_servers::{Postgres, Redis};
+use test_servers::{Flow, Postgres, Proxy, Redis};
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::following::patient;
@@ -195,4 +195,38 @@ async fn a_load_that_began_before_its_template_was_added_is_not_stored() {
     };
     entries.get_or_load_borrowed(&(), load).await.unwrap();
     assert_eq!(entries.peek(&()).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn what_a_pod_stores_before_it_hears_that_a_table_is_no_longer_watched_is_not_served() {
+    let (server, redis) = (site().await, Redis::start());
+    let pod = Pod::start(patient().redis(redis.url()), &server.url()).await;
+    let path = Proxy::to(server.port).await;
+    let url = format!("postgres://postgres@127.0.0.1:{}/postgres", path.port);
+    let unaware = Pod::start(patient().redis(redis.url()), &url).await;
+    path.set_all(Flow::Held);
+    pod.after(&server, "CREATE TABLE copy (id int); DROP TABLE orders; ALTER TABLE copy RENAME TO orders").await;
+    assert_eq!(
+        [in_each_way(&unaware.cache, "orders", 1).await, in_each_way(&unaware.cache, "orders", 2).await],
+        [[1; 4]; 2]
+    );
+    assert_eq!(in_each_way(&pod.cache, "orders", 3).await, [3; 4]);
+}
+
+#[tokio::test]
+async fn the_tags_of_a_table_that_is_gone_are_not_cached_until_another_has_them_or_they_are_forgotten() {
+    let server = site().await;
+    let pod = Pod::start(Cache::builder(), &server.url()).await;
+    let swap = "CREATE TABLE copy (id int); DROP TABLE accounts; ALTER TABLE copy RENAME TO accounts; SELECT cache.watch_all('public')";
+    pod.after(&server, &format!("ALTER TABLE users RENAME TO accounts; SELECT cache.watch_all('public'); {swap}"))
+        .await;
+    assert_eq!([pod.tagged("user:1", 1).await, pod.tagged("user:1", 2).await], [1, 1]);
+    pod.after(&server, "INSERT INTO accounts VALUES (1)").await;
+    assert_eq!(pod.tagged("user:1", 3).await, 3);
+
+    pod.after(&server, "DROP TABLE items; CREATE VIEW items AS TABLE orders").await;
+    assert_eq!([pod.tagged("item:1", 1).await, pod.tagged("item:1", 2).await], [1, 2]);
+    assert!(pod.doctor("names").await.contains("SELECT cache.forget('public.items')"));
+    pod.after(&server, "SELECT cache.forget('public.items')").await;
+    assert_eq!([pod.tagged("item:1", 3).await, pod.tagged("item:1", 4).await], [3, 3]);
 }

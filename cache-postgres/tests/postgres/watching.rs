@@ -363,3 +363,53 @@ async fn a_generated_column_gives_its_tag_or_is_refused() {
     let error = server.try_run("SELECT cache.watch('t', 'twice:{twice}')").unwrap_err();
     assert!(error.contains(if has_virtual { "declare it STORED" } else { "is no column" }), "{error}");
 }
+
+#[tokio::test]
+async fn a_change_to_a_view_or_to_what_a_policy_uses_invalidates_its_table() {
+    let server = shop().await;
+    server.run(
+        "CREATE VIEW cheap AS TABLE items; CREATE MATERIALIZED VIEW counted AS SELECT count(*) FROM cheap;
+         CREATE ROLE staff; CREATE ROLE ada IN ROLE staff; CREATE FUNCTION may_see(int) RETURNS bool RETURN true;
+         CREATE POLICY own ON items TO staff USING (may_see(id))",
+    );
+    let mut log = LogReader::new(&server);
+    assert_eq!(log.after("CREATE VIEW unrelated AS SELECT 1; CREATE FUNCTION other() RETURNS int RETURN 1"), NOTHING);
+    for change in [
+        "CREATE OR REPLACE VIEW cheap AS SELECT * FROM items WHERE price < 5",
+        "REFRESH MATERIALIZED VIEW counted",
+        "CREATE OR REPLACE FUNCTION may_see(int) RETURNS bool RETURN false",
+        "REVOKE staff FROM ada",
+    ] {
+        assert_eq!(log.after(change), ["~"], "{change}");
+    }
+}
+
+#[tokio::test]
+async fn watching_a_schema_mends_a_partition_and_reports_a_foreign_one() {
+    let server = shop().await;
+    let mut log = LogReader::new(&server);
+    let attach = "CREATE TABLE parent (id int, price int) PARTITION BY RANGE (id); ALTER TABLE parent ATTACH PARTITION items FOR VALUES FROM (0) TO (99)";
+    assert_eq!(log.after(&format!("{attach}; SELECT cache.watch_all('public')")), ["~"]);
+    assert_eq!(log.after("DELETE FROM parent WHERE id = 1"), ["item:1"]);
+    let logged = log.after(
+        "CREATE FOREIGN DATA WRAPPER none; CREATE SERVER far FOREIGN DATA WRAPPER none;
+         CREATE FOREIGN TABLE archive PARTITION OF parent FOR VALUES FROM (100) TO (200) SERVER far",
+    );
+    assert!(logged[0].contains("the foreign table public.archive"), "{logged:?}");
+}
+
+#[tokio::test]
+async fn watching_a_schema_gives_way_to_a_writer_that_takes_its_tables_in_another_order() {
+    let server = database("CREATE TABLE users (id int); CREATE TABLE orders (id int)").await;
+    let [writer, migration] = [session(&server.url()).await, session(&server.url()).await];
+    writer.batch_execute("BEGIN; INSERT INTO orders VALUES (1)").await.unwrap();
+    let write = async {
+        eventually("the migration waits", async || {
+            server.run("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1"
+        })
+        .await;
+        writer.batch_execute("INSERT INTO users VALUES (1); COMMIT").await
+    };
+    tokio::try_join!(migration.batch_execute("SELECT cache.watch_all('public')"), write).unwrap();
+    assert_eq!(server.run("SELECT count(*) FROM cache.watched"), "2");
+}
