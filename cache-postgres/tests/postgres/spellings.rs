@@ -7,30 +7,35 @@ use crate::following::patient;
 use crate::support::{Pod, database, session};
 
 #[tokio::test]
-async fn a_row_is_invalidated_under_every_spelling_that_finds_it() {
+async fn a_row_is_invalidated_under_a_spelling_that_only_its_icu_collation_finds() {
     let server = database(
-        "CREATE EXTENSION citext; CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
-         CREATE TABLE t (name citext, code char(5), id uuid, number int, visits int); CREATE TABLE towns (name text COLLATE loose);
-         INSERT INTO t VALUES ('Ada', 'ab', 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 7);
-         SELECT cache.watch('t', 'name:{name}', 'code:{code}', 'id:{id}', 'number:{number}'), cache.watch('towns', 'town:{name}')",
+        "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+         CREATE TABLE towns (name text COLLATE loose); SELECT cache.watch('towns', 'town:{name}')",
     )
     .await;
     let redis = Redis::start();
     let pod = Pod::start(patient().redis(redis.url()), &server.url()).await;
-    let found = [
-        "name:ada",
-        "name:ADA",
-        "name:Ada",
-        "code:ab   ",
-        "id:A0EEBC999C0B4EF8BB6D6BB9BD380A11",
-        "number:007",
-        "town:zurich",
-    ];
+    assert_eq!([pod.tagged("town:zurich", 1).await, pod.late("town:zurich", 1).await], [1, 1]);
+    pod.after(&server, "INSERT INTO towns VALUES ('Zürich')").await;
+    assert_eq!([pod.tagged("town:zurich", 2).await, pod.late("town:zurich", 2).await], [2, 2]);
+}
+
+#[tokio::test]
+async fn a_row_is_invalidated_under_every_spelling_that_finds_it() {
+    let server = database(
+        "CREATE EXTENSION citext; CREATE TABLE t (name citext, code char(5), id uuid, number int, visits int);
+         INSERT INTO t VALUES ('Ada', 'ab', 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 7);
+         SELECT cache.watch('t', 'name:{name}', 'code:{code}', 'id:{id}', 'number:{number}')",
+    )
+    .await;
+    let redis = Redis::start();
+    let pod = Pod::start(patient().redis(redis.url()), &server.url()).await;
+    let found = ["name:ada", "name:ADA", "name:Ada", "code:ab   ", "id:A0EEBC999C0B4EF8BB6D6BB9BD380A11", "number:007"];
     let others = ["name:adam", "number:70"];
     for tag in found.iter().chain(&others) {
         assert_eq!([pod.tagged(tag, 1).await, pod.late(tag, 1).await], [1, 1]);
     }
-    pod.after(&server, "UPDATE t SET visits = 1; INSERT INTO towns VALUES ('Zürich')").await;
+    pod.after(&server, "UPDATE t SET visits = 1").await;
     for tag in found.iter().chain(&others) {
         let expected = if found.contains(tag) { 2 } else { 1 };
         assert_eq!([pod.tagged(tag, 2).await, pod.late(tag, 2).await], [expected; 2], "{tag}");
