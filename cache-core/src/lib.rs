@@ -32,7 +32,11 @@ mod api;
 
 pub mod raw;
 
+mod explain;
+
 mod engine;
+
+mod locks;
 
 mod control;
 
@@ -63,8 +67,9 @@ pub use crate::api::{
     Cache, CacheBuilder, Health, KeepWarm, LoadContext, Lock, LockGuard, Named, WarmError, WarmReport, block_on,
     depends_on, depends_on_tables, keep_warm, spawn, warm,
 };
-pub use crate::engine::{Explanation, Incident, LeaseHolder, OnOutage, ValueState};
+pub use crate::engine::OnOutage;
 pub use crate::error::Error;
+pub use crate::explain::{Explanation, Incident, LeaseHolder, ValueState};
 pub use crate::invalidation::Tag;
 #[cfg(feature = "normalize")]
 pub use crate::key::Normalized;

@@ -333,13 +333,15 @@ async fn a_refresh_that_finds_the_product_gone_removes_the_old_answer() {
 async fn a_proxys_refusal_removes_the_old_answer_from_every_pod_and_its_trouble_does_not() {
     let withdrawals = [401, 403, 404, 410, 451, 302].map(|status| (status, true));
     for (status, is_removed) in withdrawals.into_iter().chain([400, 429, 502].map(|status| (status, false))) {
-        let (fleet, is_refusing) = (Fleet::memory(), Arc::new(Mutex::new(false)));
-        let (server, refuses) = (CatalogServer::new(Shop::default()), Arc::clone(&is_refusing));
+        let (fleet, refusal) = (Fleet::memory(), Arc::new(Mutex::new(None::<u16>)));
+        let (server, refuses) = (CatalogServer::new(Shop::default()), Arc::clone(&refusal));
         let proxy = tower::service_fn(move |request: http::Request<Body>| {
             let (server, refuses) = (server.clone(), *refuses.lock());
             async move {
-                let refusal = http::Response::builder().status(status).body(Body::empty()).unwrap();
-                if refuses { Ok(refusal) } else { tower::ServiceExt::oneshot(server, request).await }
+                match refuses {
+                    Some(status) => Ok(http::Response::builder().status(status).body(Body::empty()).unwrap()),
+                    None => tower::ServiceExt::oneshot(server, request).await,
+                }
             }
         });
         let caches = [fleet.cache().await, fleet.cache().await];
@@ -348,10 +350,11 @@ async fn a_proxys_refusal_removes_the_old_answer_from_every_pod_and_its_trouble_
         });
         near.get_product(asking(1, &[])).await.unwrap();
         far.get_product(asking(1, &[])).await.unwrap();
-        *is_refusing.lock() = true;
+        *refusal.lock() = Some(status);
         assert_eq!(near.get_product(asking(1, &[])).await.is_err(), is_removed, "{status}");
         hear(&caches[1], &caches[0]).await;
-        assert_eq!(caches[1].stats().entries() == 0, is_removed, "{status}");
+        // Only a pod that still has the old answer gets through this.
+        *refusal.lock() = Some(502);
         assert_eq!(far.get_product(asking(1, &[])).await.is_err(), is_removed, "{status}");
     }
 }

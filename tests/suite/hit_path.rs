@@ -15,7 +15,8 @@ on_each! { [alone, redis, postgres, sqlite]
         let cache = fleet.cache().await;
         let named = cache.named::<String, u64>("plain", sync_for(HOUR)).tags(|key| [key.clone()]);
         let plain = || named.get_or_load("key", || async { anyhow::Ok(1) });
-        for _ in 0..2 {
+        // A thread makes its table of hot entries once, for the first entry that it reads this often.
+        for _ in 0..5 {
             product(&cache, "acme", 42).await.unwrap();
             plain().await.unwrap();
         }

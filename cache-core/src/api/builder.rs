@@ -1,13 +1,14 @@
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::cache::Cache;
 use super::declared::Declaration;
-use crate::engine::{Engine, Introduction, OnOutage, Permits, Settings};
+use crate::control::agent::Introduction;
+use crate::engine::{Engine, OnOutage, Permits, Settings};
 use crate::error::Error;
 use crate::invalidation::Trust;
-use crate::local::{Limits, Removal, RemovalListener};
+use crate::local::{Removal, RemovalListener, Size};
 #[cfg(feature = "test-util")]
 use crate::remote::memory::MemoryLink;
 use crate::remote::polled::{self, AnyStore};
@@ -17,9 +18,12 @@ use crate::remote::redis::{self, Target, Urls};
 use crate::remote::store::Store;
 #[cfg(feature = "redis")]
 use crate::remote::{Credentials, credentials};
-use crate::remote::{Listener, Remote};
+use crate::remote::{Host, Remote};
 use crate::runtime::Driver;
 use crate::time::{Millis, duration, millis};
+
+/// A load with late tags is not stored if more than this many invalidations come while it runs.
+const LOG_REACH: u64 = 65_536;
 
 const DEFAULT_MAX_ENTRIES: u64 = 100_000;
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
@@ -267,8 +271,8 @@ impl CacheBuilder {
     }
 
     /// The most bytes in memory: 256 MiB by default. An entry counts as its key, its value,
-    /// 400 bytes, and 256 for each tag or inherited key, or 112 for a lone tag. A value is weighed through serde or its codec. One with neither
-    /// counts as its `size_of`, unless it has a [`weigh`](crate::Named::weigh).
+    /// 240 bytes, and 128 for each late tag or inherited key. A value is weighed through serde or its codec. One with
+    /// neither counts as its `size_of`, unless it has a [`weigh`](crate::Named::weigh).
     pub fn max_bytes(self, bytes: u64) -> Self {
         Self { max_bytes: Some(bytes), ..self }
     }
@@ -276,7 +280,7 @@ impl CacheBuilder {
     /// Calls `listener` for each value that leaves this pod's memory while the cache lives.
     ///
     /// It runs outside every lock of the cache, so it may use the cache. It may run on a caller's task, so keep
-    /// it short. A value that has expired, gone idle or lost its tag is no longer served from that moment, and
+    /// it short. A value that has expired, gone idle or been invalidated is no longer served from that moment, and
     /// leaves within 30 s.
     ///
     /// ```
@@ -322,7 +326,8 @@ impl CacheBuilder {
         let default_max_entries = if self.max_bytes.is_some() { u64::MAX } else { DEFAULT_MAX_ENTRIES };
         let settings = Settings {
             driver,
-            limits: Limits {
+            log_reach: LOG_REACH,
+            limits: Size {
                 entries: self.max_entries.unwrap_or(default_max_entries),
                 bytes: self.max_bytes.unwrap_or(DEFAULT_MAX_BYTES),
             },
@@ -342,7 +347,7 @@ impl CacheBuilder {
                 declared_tags: || Declaration::all().map(Declaration::sample_tags).collect(),
             },
         };
-        let engine = Engine::new(settings, |listener| connect.map(|connect| connect(listener)));
+        let engine = Engine::new(settings, |host| connect.map(|connect| connect(host)));
         engine.names.control(|controls| controls.is_shadow = self.is_shadow);
         Ok(Cache { engine })
     }
@@ -391,8 +396,7 @@ impl CacheBuilder {
                 let store = Arc::clone(store);
                 let driver = Driver::thread()?;
                 let own = driver.clone();
-                let connect =
-                    move |listener| Arc::new(polled::Client::new(store, &namespace, deadline, listener, own)) as _;
+                let connect = move |host| Arc::new(polled::Client::new(store, &namespace, deadline, host, own)) as _;
                 (driver, Some(Box::new(connect)))
             }
             #[cfg(feature = "redis")]
@@ -400,13 +404,13 @@ impl CacheBuilder {
                 let target = Target::new(urls, &self.redis)?;
                 let driver = Driver::thread()?;
                 let own = driver.clone();
-                let connect = move |listener| Arc::new(target.open(namespace, deadline, heartbeat, listener, own)) as _;
+                let connect = move |host| Arc::new(target.open(namespace, deadline, heartbeat, host, own)) as _;
                 (driver, Some(Box::new(connect)))
             }
             #[cfg(feature = "test-util")]
             Sharing::Memory(link) => {
                 let link = link.clone();
-                (Driver::Caller, Some(Box::new(move |listener| Arc::new(link.open(namespace, heartbeat, listener)))))
+                (Driver::Caller, Some(Box::new(move |host| Arc::new(link.open(namespace, heartbeat, host.listener)))))
             }
         })
     }
@@ -417,7 +421,7 @@ fn default_pod_name() -> String {
     format!("{host:.40}/{}", std::process::id())
 }
 
-type Connect = Box<dyn FnOnce(Weak<dyn Listener>) -> Arc<dyn Remote>>;
+type Connect = Box<dyn FnOnce(Host) -> Arc<dyn Remote>>;
 
 /// Shows no URL, since one may hold a password.
 impl fmt::Debug for CacheBuilder {

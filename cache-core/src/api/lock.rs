@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::engine::{Engine, HeldLock, LockLine};
+use crate::engine::Engine;
 use crate::error::Error;
+use crate::locks::{HeldLock, LockLine};
 use crate::remote::LeaseHandle;
 use crate::time::{Millis, SHORTEST_LEASE, duration, millis};
 
@@ -37,11 +38,14 @@ use crate::time::{Millis, SHORTEST_LEASE, duration, millis};
 pub struct Lock {
     line: Arc<LockLine>,
     lease: Millis,
+    /// A cache stops renewing leases when its last reference goes.
+    engine: Arc<Engine>,
 }
 
 impl Lock {
     pub(crate) fn new(engine: &Arc<Engine>, name: &str, lease: Duration) -> Self {
-        Self { line: LockLine::of(engine, name), lease: millis(lease).max(SHORTEST_LEASE) }
+        let lease = millis(lease).max(SHORTEST_LEASE);
+        Self { line: LockLine::of(&engine.locks, name), lease, engine: Arc::clone(engine) }
     }
 
     /// Takes the lock, or returns `None` if someone holds it.
@@ -63,7 +67,10 @@ impl Lock {
     /// [`Error::LockTimeout`] after the wait, and [`Error::Unavailable`] if Redis does not answer.
     pub async fn acquire(&self, wait: Duration) -> Result<LockGuard, Error> {
         let give_up_at = Instant::now() + duration(millis(wait));
-        self.line.acquire(self.lease, give_up_at).await.map(|held| LockGuard { held })
+        self.line
+            .acquire(self.lease, give_up_at)
+            .await
+            .map(|held| LockGuard { held, _engine: Arc::clone(&self.engine) })
     }
 
     /// Runs `work` under the lock, waiting up to `wait` for it. The lock is released when the work
@@ -96,6 +103,7 @@ impl fmt::Debug for Lock {
 #[must_use = "dropping the guard releases the lock"]
 pub struct LockGuard {
     held: HeldLock,
+    _engine: Arc<Engine>,
 }
 
 impl LockGuard {

@@ -12,6 +12,7 @@ mod lock;
 mod named;
 mod warm;
 mod write;
+mod write_task;
 
 pub use self::blocking::{CallersRuntime, block_on};
 pub use self::builder::CacheBuilder;

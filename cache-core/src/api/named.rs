@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::batch;
-use crate::engine::{Engine, Explanation, Miss, hit, note_bypass};
+use crate::engine::{Engine, Miss, hit, note_bypass};
 use crate::error::Error;
+use crate::explain::Explanation;
 use crate::invalidation::{Tag, Tags};
 use crate::key::CacheKey;
 use crate::local::Identity;

@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::engine::{Warming, carry_cache_scope, scoped_cache};
+use crate::engine::{Warming, carry_cache_scope, run_warming, scoped_cache};
 use crate::observe::Throttle;
 use crate::time::{Millis, Tick, backoff, duration};
 
@@ -93,7 +93,7 @@ async fn attempt<T, E, F: Future<Output = Result<T, E>>>(
     call: impl FnOnce() -> F,
 ) -> Result<Arc<Warming>, WarmError<E>> {
     let warming = Arc::<Warming>::default();
-    warming.run(call).await.ok_or(WarmError::TimedOut)?.map_err(WarmError::Call)?;
+    run_warming(&warming, call).await.ok_or(WarmError::TimedOut)?.map_err(WarmError::Call)?;
     if warming.has_filled() { Ok(warming) } else { Err(WarmError::NotStored) }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::cache::Cache;
-use crate::engine::{Written, run_write};
+use super::write_task::{Written, run_write};
 use crate::invalidation::{Tag, digest_of};
 use crate::key::Digest;
 use crate::value::wrong_type;

@@ -8,6 +8,7 @@
 //! So a pod costs the store one read and at most one report a second, however many operators there are.
 //! The records are MessagePack with field names.
 
+pub(crate) mod agent;
 pub(crate) mod members;
 pub(crate) mod orders;
 pub(crate) mod report;

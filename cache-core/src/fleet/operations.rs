@@ -175,7 +175,7 @@ impl Fleet {
 
     /// Waits for the connection, and checks the namespace.
     async fn connect(&self) -> Result<(), FleetError> {
-        self.engine.agent.start(&self.engine);
+        self.engine.agent.start();
         let is_forced = self.is_forced;
         let connect = move |engine: Arc<Engine>, remote: Arc<dyn Remote>| async move {
             remote.ready().await;
@@ -192,7 +192,7 @@ impl Fleet {
             if let Some(change) = change {
                 engine.names.control(|controls| change(&mut controls.fleet));
             }
-            let pod = Pod::of_member(engine.agent.member(engine.id), Some(engine.agent.describe(engine)));
+            let pod = Pod::of_member(engine.agent.member(engine.id), Some(engine.agent.describe()));
             return Ok(Survey::new(vec![pod], &engine.names.fleet_switches()));
         }
         let timeout = self.timeout;

@@ -2,9 +2,11 @@
 
 mod announced;
 mod catalog;
+mod catalogs;
 mod lag;
 mod outbox;
 mod pattern;
+mod set_checks;
 mod spelling;
 mod tag;
 mod trust;
@@ -12,10 +14,12 @@ mod watched;
 
 pub(crate) use self::announced::Announced;
 pub use self::catalog::{Catalog, WatchedTable};
+pub(crate) use self::catalogs::Catalogs;
 pub(crate) use self::lag::FeedId;
 pub(crate) use self::outbox::{Outbox, Unanswered};
+pub(crate) use self::set_checks::{SetChecks, set_record_key};
 pub(crate) use self::spelling::folded;
-pub(crate) use self::tag::{MAX_TAGS, digest_of, table_tag};
+pub(crate) use self::tag::{MAX_TAGS, TOO_MANY_TAGS, digest_of, table_tag};
 pub use self::tag::{Tag, Tags};
 pub(crate) use self::trust::{LONGEST_DOUBT, Trust};
 pub(crate) use self::watched::{Watched, complete};

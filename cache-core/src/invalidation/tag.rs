@@ -8,6 +8,8 @@ use crate::key::Digest;
 /// The most tags that one entry may carry.
 pub(crate) const MAX_TAGS: usize = 4_096;
 
+pub(crate) const TOO_MANY_TAGS: &str = "the entry has more than 4,096 tags";
+
 /// Begins the tag that every write to a table invalidates. No tag that a person writes has this character.
 const TABLE: &str = "\u{1f}table ";
 

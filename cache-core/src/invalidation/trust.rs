@@ -110,7 +110,7 @@ impl Trust {
     pub fn lag_allows(&self, entry: &Entry, now: Tick, is_inside_load: bool) -> bool {
         // A load's result counts as new, so while the pod is behind it must not be built from an older copy.
         let asked_at = if is_inside_load { Tick::LONG_AGO } else { entry.verified().at };
-        self.lag.allows_copy(asked_at, now) || !entry.fences.has_dependencies()
+        self.lag.allows_copy(asked_at, now) || !entry.dependencies().has_any()
     }
 
     /// `check_now` is notified when the feed's cursors should be read again at once.

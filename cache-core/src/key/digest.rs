@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::num::NonZeroU64;
 use std::str::FromStr;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -34,7 +35,7 @@ impl Digest {
     }
 
     pub(crate) fn fingerprint(&self) -> Fingerprint {
-        Fingerprint(self.as_number())
+        Fingerprint::of(self.as_number())
     }
 
     pub(crate) fn as_number(&self) -> u64 {
@@ -45,11 +46,16 @@ impl Digest {
 /// The start of a digest, which is all that memory keeps of it. It is used only to find what to
 /// invalidate, so a collision just removes one entry too many.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Fingerprint(pub u64);
+pub(crate) struct Fingerprint(NonZeroU64);
 
 impl Fingerprint {
+    pub fn of(number: u64) -> Self {
+        Self(NonZeroU64::new(number).unwrap_or(NonZeroU64::MAX))
+    }
+
+    #[inline]
     pub fn half(self) -> u32 {
-        self.0 as u32
+        self.0.get() as u32
     }
 }
 

@@ -1,25 +1,26 @@
 //! A value in memory.
 
 use std::any::{Any, TypeId};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use once_cell::race::OnceBox;
 
 use super::check_state::CheckState;
-use super::extras::Extras;
-use super::fence_set::FenceSet;
+use super::dependencies::Dependencies;
+use super::extras::{Extras, Retries};
 use super::idle::IdleTimer;
 use super::key::Key;
+use super::log::{Changes, Checked, Sequence};
 use super::names::Name;
+use super::status::{AtomicStatus, HAS_OPTIONS, INVALIDATED, MARKED, REMOVED, Status};
 use crate::key::Fingerprint;
-use crate::runtime::UserValue;
-use crate::time::{AtomicTick, Deadlines, PackedDeadlines, Policy, Share, Tick, Window, backoff};
+use crate::runtime::InlineValue;
+use crate::time::{AtomicTick, Deadlines, PackedDeadlines, Policy, Share, Tick, Window};
+use crate::value::{AnyValue, Held, Plain, unbox};
 
 /// What an entry costs beyond its key, its tags and its value.
-const OVERHEAD_BYTES: usize = 400;
-
-/// Hits are counted only this far, so a hot entry is not written to.
-const MOST_USES: u8 = 3;
+pub(super) const OVERHEAD_BYTES: usize = 240;
 
 /// The moment up to which a value is known to reflect every invalidation.
 #[derive(Clone, Copy, Debug)]
@@ -30,126 +31,216 @@ pub(crate) struct VerifiedAt {
 }
 
 /// A value, with all that decides whether it may be served.
-pub(crate) struct Entry {
-    pub key: Key,
-    pub fingerprint: Fingerprint,
-    pub fences: FenceSet,
+pub(crate) struct Entry<V: ?Sized = dyn Held> {
+    head: Head,
+    value: V,
+}
+
+/// The part of an entry that is the same for every type of value.
+pub(crate) struct Head {
+    key: Key,
+    fingerprint: Fingerprint,
+    dependencies: Dependencies,
+    status: AtomicStatus,
     deadlines: PackedDeadlines,
-    extras: OnceBox<Extras>,
-    pub check: CheckState,
     /// These two are a [`VerifiedAt`].
     verified_epoch: AtomicU32,
     verified_at: AtomicTick,
-    value: UserValue,
+    extras: OnceBox<Extras>,
     weight: u32,
-    /// Recent hits, for eviction.
-    uses: AtomicU8,
-    is_in_main_queue: AtomicBool,
+    /// Names its place in eviction's queues. The shard's lock guards it.
+    ticket: AtomicU32,
 }
 
-// With the counts of its `Arc`, it then fills a block of 176 bytes in the usual allocators.
-const _: () = assert!(size_of::<Entry>() <= 152);
+// With the counts of its `Arc` and a number as its value, an entry then fills 160 bytes in the usual allocators.
+const _: () = assert!(size_of::<Head>() <= 128);
 
-/// What an [`Entry`] is made from.
+/// What a [`Head`] is made from.
 pub(crate) struct NewEntry<'a> {
     pub key: Key,
     pub fingerprint: Fingerprint,
-    pub fences: FenceSet,
+    pub dependencies: Dependencies,
+    pub checked: Checked,
     pub verified: VerifiedAt,
     pub deadlines: Deadlines,
     pub policy: &'a Policy,
-    pub value: UserValue,
     pub value_weight: usize,
 }
 
-impl Entry {
+/// [`Entry::of_boxed`] for one type of value.
+pub(crate) type MakeEntry = fn(Head, AnyValue) -> Arc<Entry>;
+
+impl Head {
+    #[inline]
     pub fn new(new: NewEntry<'_>) -> Self {
-        let NewEntry { key, fingerprint, fences, verified, deadlines, policy, value, value_weight } = new;
-        let weight = value_weight.saturating_add(OVERHEAD_BYTES + key.components().len() + fences.weight());
+        let NewEntry { key, fingerprint, dependencies, checked, verified, deadlines, policy, value_weight } = new;
+        let weight = value_weight.saturating_add(OVERHEAD_BYTES + key.components().len() + dependencies.weight());
+        let (deadlines, far_deadlines) = PackedDeadlines::new(deadlines);
+        let has_options = policy.idle > 0 || policy.verify != Share::NONE || policy.shadow;
+        let extras = if has_options || far_deadlines.is_some() || !checked.changes.is_none() {
+            OnceBox::with_value(Extras::new(policy, far_deadlines, checked.changes.marked_at))
+        } else {
+            OnceBox::new()
+        };
+        let flags = flags_for(checked.changes) | if has_options { HAS_OPTIONS } else { 0 };
         Self {
             key,
             fingerprint,
-            fences,
-            deadlines: PackedDeadlines::new(deadlines),
-            extras: Extras::of(policy).map(Box::new).map_or_else(OnceBox::new, OnceBox::with_value),
-            check: CheckState::default(),
+            dependencies,
+            status: AtomicStatus::new(checked.up_to, flags),
+            deadlines,
             verified_epoch: AtomicU32::new(verified.epoch),
             verified_at: AtomicTick::new(verified.at),
-            value,
+            extras,
             weight: u32::try_from(weight).unwrap_or(u32::MAX),
-            uses: AtomicU8::new(0),
-            is_in_main_queue: AtomicBool::new(false),
+            ticket: AtomicU32::new(0),
+        }
+    }
+}
+
+fn flags_for(changes: Changes) -> u64 {
+    match changes {
+        Changes { is_removed: true, .. } => INVALIDATED,
+        _ if changes.is_none() => 0,
+        _ => MARKED,
+    }
+}
+
+impl Entry {
+    pub fn of_boxed<V: Any + Send + Sync>(head: Head, value: AnyValue) -> Arc<Self> {
+        let value: V = unbox(value);
+        if const { std::mem::needs_drop::<V>() } {
+            Arc::new(Entry { head, value: InlineValue::new(value) })
+        } else {
+            Arc::new(Entry { head, value: Plain(value) })
         }
     }
 
-    #[inline]
-    pub fn value(&self) -> &dyn Any {
+    /// `None` if the value has another type.
+    #[inline(always)]
+    pub fn get<V: Any + Send + Sync>(&self) -> Option<&V> {
         self.value.get()
     }
 
+    pub fn value(&self) -> &dyn Any {
+        self.value.value()
+    }
+
+    #[inline]
     pub fn value_type(&self) -> TypeId {
-        self.value().type_id()
+        self.value.value_type()
+    }
+
+    #[inline]
+    pub fn key(&self) -> &Key {
+        &self.head.key
+    }
+
+    /// The fingerprint of its key.
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.head.fingerprint
+    }
+
+    #[inline]
+    pub fn dependencies(&self) -> &Dependencies {
+        &self.head.dependencies
     }
 
     #[inline]
     pub fn name(&self) -> &Name {
-        self.fences.name()
+        self.head.dependencies.name()
     }
 
     /// As they were stored, before any mark.
     #[inline]
     pub fn deadlines(&self) -> Deadlines {
-        self.deadlines.unpack()
+        let far = self.head.extras.get().and_then(|extras| extras.far_deadlines);
+        far.unwrap_or_else(|| self.head.deadlines.unpack())
     }
 
     #[inline]
     pub fn verified(&self) -> VerifiedAt {
-        VerifiedAt { epoch: self.verified_epoch.load(Relaxed), at: self.verified_at.get() }
+        VerifiedAt { epoch: self.head.verified_epoch.load(Relaxed), at: self.head.verified_at.get() }
     }
 
     /// For a value that the store has just accepted. Call it before any reader can have the entry.
     pub fn verify(&self, verified: VerifiedAt) {
-        self.verified_epoch.store(verified.epoch, Relaxed);
-        self.verified_at.set(verified.at);
+        self.head.verified_epoch.store(verified.epoch, Relaxed);
+        self.head.verified_at.set(verified.at);
     }
 
     /// What it counts against `max_bytes`.
     pub fn weight(&self) -> u64 {
-        self.weight.into()
+        self.head.weight.into()
     }
 
-    /// The hit path's form of `window(now) == Window::Fresh`. It may say no where that holds.
+    /// The hit path's form of `window(now) == Window::Fresh`. It may say no where that holds. `last` is the number of
+    /// the pod's last invalidation.
     #[inline(always)]
-    pub fn is_plainly_fresh(&self, now: Tick) -> bool {
-        now < self.deadlines.refresh()
-            && self.extras.get().is_none_or(|extras| extras.are_plain(now))
-            && self.fences.is_untouched()
+    pub fn is_plainly_fresh(&self, now: Tick, last: Sequence) -> bool {
+        let status = self.status_at(last);
+        now < self.head.deadlines.refresh()
+            && !status.has_any(INVALIDATED | MARKED | REMOVED)
+            && (!status.has_any(HAS_OPTIONS) || self.extras().are_plain(now))
     }
 
     /// The window that it is in, after invalidations, marks and `idle`.
     pub fn window(&self, now: Tick) -> Window {
-        if self.fences.is_invalidated() || self.is_idle(now) {
+        let status = self.checked_status();
+        if status.has_any(INVALIDATED) || self.is_idle(now) {
             return Window::Expired;
         }
-        self.deadlines().marked_stale(self.marked_at()).at(now)
+        self.deadlines().marked_stale(self.time_of_mark(status)).at(now)
     }
 
-    pub(super) fn is_idle(&self, now: Tick) -> bool {
-        self.idle_timer().is_some_and(|idle| idle.has_run_out(now))
+    /// When it was first marked as stale, or [`Tick::NEVER`].
+    pub fn marked_at(&self) -> Tick {
+        self.time_of_mark(self.checked_status())
     }
 
-    fn idle_timer(&self) -> Option<&IdleTimer> {
-        self.extras.get()?.idle.as_ref()
+    pub fn is_marked(&self) -> bool {
+        self.checked_status().has_any(MARKED)
+    }
+
+    /// Whether an invalidation or a mark has come since its load began.
+    pub fn is_overtaken(&self) -> bool {
+        self.checked_status().has_any(INVALIDATED | MARKED)
+    }
+
+    /// Whether an invalidation, or a mark with no window left after it, has ended it.
+    pub fn is_invalidated(&self) -> bool {
+        let status = self.checked_status();
+        status.has_any(INVALIDATED) || (status.has_any(MARKED) && self.window(Tick::now()) == Window::Expired)
+    }
+
+    /// Whether it may be served in place of an error.
+    pub fn may_stand_in(&self, now: Tick) -> bool {
+        self.window(now) <= Window::IfError
+    }
+
+    /// For a mark that the log does not have, such as one that the store reports.
+    pub fn mark_stale(&self, at: Tick) {
+        self.extras().marked_at.lower_to(at);
+        self.head.status.set(MARKED);
     }
 
     /// The `verify` of the policy that it was stored under.
     pub fn verify_share(&self) -> Share {
-        self.extras.get().map_or(Share::NONE, |extras| extras.verify)
+        self.head.extras.get().map_or(Share::NONE, |extras| extras.verify)
     }
 
     /// Whether it was stored in shadow mode. Only a call, which knows its own policy, may then serve it.
     pub fn is_shadow(&self) -> bool {
-        self.extras.get().is_some_and(|extras| extras.is_shadow)
+        self.head.extras.get().is_some_and(|extras| extras.is_shadow)
+    }
+
+    pub fn check(&self) -> &CheckState {
+        &self.extras().check
+    }
+
+    /// Whether a hit has asked for a check. Only one caller is told so.
+    pub fn take_check_request(&self) -> bool {
+        self.head.extras.get().is_some_and(|extras| extras.check.take_request())
     }
 
     /// Call it for each read that [`is_plainly_fresh`](Self::is_plainly_fresh) does not cover.
@@ -161,97 +252,64 @@ impl Entry {
         }
     }
 
-    /// When it was first marked as stale, or [`Tick::NEVER`].
-    pub fn marked_at(&self) -> Tick {
-        let noticed = || self.extras.get().map_or(Tick::NEVER, |extras| extras.marked_at.get());
-        // It is kept here, so that later hits need not lock the fences' histories.
-        if noticed() == Tick::NEVER
-            && let first = self.fences.marked_at()
-            && first != Tick::NEVER
-        {
-            self.extras().marked_at.lower_to(first);
-        }
-        noticed()
-    }
-
-    fn extras(&self) -> &Extras {
-        self.extras.get_or_init(Box::default)
-    }
-
-    pub fn is_marked(&self) -> bool {
-        self.marked_at() != Tick::NEVER
-    }
-
-    /// Whether an invalidation, or a mark with no window left after it, has ended it.
-    pub fn is_invalidated(&self) -> bool {
-        self.fences.is_invalidated() || (self.is_marked() && self.window(Tick::now()) == Window::Expired)
-    }
-
-    /// Whether it may be served in place of an error.
-    pub fn may_stand_in(&self, now: Tick) -> bool {
-        self.window(now) <= Window::IfError
-    }
-
-    pub fn mark_stale(&self, at: Tick) {
-        if at < self.marked_at() {
-            self.extras().marked_at.lower_to(at);
-        }
+    pub fn retries(&self) -> &Retries {
+        &self.extras().retries
     }
 
     pub fn may_refresh(&self, now: Tick) -> bool {
-        self.extras.get().is_none_or(|extras| now >= extras.retry_at.get())
+        self.head.extras.get().is_none_or(|extras| extras.retries.may_refresh(now))
     }
 
-    pub fn pause_refreshes_until(&self, retry_at: Tick) {
-        self.extras().retry_at.set(retry_at);
+    pub(super) fn is_idle(&self, now: Tick) -> bool {
+        self.idle_timer().is_some_and(|idle| idle.has_run_out(now))
     }
 
-    /// Notes that a load which was meant to replace this entry did not.
-    pub fn back_off(&self) {
-        let failures = self.extras().failures.load(Relaxed).saturating_add(1);
-        self.extras().failures.store(failures, Relaxed);
-        self.pause_refreshes_until(Tick::now() + backoff(failures.into()));
-    }
-
-    pub fn excused_until(&self) -> Tick {
-        self.extras.get().map_or(Tick::LONG_AGO, |extras| extras.excused_until.get())
-    }
-
-    /// How often it has been excused.
-    pub fn excuses(&self) -> u8 {
-        self.extras.get().map_or(0, |extras| extras.excuses.load(Relaxed))
-    }
-
-    pub fn excuse_until(&self, until: Tick, excuses: u8) {
-        self.extras().excuses.store(excuses, Relaxed);
-        self.extras().excused_until.set(until);
-    }
-
-    /// Two threads may count as one, which is good enough for eviction.
     #[inline]
-    pub(super) fn note_use(&self) {
-        let uses = self.uses();
-        if uses < MOST_USES {
-            self.set_uses(uses + 1);
+    pub(super) fn status(&self) -> &AtomicStatus {
+        &self.head.status
+    }
+
+    pub(super) fn ticket(&self) -> u32 {
+        self.head.ticket.load(Relaxed)
+    }
+
+    pub(super) fn set_ticket(&self, ticket: u32) {
+        self.head.ticket.store(ticket, Relaxed);
+    }
+
+    /// Its status after every invalidation so far.
+    pub(super) fn checked_status(&self) -> Status {
+        self.status_at(self.head.dependencies.log().last())
+    }
+
+    #[inline(always)]
+    fn status_at(&self, last: Sequence) -> Status {
+        let status = self.head.status.get();
+        if status.checked_up_to() >= last { status } else { self.check_against_log(status, last) }
+    }
+
+    #[inline(never)]
+    fn check_against_log(&self, status: Status, last: Sequence) -> Status {
+        if status.has_any(INVALIDATED) {
+            return status;
         }
+        let changes = self.head.dependencies.changes(self.head.fingerprint, status.checked_up_to());
+        let flags = flags_for(changes);
+        if flags == MARKED {
+            self.extras().marked_at.lower_to(changes.marked_at);
+        }
+        self.head.status.note_checked(last, flags)
     }
 
-    #[inline]
-    pub(super) fn uses(&self) -> u8 {
-        self.uses.load(Relaxed)
+    fn time_of_mark(&self, status: Status) -> Tick {
+        if status.has_any(MARKED) { self.extras().marked_at.get() } else { Tick::NEVER }
     }
 
-    #[inline]
-    pub(super) fn set_uses(&self, uses: u8) {
-        self.uses.store(uses, Relaxed);
+    fn idle_timer(&self) -> Option<&IdleTimer> {
+        self.head.extras.get()?.idle.as_ref()
     }
 
-    /// Eviction's lock guards it.
-    pub(super) fn is_in_main_queue(&self) -> bool {
-        self.is_in_main_queue.load(Relaxed)
-    }
-
-    pub(super) fn set_in_main_queue(&self, is_in_main_queue: bool) {
-        self.is_in_main_queue.store(is_in_main_queue, Relaxed);
+    fn extras(&self) -> &Extras {
+        self.head.extras.get_or_init(Box::default)
     }
 }

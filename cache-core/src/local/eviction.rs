@@ -1,4 +1,4 @@
-//! Chooses which entries leave a full memory.
+//! Chooses which entries leave a full shard.
 //!
 //! Entries that can never be served again go first. Among the rest the policy is S3-FIFO (Yang et
 //! al., 2023): a new entry joins a small queue, and moves to the main queue only if it is read
@@ -8,16 +8,13 @@
 //! filled first, while there is room. And an evicted key returns to it only if that key was in use more recently
 //! than the entry whose place it would take.
 
-use std::hash::BuildHasher;
-use std::sync::Arc;
-
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use slab::Slab;
+use std::collections::VecDeque;
 
 use super::entry::Entry;
-use super::ghosts::{Ghosts, Turn};
-use crate::key::Fingerprint;
+use super::ghosts::Ghosts;
+use super::index::{Index, Place};
+use super::key::KeyHash;
+use super::size::{Size, Unit};
 use crate::time::{Tick, Window};
 
 /// The small queue keeps one part in this many.
@@ -32,263 +29,170 @@ const SAMPLES: usize = 96;
 /// Otherwise one entry is sampled once in this many evictions.
 const SAMPLE_INTERVAL: u32 = 8;
 
-type NodeId = u32;
-const NONE: NodeId = NodeId::MAX;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub entries: u64,
-    pub bytes: u64,
-}
-
-struct Node {
-    entry: Arc<Entry>,
-    /// When it last joined a queue, which it does when it is new or found to have been read.
-    joined: Turn,
-    older: NodeId,
-    newer: NodeId,
-    /// Half of the key's fingerprint. It is here so that `by_key` can grow without reading the entries.
-    key: u32,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Which {
+pub(super) enum Which {
     Small,
     Main,
 }
 
 impl Which {
-    /// The entry has this, since it has a byte to spare and a node has none.
-    fn of(entry: &Entry) -> Self {
-        if entry.is_in_main_queue() { Self::Main } else { Self::Small }
+    /// The lowest bit of a ticket says which queue it is for. The others count up.
+    pub fn of(ticket: u32) -> Self {
+        if ticket & 1 == Self::Main as u32 { Self::Main } else { Self::Small }
     }
 }
 
+#[derive(Default)]
 struct Queue {
-    oldest: NodeId,
-    newest: NodeId,
-    entries: u64,
-    bytes: u64,
-}
-
-impl Queue {
-    const EMPTY: Self = Self { oldest: NONE, newest: NONE, entries: 0, bytes: 0 };
+    /// Oldest first. An entry that leaves out of turn leaves its place behind, which is skipped later.
+    places: VecDeque<Place>,
+    size: Size,
 }
 
 pub(super) struct Eviction {
-    limits: Limits,
-    nodes: Slab<Node>,
-    /// A key has a row for each of its versions and value types.
-    by_key: HashTable<NodeId>,
-    hasher: RandomState,
     queues: [Queue; 2],
+    /// The most that the main queue is filled with directly.
+    main_share: Size,
     recently_evicted: Ghosts,
-    turn: Turn,
+    last_ticket: u32,
     /// Seeded, so that a test can be replayed.
     random: fastrand::Rng,
-    /// No node has an id this high.
-    id_bound: usize,
     /// Evictions since a search last found a dead entry.
     since_dead: u32,
 }
 
 impl Eviction {
-    pub fn new(limits: Limits) -> Self {
+    /// `share` is the shard's part of the cache's limits.
+    pub fn new(share: Size) -> Self {
         Self {
-            limits: Limits { entries: limits.entries.min(u64::from(NONE)), ..limits },
-            nodes: Slab::new(),
-            by_key: HashTable::new(),
-            hasher: RandomState::default(),
-            queues: [Queue::EMPTY; 2],
+            queues: Default::default(),
+            main_share: share.map(|limit| limit - limit.div_ceil(SMALL_SHARE)),
             recently_evicted: Ghosts::default(),
-            turn: Turn::default(),
+            last_ticket: 0,
             random: fastrand::Rng::with_seed(0),
-            id_bound: 0,
             since_dead: 0,
         }
     }
 
-    /// The entries of one key.
-    pub fn variants(&self, key: Fingerprint) -> impl Iterator<Item = &Arc<Entry>> {
-        self.ids_of(key).map(|id| &self.node(id).entry).filter(move |entry| entry.fingerprint == key)
+    pub fn size(&self) -> Size {
+        self.queues[0].size + self.queues[1].size
     }
 
-    /// Adds an entry in place of `replaced`, and hands `evict` those that must make room for it.
-    pub fn insert(&mut self, entry: Arc<Entry>, replaced: Option<&Arc<Entry>>, mut evict: impl FnMut(Arc<Entry>)) {
-        self.turn.advance();
-        let queue = match replaced.and_then(|replaced| self.id_of(replaced)) {
-            Some(id) => {
-                let replaced = self.take(id);
-                entry.set_uses(replaced.entry.uses());
-                Which::of(&replaced.entry)
-            }
-            None if self.main_has_room_for(&entry) || self.deserves_return(&entry) => Which::Main,
-            None => Which::Small,
-        };
-        while !self.nodes.is_empty() && !self.has_room_for(&entry) {
-            let id = self.choose_victim();
-            evict(self.take(id).entry);
-        }
-        let key = entry.fingerprint.half();
-        let id = self.nodes.insert(Node { entry, joined: self.turn, older: NONE, newer: NONE, key });
-        self.id_bound = self.id_bound.max(id + 1);
-        let hash_of = |id: &NodeId| self.hasher.hash_one(self.nodes[*id as usize].key);
-        self.by_key.insert_unique(self.hasher.hash_one(key), id as NodeId, hash_of);
-        self.push(id as NodeId, queue);
+    /// The queue for a new key. `lacking` is the unit in which memory has no room for it, if there is one.
+    pub fn queue_for(&mut self, index: &Index, entry: &Entry, lacking: Option<Unit>) -> Which {
+        let main = self.queues[Which::Main as usize].size;
+        let has_room_in_main = lacking.is_none() && (main + Size::of(entry)).fits_in(self.main_share);
+        if has_room_in_main || self.deserves_return(index, entry, lacking) { Which::Main } else { Which::Small }
     }
 
-    pub fn remove(&mut self, entry: &Arc<Entry>) {
-        if let Some(id) = self.id_of(entry) {
-            self.take(id);
+    pub fn add(&mut self, hash: KeyHash, entry: &Entry, which: Which) {
+        self.push(hash.low(), entry, which);
+    }
+
+    /// For an entry that has just left the index.
+    pub fn note_removed(&mut self, index: &Index, entry: &Entry) {
+        let queue = &mut self.queues[Which::of(entry.ticket()) as usize];
+        queue.size = queue.size - Size::of(entry);
+        if queue.places.front().is_some_and(|oldest| oldest.ticket == entry.ticket()) {
+            queue.places.pop_front();
+        } else if queue.places.len() as u64 > 2 * queue.size.entries {
+            queue.places.retain(|place| index.at(*place).is_some());
         }
     }
 
-    fn has_room_for(&self, entry: &Entry) -> bool {
-        let [small, main] = &self.queues;
-        small.entries + main.entries < self.limits.entries
-            && small.bytes + main.bytes + entry.weight() <= self.limits.bytes
-    }
-
-    fn main_has_room_for(&self, entry: &Entry) -> bool {
-        let main = &self.queues[Which::Main as usize];
-        let share_of = |limit: u64| limit - limit.div_ceil(SMALL_SHARE);
-        self.has_room_for(entry)
-            && main.entries < share_of(self.limits.entries)
-            && main.bytes + entry.weight() <= share_of(self.limits.bytes)
+    /// `None` if the shard is empty. `unit` is the one in which memory lacks room.
+    pub fn choose_victim(&mut self, index: &Index, unit: Unit) -> Option<Place> {
+        if self.size().entries == 0 {
+            return None;
+        }
+        if let Some(dead) = self.sample_for_dead(index) {
+            return Some(dead);
+        }
+        let (place, entry) = self.next_victim(index, |own| own.queue_to_shorten(unit))?;
+        if Which::of(place.ticket) == Which::Small {
+            self.recently_evicted.add(entry.fingerprint(), place.ticket, self.size().entries as usize);
+        }
+        Some(place)
     }
 
     /// Whether the key was evicted lately, and was in use after the main queue's next victim was.
-    fn deserves_return(&mut self, entry: &Entry) -> bool {
-        let Some(last_use) = self.recently_evicted.get(entry.fingerprint) else { return false };
-        let is_main_empty = self.queues[Which::Main as usize].entries == 0;
+    fn deserves_return(&mut self, index: &Index, entry: &Entry, lacking: Option<Unit>) -> bool {
+        let Some(last_use) = self.recently_evicted.get(entry.fingerprint()) else { return false };
         // The small queue can hold more than its share, and then it gives way.
-        if is_main_empty || self.has_room_for(entry) || self.is_small_past_share() {
+        if lacking.is_none_or(|unit| self.is_small_past_share(unit)) {
             return true;
         }
-        let victim = self.next_victim(|_| Which::Main, Tick::now());
-        !self.node(victim).joined.is_after(last_use)
-    }
-
-    fn choose_victim(&mut self) -> NodeId {
-        let now = Tick::now();
-        if let Some(dead) = self.sample_for_dead(now) {
-            return dead;
-        }
-        let id = self.next_victim(Self::queue_to_shorten, now);
-        let Node { entry, joined, .. } = &self.nodes[id as usize];
-        if Which::of(entry) == Which::Small {
-            self.recently_evicted.add(entry.fingerprint, *joined, self.nodes.len());
-        }
-        id
+        // Tickets wrap around.
+        let is_older = |victim: Place| victim.ticket.wrapping_sub(last_use).cast_signed() <= 0;
+        self.next_victim(index, |_| Which::Main).is_none_or(|(victim, _)| is_older(victim))
     }
 
     /// Gives the entries that have been read another round in the main queue, until it meets one that has not.
-    fn next_victim(&mut self, choose_queue: impl Fn(&Self) -> Which, now: Tick) -> NodeId {
+    fn next_victim<'a>(&mut self, index: &'a Index, choose: impl Fn(&Self) -> Which) -> Option<(Place, &'a Entry)> {
         for _ in 0..MOST_SECOND_CHANCES {
-            let queue = choose_queue(self);
-            let id = self.queues[queue as usize].oldest;
-            let entry = &self.nodes[id as usize].entry;
-            let uses = entry.uses();
-            if uses == 0 || entry.window(now) == Window::Expired {
-                return id;
+            let which = choose(self);
+            let (place, entry) = self.oldest(index, which)?;
+            let uses = entry.status().get().uses();
+            if uses == 0 || entry.window(Tick::now()) == Window::Expired {
+                return Some((place, entry));
             }
-            entry.set_uses(if queue == Which::Small { 0 } else { uses - 1 });
-            self.unlink(id);
-            self.push(id, Which::Main);
+            entry.status().set_uses(if which == Which::Small { 0 } else { uses - 1 });
+            self.note_removed(index, entry);
+            self.push(place.hash, entry, Which::Main);
         }
-        self.queues[Which::Main as usize].oldest
+        self.oldest(index, Which::Main)
     }
 
-    fn queue_to_shorten(&self) -> Which {
-        let (small, main) = self.sizes();
+    fn oldest<'a>(&mut self, index: &'a Index, which: Which) -> Option<(Place, &'a Entry)> {
+        let places = &mut self.queues[which as usize].places;
+        loop {
+            let place = *places.front()?;
+            if let Some(entry) = index.at(place) {
+                return Some((place, entry));
+            }
+            places.pop_front();
+        }
+    }
+
+    fn queue_to_shorten(&self, unit: Unit) -> Which {
+        let [small, main] = self.sizes(unit);
         if small * (SMALL_SHARE - 1) >= main { Which::Small } else { Which::Main }
     }
 
-    fn is_small_past_share(&self) -> bool {
-        let (small, main) = self.sizes();
-        let entries = self.queues[Which::Small as usize].entries;
-        // Without its oldest entry, taken to be of the mean size.
+    fn is_small_past_share(&self, unit: Unit) -> bool {
+        let [small, main] = self.sizes(unit);
+        let entries = self.queues[Which::Small as usize].size.entries;
+        // Its oldest entry is about to leave, and is taken to be of the mean size.
         entries > 0 && (small - small / entries) * (SMALL_SHARE - 1) > main
     }
 
-    /// The sizes of the two queues, in the unit whose limit is reached.
-    fn sizes(&self) -> (u64, u64) {
-        let [small, main] = &self.queues;
-        if small.entries + main.entries >= self.limits.entries {
-            (small.entries, main.entries)
-        } else {
-            (small.bytes, main.bytes)
-        }
+    fn sizes(&self, unit: Unit) -> [u64; 2] {
+        self.queues.each_ref().map(|queue| queue.size.get(unit))
     }
 
     /// An invalidation does not visit its entries, so dead ones can be anywhere in the queues.
-    fn sample_for_dead(&mut self, now: Tick) -> Option<NodeId> {
+    fn sample_for_dead(&mut self, index: &Index) -> Option<Place> {
         let samples = match self.since_dead {
             0 => SAMPLES,
             evictions => usize::from(evictions.is_multiple_of(SAMPLE_INTERVAL)),
         };
-        let is_dead = |id: &usize| self.nodes.get(*id).is_some_and(|node| node.entry.window(now) == Window::Expired);
-        let dead = (0..samples).map(|_| self.random.usize(..self.id_bound)).find(is_dead);
+        let [small, main] = self.queues.each_ref().map(|queue| &queue.places);
+        let sample = |_| {
+            let position = self.random.usize(..small.len() + main.len());
+            small.get(position).copied().unwrap_or_else(|| main[position - small.len()])
+        };
+        let is_dead = |place: &Place| index.at(*place).is_some_and(|it| it.window(Tick::now()) == Window::Expired);
+        let dead = (0..samples).map(sample).find(is_dead);
         self.since_dead = if dead.is_some() { 0 } else { self.since_dead.wrapping_add(1) };
-        dead.map(|id| id as NodeId)
+        dead
     }
 
-    fn node(&self, id: NodeId) -> &Node {
-        &self.nodes[id as usize]
-    }
-
-    fn node_mut(&mut self, id: NodeId) -> &mut Node {
-        &mut self.nodes[id as usize]
-    }
-
-    fn ids_of(&self, key: Fingerprint) -> impl Iterator<Item = NodeId> {
-        let candidates = self.by_key.iter_hash(self.hasher.hash_one(key.half())).copied();
-        candidates.filter(move |id| self.node(*id).key == key.half())
-    }
-
-    fn id_of(&self, entry: &Arc<Entry>) -> Option<NodeId> {
-        self.ids_of(entry.fingerprint).find(|id| Arc::ptr_eq(&self.node(*id).entry, entry))
-    }
-
-    fn take(&mut self, id: NodeId) -> Node {
-        self.unlink(id);
-        let node = self.nodes.remove(id as usize);
-        if let Ok(row) = self.by_key.find_entry(self.hasher.hash_one(node.key), |other| *other == id) {
-            row.remove();
-        }
-        node
-    }
-
-    fn push(&mut self, id: NodeId, which: Which) {
-        let weight = self.node(id).entry.weight();
+    fn push(&mut self, hash: u32, entry: &Entry, which: Which) {
+        self.last_ticket = self.last_ticket.wrapping_add(2);
+        let ticket = self.last_ticket | which as u32;
+        entry.set_ticket(ticket);
         let queue = &mut self.queues[which as usize];
-        queue.entries += 1;
-        queue.bytes += weight;
-        let older = std::mem::replace(&mut queue.newest, id);
-        match older {
-            NONE => queue.oldest = id,
-            _ => self.node_mut(older).newer = id,
-        }
-        let turn = self.turn;
-        let node = self.node_mut(id);
-        node.entry.set_in_main_queue(which == Which::Main);
-        node.joined = turn;
-        node.older = older;
-        node.newer = NONE;
-    }
-
-    fn unlink(&mut self, id: NodeId) {
-        let &Node { older, newer, ref entry, .. } = &self.nodes[id as usize];
-        let queue = &mut self.queues[Which::of(entry) as usize];
-        queue.entries -= 1;
-        queue.bytes -= entry.weight();
-        match older {
-            NONE => queue.oldest = newer,
-            _ => self.nodes[older as usize].newer = newer,
-        }
-        match newer {
-            NONE => queue.newest = older,
-            _ => self.nodes[newer as usize].older = older,
-        }
+        queue.places.push_back(Place { hash, ticket });
+        queue.size = queue.size + Size::of(entry);
     }
 }

@@ -4,42 +4,28 @@ use foldhash::HashMap;
 
 use crate::key::Fingerprint;
 
-/// A moment, counted in insertions. It wraps around.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Turn(u32);
-
-impl Turn {
-    pub fn advance(&mut self) {
-        self.0 = self.0.wrapping_add(1);
-    }
-
-    pub fn is_after(self, other: Self) -> bool {
-        self.0.wrapping_sub(other.0).cast_signed() > 0
-    }
-}
-
 /// Half of a fingerprint is enough, since a false match only gives one entry a longer stay.
 ///
 /// A table in which keys overwrite each other would be faster, but two keys of one loop would then keep each
 /// other out for good. So keys are forgotten a generation at a time, which takes no list of their order.
 #[derive(Default)]
 pub(super) struct Ghosts {
-    newer: HashMap<u32, Turn>,
-    older: HashMap<u32, Turn>,
+    newer: HashMap<u32, u32>,
+    older: HashMap<u32, u32>,
 }
 
 impl Ghosts {
-    /// When the key had joined the small queue.
-    pub fn get(&self, key: Fingerprint) -> Option<Turn> {
+    /// The ticket with which the key had joined the small queue.
+    pub fn get(&self, key: Fingerprint) -> Option<u32> {
         self.newer.get(&key.half()).or_else(|| self.older.get(&key.half())).copied()
     }
 
     /// It remembers between half of `capacity` and all of it.
-    pub fn add(&mut self, key: Fingerprint, joined: Turn, capacity: usize) {
+    pub fn add(&mut self, key: Fingerprint, ticket: u32, capacity: usize) {
         if self.newer.len() >= capacity.div_ceil(2) {
             std::mem::swap(&mut self.newer, &mut self.older);
             self.newer.clear();
         }
-        self.newer.insert(key.half(), joined);
+        self.newer.insert(key.half(), ticket);
     }
 }

@@ -2,14 +2,11 @@
 //!
 //! It is a table of fixed size, in which a key takes the row of whichever key was there before.
 
-use std::sync::OnceLock;
-
-use parking_lot::Mutex;
-
 use crate::key::Fingerprint;
 use crate::time::Tick;
 
-const ROWS: usize = 4_096;
+/// The shards divide these among them.
+pub(super) const ROWS: usize = 4_096;
 
 /// A word in lower case, such as `expired`. `docs/operations.md` explains each.
 pub(crate) type Reason = &'static str;
@@ -22,45 +19,52 @@ pub(crate) struct KeyHistory {
     pub unstored: Option<(Reason, Tick)>,
 }
 
-type Row = Mutex<(u64, KeyHistory)>;
-
-#[derive(Default)]
-pub(crate) struct History(OnceLock<Box<[Row]>>);
+pub(crate) struct History {
+    /// Empty until the first miss.
+    rows: Vec<(Option<Fingerprint>, KeyHistory)>,
+    /// A power of two.
+    length: usize,
+}
 
 impl History {
-    pub fn of(&self, key: Fingerprint) -> KeyHistory {
-        let (owner, history) = *self.row(key).lock();
-        if owner == key.0 { history } else { KeyHistory::default() }
+    pub(super) fn new(length: usize) -> Self {
+        Self { rows: Vec::new(), length }
     }
 
-    pub fn note_removal(&self, key: Fingerprint, reason: Reason) {
-        self.change(key, |history| history.removal = Some(reason));
+    pub fn of(&self, key: Fingerprint) -> KeyHistory {
+        let row = self.rows.get(self.position(key)).filter(|(owner, _)| *owner == Some(key));
+        row.map(|(_, history)| *history).unwrap_or_default()
+    }
+
+    pub fn note_removal(&mut self, key: Fingerprint, reason: Reason) {
+        self.row(key).removal = Some(reason);
     }
 
     /// Without a `reason`, memory had no entry. Returns the reason that is noted.
-    pub fn note_miss(&self, key: Fingerprint, reason: Option<Reason>, now: Tick) -> Reason {
-        self.change(key, |history| {
-            let reason = reason.or(history.removal).unwrap_or("absent");
-            history.miss = Some((reason, now));
-            reason
-        })
+    pub fn note_miss(&mut self, key: Fingerprint, reason: Option<Reason>, now: Tick) -> Reason {
+        let history = self.row(key);
+        let reason = reason.or(history.removal).unwrap_or("absent");
+        history.miss = Some((reason, now));
+        reason
     }
 
-    pub fn note_unstored(&self, key: Fingerprint, reason: Reason) {
-        let now = Tick::now();
-        self.change(key, |history| history.unstored = Some((reason, now)));
+    pub fn note_unstored(&mut self, key: Fingerprint, reason: Reason) {
+        self.row(key).unstored = Some((reason, Tick::now()));
     }
 
-    fn change<R>(&self, key: Fingerprint, change: impl FnOnce(&mut KeyHistory) -> R) -> R {
-        let mut row = self.row(key).lock();
-        if row.0 != key.0 {
-            *row = (key.0, KeyHistory::default());
+    fn row(&mut self, key: Fingerprint) -> &mut KeyHistory {
+        if self.rows.is_empty() {
+            self.rows.resize(self.length, Default::default());
         }
-        change(&mut row.1)
+        let position = self.position(key);
+        let row = &mut self.rows[position];
+        if row.0 != Some(key) {
+            *row = (Some(key), KeyHistory::default());
+        }
+        &mut row.1
     }
 
-    fn row(&self, key: Fingerprint) -> &Row {
-        let rows = self.0.get_or_init(|| std::iter::repeat_with(Row::default).take(ROWS).collect());
-        &rows[key.0 as usize % ROWS]
+    fn position(&self, key: Fingerprint) -> usize {
+        key.half() as usize & (self.length - 1)
     }
 }

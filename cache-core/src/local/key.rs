@@ -1,6 +1,5 @@
 //! A key in memory.
 
-use std::any::TypeId;
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
@@ -58,17 +57,52 @@ impl KeyRef<'_> {
             _ => false,
         }
     }
+}
 
-    /// Where the index has this key's value of a type.
+/// Where memory has a key's entries, of whatever type, and its flights.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct KeyHash(pub u64);
+
+impl KeyHash {
+    /// The half that places the key within its shard. The other half picks the shard.
+    #[inline]
+    pub(super) fn low(self) -> u32 {
+        self.0 as u32
+    }
+
+    #[inline]
+    pub(super) fn high(self) -> usize {
+        (self.0 >> 32) as usize
+    }
+
+    /// For a hash table within a shard.
+    #[inline]
+    pub fn in_shard(self) -> u64 {
+        spread(self.low())
+    }
+}
+
+/// A hash table uses the bits at both ends of a hash.
+#[inline]
+pub(super) fn spread(low: u32) -> u64 {
+    u64::from(low) << 32 | u64::from(low)
+}
+
+/// It has a random seed, so that a client cannot choose keys that collide.
+#[derive(Clone, Default)]
+pub(super) struct KeyHasher([RandomState; 3]);
+
+impl KeyHasher {
     #[inline(always)]
-    pub(super) fn slot(self, value: TypeId, [first, second, third]: &[RandomState; 3]) -> u64 {
-        // Independent hashes, which the processor computes side by side.
-        first.hash_one((value, self.0))
-            ^ match self.1 {
-                Encoded::Short(padded, ..=16) => second.hash_one(words(padded).0),
-                Encoded::Short(padded, _) => second.hash_one(words(padded).0) ^ third.hash_one(words(padded).1),
-                Encoded::Long(bytes) => second.hash_one(bytes),
-            }
+    pub fn hash(&self, KeyRef(owner, key): KeyRef<'_>) -> KeyHash {
+        let [first, second, third] = &self.0;
+        let of_key = match key {
+            Encoded::Short(padded, ..=16) => second.hash_one(words(padded).0),
+            Encoded::Short(padded, _) => second.hash_one(words(padded).0) ^ third.hash_one(words(padded).1),
+            Encoded::Long(bytes) => second.hash_one(bytes),
+        };
+        // The last round mixes every bit into both halves, whatever the seeds are.
+        KeyHash(first.hash_one((of_key, owner)))
     }
 }
 

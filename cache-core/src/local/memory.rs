@@ -1,198 +1,290 @@
-//! The entries that a pod holds.
+//! The entries that a pod holds, in [shards](super::shard).
 //!
-//! Hits are served from a lock-free index. Beside it, [`Eviction`] holds the same entries and
-//! decides which leave. Both change together under one lock, so the index never serves what was
-//! removed.
+//! The limits are the whole cache's. A shard may hold more than its share while there is room. Once there is none, the
+//! shards that are past their share give way.
 
-use std::any::{Any, TypeId};
+use std::any::TypeId;
+use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
-use foldhash::fast::RandomState;
-use nohash_hasher::BuildNoHashHasher;
-use papaya::{Guard, LocalGuard};
 use smallvec::SmallVec;
+use try_lock::Locked;
 
 use super::entry::Entry;
-use super::eviction::{Eviction, Limits};
-use super::history::History;
-use super::key::{Key, KeyRef};
+use super::eviction::Which;
+use super::history::{self, History};
+use super::hot::HotEntries;
+use super::key::{KeyHash, KeyHasher, KeyRef};
 use super::removal::{RemovalCause, RemovalListener, cause_of_death};
-use crate::key::Fingerprint;
-use crate::runtime::{Mutex, preemption_point};
+use super::shard::Shard;
+use super::size::{Size, Unit};
+use super::status::{HOT, MOST_USES, REMOVED};
+use crate::runtime::RwLock;
 use crate::time::{Tick, Window};
 use crate::value::Failure;
 
-/// The index frees removed entries in batches. One this large does not wait for its batch.
-const FREE_AT_ONCE_BYTES: u64 = 64 << 10;
+const MAX_SHARDS: u64 = 64;
 
-type Removed = SmallVec<[Arc<Entry>; 2]>;
+/// Eviction chooses within a shard, so it would choose badly in a smaller one.
+const LEAST_SHARE: Size = Size { entries: 1_024, bytes: 4 << 20 };
 
-pub(crate) struct Memory {
-    /// By a seeded hash of key and value type. A read compares both exactly, so two keys with one
-    /// hash only take each other's place.
-    index: papaya::HashMap<u64, Arc<Entry>, BuildNoHashHasher<u64>>,
-    hashers: [RandomState; 3],
-    max_bytes: u64,
-    eviction: CachePadded<Mutex<Eviction>>,
+/// A shard that is within one part in this many of its share makes room itself, which spares it a second lock.
+const SHARE_TOLERANCE: u64 = 16;
+
+pub(crate) struct Memory<F> {
+    /// Their count is a power of two.
+    shards: Box<[CachePadded<RwLock<Shard<F>>>]>,
+    hot: HotEntries,
+    hasher: KeyHasher,
+    limits: Size,
+    /// The entries and the bytes of all shards. A shard adds its changes before it is unlocked.
+    used: CachePadded<[AtomicU64; 2]>,
     listener: Option<RemovalListener>,
-    pub history: History,
 }
 
-impl Memory {
-    pub fn new(limits: Limits, listener: Option<RemovalListener>) -> Self {
-        Self {
-            index: papaya::HashMap::default(),
-            hashers: Default::default(),
-            max_bytes: limits.bytes,
-            eviction: Mutex::new(Eviction::new(limits)).into(),
-            listener,
-            history: History::default(),
+/// An entry that a hit has found. It holds none of the locks that anyone waits for.
+pub(crate) enum Found<'a> {
+    Hot(Locked<'a, Option<Arc<Entry>>>),
+    InShard(Arc<Entry>),
+}
+
+impl Found<'_> {
+    #[inline(always)]
+    pub fn entry(&self) -> Option<&Entry> {
+        match self {
+            Self::Hot(slot) => slot.as_deref(),
+            Self::InShard(entry) => Some(entry),
         }
     }
+}
 
-    /// Runs `read` on the entry with exactly this key and value type.
-    #[inline(always)]
-    pub fn read<V: Any, R>(&self, key: KeyRef<'_>, read: impl FnOnce(&Entry, &V) -> Option<R>) -> Option<R> {
-        self.read_as(key, TypeId::of::<V>(), |entry| read(entry, entry.value().downcast_ref()?))
+impl<F: Default> Memory<F> {
+    pub fn new(limits: Size, listener: Option<RemovalListener>) -> Self {
+        let fitting = (limits.entries / LEAST_SHARE.entries).min(limits.bytes / LEAST_SHARE.bytes);
+        let count = 1 << fitting.clamp(1, MAX_SHARDS).ilog2();
+        let hasher = KeyHasher::default();
+        let shard = |_| Shard::new(hasher.clone(), limits.map(|limit| limit / count), history::ROWS / count as usize);
+        let shards = (0..count).map(shard).map(RwLock::new).map(CachePadded::new).collect();
+        Self { shards, hot: HotEntries::default(), hasher, limits, used: CachePadded::default(), listener }
     }
 
-    /// The same, except that the entry may have another value type with the same hash.
     #[inline(always)]
-    pub fn read_as<R>(&self, key: KeyRef<'_>, value_type: TypeId, read: impl FnOnce(&Entry) -> Option<R>) -> Option<R> {
-        let slot = key.slot(value_type, &self.hashers);
-        let guard = self.guard();
-        read(self.find(key, slot, &guard)?)
+    pub fn hash(&self, key: KeyRef<'_>) -> KeyHash {
+        self.hasher.hash(key)
     }
 
-    /// Inlined into a large caller, this is compiled to stores and loads that stall the processor.
+    /// For a hit: finds the entry with exactly this key and value type, and counts it as used.
+    #[inline(always)]
+    pub fn find(&self, key: KeyRef<'_>, value_type: TypeId) -> Option<Found<'_>> {
+        let hash = self.hash(key);
+        let Some(slot) = self.hot.get(hash, key, value_type) else {
+            return self.find_in_shard(hash, key, value_type).map(Found::InShard);
+        };
+        note_use(slot.as_deref()?);
+        Some(Found::Hot(slot))
+    }
+
     #[inline(never)]
-    fn guard(&self) -> LocalGuard<'_> {
-        self.index.guard()
-    }
-
-    #[inline(always)]
-    fn find<'guard>(&self, key: KeyRef<'_>, slot: u64, guard: &'guard LocalGuard<'_>) -> Option<&'guard Entry> {
-        let entry = self.index.get(&slot, guard)?;
-        if !key.is(&entry.key) {
-            return None;
+    fn find_in_shard(&self, hash: KeyHash, key: KeyRef<'_>, value_type: TypeId) -> Option<Arc<Entry>> {
+        let entry = self.read(hash, |shard| shard.get(hash, key, value_type).cloned())?;
+        if note_use(&entry) {
+            self.hot.offer(hash, &entry);
         }
-        preemption_point();
-        entry.note_use();
         Some(entry)
     }
 
-    pub fn get(&self, key: &Key, value_type: TypeId) -> Option<Arc<Entry>> {
-        preemption_point();
-        let key = key.as_ref();
-        let slot = key.slot(value_type, &self.hashers);
-        let index = self.index.pin();
-        index.get(&slot).filter(|entry| key.is(&entry.key) && entry.value_type() == value_type).cloned()
+    /// `read` runs under the shard's lock, so it must not run the user's code.
+    #[inline]
+    pub fn read<R>(&self, hash: KeyHash, read: impl FnOnce(&Shard<F>) -> R) -> R {
+        read(&self.shards[self.position(hash)].read())
+    }
+
+    /// `edit` runs under the shard's lock, so it must not run the user's code.
+    #[inline]
+    pub fn edit<R>(&self, hash: KeyHash, edit: impl FnOnce(&mut Editor<'_, F>) -> R) -> R {
+        let position = self.position(hash);
+        let (result, added) = self.edit_shard(position, |shard| (edit(shard), shard.added));
+        if added.entries > 0 && !self.used().fits_in(self.limits) {
+            self.make_room_elsewhere(position, added);
+        }
+        result
     }
 
     pub fn holds(&self, entry: &Arc<Entry>) -> bool {
-        self.index.pin().get(&self.slot_of(entry)).is_some_and(|held| Arc::ptr_eq(held, entry))
-    }
-
-    /// Adds an entry, unless the one that it would replace was asked for after a later invalidation.
-    pub fn insert(&self, entry: Arc<Entry>) {
-        let fits = entry.weight() <= self.max_bytes;
-        if !fits {
-            entry.name().note_uncacheable("the entry alone is larger than `max_bytes`");
-            self.history.note_unstored(entry.fingerprint, "past-limit");
-        }
-        let slot = self.slot_of(&entry);
-        let guard = self.index.guard();
-        let mut removed = Removed::new();
-        let mut eviction = self.eviction.lock();
-        let replaced = self.index.get(&slot, &guard).cloned();
-        if replaced.as_ref().is_some_and(|replaced| replaced.fences.since() > entry.fences.since()) {
-            return;
-        }
-        if fits {
-            eviction.insert(Arc::clone(&entry), replaced.as_ref(), |evicted| removed.push(evicted));
-            for evicted in &removed {
-                self.index.remove(&self.slot_of(evicted), &guard);
-                evicted.name().counters.evictions.increment();
-            }
-            self.index.insert(slot, entry, &guard);
-        } else if let Some(replaced) = &replaced {
-            eviction.remove(replaced);
-            self.index.remove(&slot, &guard);
-        }
-        drop(eviction);
-        self.report(&removed, RemovalCause::Evicted);
-        self.report(replaced.as_slice(), RemovalCause::Replaced);
-        removed.extend(replaced);
-        free_if_large(&removed, &guard);
-    }
-
-    /// Removes a key's entries, of every version and value type.
-    pub fn remove_key(&self, key: Fingerprint) {
-        self.remove(key, |_| true);
+        let hash = self.hash(entry.key().as_ref());
+        self.read(hash, |shard| shard.holds(hash, entry))
     }
 
     /// Removes this very entry, and not one that has replaced it.
     pub fn discard(&self, entry: &Arc<Entry>) {
-        self.remove(entry.fingerprint, |other| Arc::ptr_eq(other, entry));
-    }
-
-    pub fn mark_stale(&self, key: Fingerprint) {
-        let now = Tick::now();
-        for entry in self.eviction.lock().variants(key) {
-            entry.mark_stale(now);
-        }
-    }
-
-    /// Frees the entries that can never be served again.
-    pub async fn sweep(&self) {
-        let now = Tick::now();
-        let guard = self.index.owned_guard();
-        for entry in self.index.values(&guard) {
-            if entry.window(now) == Window::Expired {
-                self.discard(entry);
+        let hash = self.hash(entry.key().as_ref());
+        self.edit(hash, |shard| {
+            if shard.holds(hash, entry)
+                && let Some(entry) = shard.shard.take_like(hash, entry)
+            {
+                shard.note_removed(entry, RemovalCause::Invalidated);
             }
-            tokio::task::consume_budget().await;
+        });
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    pub fn flights_of<R>(&self, shard: usize, read: impl FnOnce(&F) -> R) -> R {
+        read(&self.shards[shard].read().flights)
+    }
+
+    /// Checks a shard's entries against the log, and frees those that can never be served again.
+    pub fn sweep(&self, shard: usize) {
+        let now = Tick::now();
+        let is_dead = |entry: &&Arc<Entry>| entry.window(now) == Window::Expired;
+        let dead = Vec::from_iter(self.shards[shard].read().entries().filter(is_dead).cloned());
+        dead.into_iter().for_each(|entry| self.discard(&entry));
+        if shard + 1 == self.shards.len() {
+            self.hot.sweep();
         }
-        drop(guard);
-        self.index.guard().flush();
     }
 
     pub fn len(&self) -> usize {
-        self.index.len()
+        self.used().entries as usize
     }
 
-    fn remove(&self, key: Fingerprint, is_chosen: impl Fn(&Arc<Entry>) -> bool) {
-        let guard = self.index.guard();
-        let mut eviction = self.eviction.lock();
-        let removed: Removed = eviction.variants(key).filter(|entry| is_chosen(entry)).cloned().collect();
-        for entry in &removed {
-            eviction.remove(entry);
-            self.index.remove(&self.slot_of(entry), &guard);
+    #[inline]
+    fn position(&self, hash: KeyHash) -> usize {
+        hash.high() & (self.shards.len() - 1)
+    }
+
+    fn used(&self) -> Size {
+        let [entries, bytes] = self.used.each_ref().map(|used| used.load(Relaxed));
+        Size { entries, bytes }
+    }
+
+    /// What each shard may hold, if all are to make room for this much.
+    fn share_beside(&self, added: Size) -> Size {
+        (self.limits - added).map(|limit| limit >> self.shards.len().trailing_zeros())
+    }
+
+    #[inline]
+    fn edit_shard<R>(&self, position: usize, edit: impl FnOnce(&mut Editor<'_, F>) -> R) -> R {
+        // It is declared before the lock, so the entries are freed after the lock is released.
+        let mut removed = SmallVec::new();
+        let mut shard = self.shards[position].write();
+        let before = shard.size();
+        let result = edit(&mut Editor {
+            memory: self,
+            shard: &mut shard,
+            before,
+            added: Size::default(),
+            removed: &mut removed,
+        });
+        let Size { entries, bytes } = shard.size() - before;
+        for (used, change) in self.used.iter().zip([entries, bytes]).filter(|(_, change)| *change != 0) {
+            used.fetch_add(change, Relaxed);
         }
-        drop(eviction);
-        self.report(&removed, RemovalCause::Invalidated);
-        free_if_large(&removed, &guard);
+        result
     }
 
-    /// `cause` holds only for the entries that were still alive.
-    fn report(&self, removed: &[Arc<Entry>], cause: RemovalCause) {
-        for entry in removed.iter().filter(|entry| !entry.value().is::<Failure>()) {
-            let cause = cause_of_death(entry).unwrap_or(cause);
-            self.history.note_removal(entry.fingerprint, cause.reason());
-            if let Some(listener) = &self.listener {
-                listener.notify(entry, cause);
-            }
+    #[cold]
+    fn make_room_elsewhere(&self, own: usize, added: Size) {
+        let share = self.share_beside(added);
+        let others = (1..self.shards.len()).map(|step| (own + step) % self.shards.len());
+        for position in others.take_while(|_| !self.used().fits_in(self.limits)) {
+            self.edit_shard(position, |shard| shard.make_room(Size::default(), share));
         }
-    }
-
-    fn slot_of(&self, entry: &Entry) -> u64 {
-        entry.key.as_ref().slot(entry.value_type(), &self.hashers)
     }
 }
 
-fn free_if_large(removed: &Removed, guard: &impl Guard) {
-    if removed.iter().any(|entry| entry.weight() >= FREE_AT_ONCE_BYTES) {
-        guard.flush();
+/// Says whether the entry had been used as often as is counted. Two threads may count as one, which eviction can bear.
+#[inline(always)]
+fn note_use(entry: &Entry) -> bool {
+    let uses = entry.status().get().uses();
+    if uses < MOST_USES {
+        entry.status().set_uses(uses + 1);
+    }
+    uses == MOST_USES
+}
+
+/// A shard that is locked for writing.
+pub(crate) struct Editor<'a, F> {
+    memory: &'a Memory<F>,
+    shard: &'a mut Shard<F>,
+    /// The shard's size when it was locked.
+    before: Size,
+    /// The size of the entry that was last added.
+    added: Size,
+    removed: &'a mut SmallVec<[Arc<Entry>; 2]>,
+}
+
+impl<F> Deref for Editor<'_, F> {
+    type Target = Shard<F>;
+
+    fn deref(&self) -> &Shard<F> {
+        self.shard
+    }
+}
+
+impl<F: Default> Editor<'_, F> {
+    pub fn flights_mut(&mut self) -> &mut F {
+        &mut self.shard.flights
+    }
+
+    pub fn history_mut(&mut self) -> &mut History {
+        &mut self.shard.history
+    }
+
+    /// Adds an entry, in place of any with the same key and value type.
+    pub fn insert(&mut self, hash: KeyHash, entry: Arc<Entry>) {
+        let size = Size::of(&entry);
+        let earlier_queue = self.shard.take_like(hash, &entry).map(|replaced| {
+            entry.status().set_uses(replaced.status().get().uses());
+            let queue = Which::of(replaced.ticket());
+            self.note_removed(replaced, RemovalCause::Replaced);
+            queue
+        });
+        if !size.fits_in(self.memory.limits) {
+            entry.name().note_uncacheable("the entry alone is larger than `max_bytes`");
+            return self.shard.history.note_unstored(entry.fingerprint(), "past-limit");
+        }
+        let lacking = self.lacking(size).next();
+        let queue = earlier_queue.unwrap_or_else(|| self.shard.queue_for(&entry, lacking));
+        if lacking.is_some() {
+            self.make_room(size, self.memory.share_beside(size).map(|share| share - share / SHARE_TOLERANCE));
+        }
+        self.shard.add(hash, entry, queue);
+        self.added = size;
+    }
+
+    /// Evicts until memory has room for `wanted`, or until the shard is down to `share`.
+    fn make_room(&mut self, wanted: Size, share: Size) {
+        loop {
+            let unit = self.lacking(wanted).find(|unit| self.shard.size().get(*unit) > share.get(*unit));
+            let Some(evicted) = unit.and_then(|unit| self.shard.evict(unit)) else { return };
+            evicted.name().counters.evictions.increment();
+            self.note_removed(evicted, RemovalCause::Evicted);
+        }
+    }
+
+    /// The units in which memory has no room for this much.
+    fn lacking(&self, wanted: Size) -> impl Iterator<Item = Unit> + use<F> {
+        let (needed, limits) = (self.memory.used() + self.shard.size() - self.before + wanted, self.memory.limits);
+        [Unit::Entries, Unit::Bytes].into_iter().filter(move |unit| needed.get(*unit) > limits.get(*unit))
+    }
+
+    /// `cause` holds only if the entry was still alive.
+    fn note_removed(&mut self, entry: Arc<Entry>, cause: RemovalCause) {
+        if entry.status().set(REMOVED).has_any(HOT) {
+            self.memory.hot.release(self.memory.hash(entry.key().as_ref()));
+        }
+        if entry.value_type() != TypeId::of::<Failure>() {
+            let cause = cause_of_death(&entry).unwrap_or(cause);
+            self.shard.history.note_removal(entry.fingerprint(), cause.reason());
+            if let Some(listener) = &self.memory.listener {
+                listener.notify(&entry, cause);
+            }
+        }
+        self.removed.push(entry);
     }
 }

@@ -8,15 +8,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
-use super::fence::Fence;
-use super::fences::Fences;
 use super::identity::Identity;
 use super::key::Owner;
 use super::known_code::KnownCode;
+use super::log::Log;
+use super::shared_set::SetAllowance;
 use super::switches::{AtomicSwitch, Mode, Switch, Switches};
-use crate::key::CodeFingerprint;
+use crate::key::{CodeFingerprint, Fingerprint};
 use crate::observe::{self, Counters, Counts, NameSource, Throttle, Timings};
-use crate::runtime::{Mutex, MutexGuard};
+use crate::remote::Dependency;
 use crate::time::{Durations, Overrides, Policy};
 use crate::value::{Outline, ValueType, without_paths};
 
@@ -25,16 +25,22 @@ const MAX_ADVICE: usize = 8;
 const MAX_ADVICE_CHARS: usize = 400;
 
 /// What all versions and value types under one name share.
+// Each miss changes the name's reference count, which must not share a cache line with what each hit reads.
+#[repr(align(128))]
 pub(crate) struct Name {
     pub text: Arc<str>,
-    pub fence: Fence,
-    /// The pod's fences of tags and other dependencies. An entry reaches its own through its name.
-    pub(super) dependencies: Fences,
+    /// The name as a subject in the log.
+    pub fingerprint: Fingerprint,
+    /// These two are the whole pod's. An entry reaches them through its name, which spares it two pointers.
+    pub(super) log: Arc<Log>,
+    pub(super) set_allowance: Arc<SetAllowance>,
     /// Whether no switch applies to it. That is all that a usual hit reads.
     is_plain: AtomicBool,
     switch: AtomicSwitch,
     has_shadow_policy: AtomicBool,
     has_handle: AtomicBool,
+    /// Spares a miss the lock of `overridden`.
+    is_overridden: AtomicBool,
     overridden: RwLock<Option<Arc<Durations>>>,
     pub counters: Counters,
     pub timings: Timings,
@@ -67,6 +73,9 @@ impl Name {
     pub fn overriding(&self, policy: Policy) -> Policy {
         if self.has_shadow_policy.load(Relaxed) != policy.shadow {
             self.has_shadow_policy.store(policy.shadow, Relaxed);
+        }
+        if !self.is_overridden.load(SeqCst) {
+            return policy;
         }
         self.overridden.read().iter().fold(policy, |policy, durations| durations.applied_to(policy))
     }
@@ -113,6 +122,8 @@ impl NameSource for Name {
 /// One version and value type under a name.
 pub(crate) struct Variant {
     pub name: Arc<Name>,
+    /// No other variant in this cache has the same.
+    pub number: usize,
     /// The names of its codec and type, and its version. `None` keeps its values in the pod.
     pub label: Option<String>,
     pub code: CodeFingerprint,
@@ -121,19 +132,18 @@ pub(crate) struct Variant {
 
 pub(crate) struct Names {
     tables: RwLock<Tables>,
-    raising: Mutex<()>,
     pub code: KnownCode,
 }
 
 /// With a value type and a codec's name.
 type VariantId = (Owner, TypeId, Option<&'static str>);
 
-#[derive(Default)]
 struct Tables {
     names: HashMap<Arc<str>, Arc<Name>>,
     variants: HashMap<VariantId, Arc<Variant>>,
     controls: Controls,
-    fences: Fences,
+    log: Arc<Log>,
+    set_allowance: Arc<SetAllowance>,
 }
 
 /// What an operator has set, which also holds for names that are yet to be used.
@@ -156,14 +166,23 @@ impl Controls {
         let switch = self.switch_of(&name.text);
         name.switch.set(switch);
         name.is_plain.store(switch == Switch::default(), SeqCst);
-        *name.overridden.write() = self.overrides.0.get(&*name.text).cloned();
+        let durations = self.overrides.0.get(&*name.text);
+        *name.overridden.write() = durations.cloned();
+        name.is_overridden.store(durations.is_some(), SeqCst);
     }
 }
 
 impl Names {
-    pub fn new(fences: &Fences, code: KnownCode) -> Self {
-        let tables = Tables { fences: fences.clone(), ..Tables::default() };
-        Self { tables: RwLock::new(tables), raising: Mutex::default(), code }
+    /// The sets that the keys of batches share may take `set_allowance` bytes beyond `max_bytes`.
+    pub fn new(log: &Arc<Log>, set_allowance: u64, code: KnownCode) -> Self {
+        let tables = Tables {
+            names: HashMap::default(),
+            variants: HashMap::default(),
+            controls: Controls::default(),
+            log: Arc::clone(log),
+            set_allowance: Arc::new(SetAllowance(set_allowance.into())),
+        };
+        Self { tables: RwLock::new(tables), code }
     }
 
     pub fn variant(&self, identity: &Identity, value: &ValueType, is_local: bool) -> Arc<Variant> {
@@ -193,7 +212,8 @@ impl Names {
             );
             label = None;
         }
-        Arc::clone(tables.variants.entry(id).or_insert_with(|| Arc::new(Variant { name, label, code, outline })))
+        let variant = Variant { name, number: tables.variants.len(), label, code, outline };
+        Arc::clone(tables.variants.entry(id).or_insert_with(|| Arc::new(variant)))
     }
 
     /// Makes the name known, so that it has counters before its first call.
@@ -222,11 +242,6 @@ impl Names {
         self.tables.read().controls.fleet.clone()
     }
 
-    /// Hold it to number a mark and raise a name's fence, since a fence needs its marks in order.
-    pub fn lock_fences(&self) -> MutexGuard<'_, ()> {
-        self.raising.lock()
-    }
-
     pub fn get(&self, name: &str) -> Option<Arc<Name>> {
         self.tables.read().names.get(name).cloned()
     }
@@ -245,12 +260,14 @@ impl Tables {
         let name = self.names.entry(Arc::clone(text)).or_insert_with(|| {
             let name = Arc::new(Name {
                 text: Arc::clone(text),
-                fence: Fence::default(),
-                dependencies: self.fences.clone(),
+                fingerprint: Dependency::Name(Arc::clone(text)).digest().fingerprint(),
+                log: Arc::clone(&self.log),
+                set_allowance: Arc::clone(&self.set_allowance),
                 is_plain: AtomicBool::new(true),
                 switch: AtomicSwitch::default(),
                 has_shadow_policy: AtomicBool::new(false),
                 has_handle: AtomicBool::new(false),
+                is_overridden: AtomicBool::new(false),
                 overridden: RwLock::default(),
                 counters: Counters::default(),
                 timings: Timings::of(text),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::entry::Entry;
 use super::history::Reason;
+use super::status::INVALIDATED;
 use crate::runtime::UserValue;
 use crate::time::{Tick, Window};
 use crate::value::Hook;
@@ -91,7 +92,7 @@ pub(crate) fn cause_of_death(entry: &Entry) -> Option<RemovalCause> {
     let now = Tick::now();
     if entry.window(now) < Window::Expired {
         None
-    } else if entry.fences.is_invalidated() {
+    } else if entry.checked_status().has_any(INVALIDATED) {
         Some(RemovalCause::Invalidated)
     } else if entry.deadlines().at(now) == Window::Expired {
         Some(RemovalCause::Expired)

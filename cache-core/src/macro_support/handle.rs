@@ -6,8 +6,9 @@ use std::ops::Deref;
 use futures_util::future::BoxFuture;
 
 use super::probe::Shape;
-use crate::engine::{Explanation, Transaction};
+use crate::engine::Transaction;
 use crate::error::Error;
+use crate::explain::Explanation;
 use crate::raw::Call;
 use crate::value::{Fault, Value};
 

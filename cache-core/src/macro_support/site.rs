@@ -96,9 +96,9 @@ impl Resolved {
         copy: &mut dyn FnMut(&dyn Any),
     ) -> Result<(), Miss> {
         let write_key = |writer: &mut KeyWriter| self.write_key(closure, key, writer);
-        hit::lookup_as(&cache.engine, &self.identity, value_type, write_key, |entry| {
-            (entry.value_type() == value_type && hit::serve(&cache.engine, entry)).then(|| copy(entry.value()))
-        })
+        let found = KeyWriter::encode(write_key, |key| hit::find(&cache.engine, &self.identity, key, value_type))?;
+        found.entry().inspect(|entry| copy(entry.value()));
+        Ok(())
     }
 
     #[inline]

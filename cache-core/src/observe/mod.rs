@@ -19,4 +19,4 @@ pub(crate) use self::sources::{CacheSource, NameSource};
 pub(crate) use self::stats::Counters;
 pub use self::stats::{Counts, Stats};
 pub(crate) use self::throttle::Throttle;
-pub(crate) use self::totals::{INVALIDATIONS, STORE_ERRORS};
+pub(crate) use self::totals::Totals;

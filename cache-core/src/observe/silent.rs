@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::sources::{CacheSource, NameSource};
+use super::totals::Totals;
 
 pub(crate) struct Timings;
 
@@ -21,6 +22,6 @@ impl Timings {
     pub fn record_wait(&self, _: Instant) {}
 }
 
-pub(crate) fn watch_cache(_: Weak<dyn CacheSource>) {}
+pub(crate) fn watch_cache(_: Weak<dyn CacheSource>, _: Arc<Totals>) {}
 
 pub(crate) fn watch_name(_: Arc<dyn NameSource>) {}

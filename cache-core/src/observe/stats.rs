@@ -13,8 +13,13 @@ pub(crate) struct HotCounter(ThreadLocal<CachePadded<AtomicU64>>);
 impl HotCounter {
     #[inline]
     pub fn increment(&self) {
+        self.add(1);
+    }
+
+    #[inline]
+    pub fn add(&self, amount: u64) {
         let own = self.0.get().unwrap_or_else(|| self.first_use());
-        own.store(own.load(Relaxed) + 1, Relaxed);
+        own.store(own.load(Relaxed) + amount, Relaxed);
     }
 
     #[cold]
@@ -31,10 +36,6 @@ impl HotCounter {
 pub(crate) struct Counter(AtomicU64);
 
 impl Counter {
-    pub const fn new() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
     /// Returns the count before this one.
     pub fn increment(&self) -> u64 {
         self.0.fetch_add(1, Relaxed)
@@ -92,13 +93,13 @@ counters! {
     /// Calls answered with a fresh value from memory.
     hits: HotCounter,
     /// Calls that memory could not answer.
-    misses: Counter,
+    misses: HotCounter,
     /// Reads of the store that found a value to serve, whichever store that is.
     redis_hits: Counter,
     /// Calls answered with a value past its lifetime.
     stale_served: HotCounter,
     /// Runs of the origin, in the background too. A batch counts once for each key.
-    loads_started: Counter,
+    loads_started: HotCounter,
     /// Calls that waited for another's load, in this pod or another.
     loads_coalesced: Counter,
     /// Loads that returned an error, panicked or passed their `load_limit`.
@@ -118,7 +119,7 @@ counters! {
     /// a layer passed the request through.
     bypassed: Counter,
     /// Entries that left memory to make room.
-    evictions: Counter,
+    evictions: HotCounter,
     /// Values in the store that did not decode, and were treated as misses.
     undecodable: Counter,
     /// Loaded values that were not stored because an invalidation overtook their load.
@@ -131,7 +132,7 @@ counters! {
     /// Calls answered at once with a stale value from memory. They are among `stale_served` too.
     stale_hits: HotCounter,
     /// The time that all loads took together, in microseconds.
-    load_micros: Counter,
+    load_micros: HotCounter,
     /// Hits that were compared with the origin's answer. Those runs of the origin are not in `loads_started`.
     verified: Counter,
     /// Entries that differed from the origin's answer, and that nothing invalidated within 3 s.

@@ -1,22 +1,30 @@
-//! The counters that belong to no name. They cover every cache in the process.
+//! A cache's counters that belong to no name.
+#![cfg_attr(
+    not(any(feature = "metrics", feature = "metrics-024")),
+    allow(dead_code, reason = "nothing reads them without the feature")
+)]
 
 use super::stats::Counter;
 
-pub(crate) static INVALIDATIONS: Invalidations =
-    Invalidations { key: Counter::new(), tag: Counter::new(), name: Counter::new(), namespace: Counter::new() };
+/// The labels of [`Totals::invalidations`].
+pub(crate) const INVALIDATION_KINDS: [&str; 4] = ["key", "tag", "name", "namespace"];
 
-pub(crate) static STORE_ERRORS: StoreErrors =
-    StoreErrors { not_sent: Counter::new(), no_reply: Counter::new(), refused: Counter::new() };
+/// The labels of [`Totals::store_errors`].
+pub(crate) const STORE_ERROR_KINDS: [&str; 3] = ["not_sent", "no_reply", "refused"];
 
-pub(crate) struct Invalidations {
-    pub key: Counter,
-    pub tag: Counter,
-    pub name: Counter,
-    pub namespace: Counter,
+#[derive(Default)]
+pub(crate) struct Totals {
+    /// The invalidations and marks that this pod has asked for.
+    pub invalidations: [Counter; INVALIDATION_KINDS.len()],
+    /// The calls to the store that got no answer.
+    pub store_errors: [Counter; STORE_ERROR_KINDS.len()],
 }
 
-pub(crate) struct StoreErrors {
-    pub not_sent: Counter,
-    pub no_reply: Counter,
-    pub refused: Counter,
+impl Totals {
+    pub(super) fn add(&self, other: &Self) {
+        let invalidations = self.invalidations.iter().zip(&other.invalidations);
+        for (own, other) in invalidations.chain(self.store_errors.iter().zip(&other.store_errors)) {
+            own.add(other.get());
+        }
+    }
 }

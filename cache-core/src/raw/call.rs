@@ -1,7 +1,6 @@
 //! The typed shell around the engine. It erases the types of value, error and origin on the way in,
 //! and restores them on the way out. Every line here is compiled once for each cached function.
 
-use std::any::Any;
 use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
@@ -15,15 +14,14 @@ use super::hooks::Hooks;
 use super::lifetime::Terms;
 use super::load::{Load, UnsharedLoad};
 use super::served::Served;
-use crate::engine::{
-    self, Answer, Begun, Explanation, InlineLoad, MakeOrigin, Member, Miss, Origin, Peeked, Placement, Request, Source,
-};
+use crate::engine::{self, Answer, Begun, MakeOrigin, Member, Miss, Origin, Parts, Peeked, Placement, Request, Source};
 use crate::error::Error;
+use crate::explain::{Explanation, explain};
 use crate::invalidation::Tags;
 use crate::local::{Entry, Identity};
 use crate::remote::Effect;
 use crate::time::{Policy, Tick};
-use crate::value::{AnyValue, Failure, Fault, Value, typed, wrong_type};
+use crate::value::{AnyValue, Failure, Fault, Value, typed, unbox};
 
 /// One key with its policy and tags, from [`Entries::call`](super::Entries::call).
 #[must_use]
@@ -43,7 +41,7 @@ impl<V: Value, E: 'static> Call<V, E> {
     /// uncached, and the caller should run its origin itself.
     #[must_use]
     pub fn count_if_bypassed(&self) -> bool {
-        self.request.count_if_bypassed()
+        engine::count_if_bypassed(&self.request)
     }
 
     /// Returns the key's value, and runs `origin` if there is none to serve.
@@ -100,7 +98,7 @@ impl<V: Value, E: 'static> Call<V, E> {
 
     /// Says where the entry is and what last happened to it. It loads nothing.
     pub async fn explain(&self) -> Explanation {
-        engine::explain(&self.request).await
+        explain(&self.request).await
     }
 
     /// Gives [`explain`](Self::explain) the reason why the origin's answer was not stored.
@@ -121,12 +119,13 @@ impl<V: Value, E: 'static> Call<V, E> {
 /// What the attribute and `Named` need besides.
 impl<V: Value, E: 'static> Call<V, E> {
     pub(crate) fn new(miss: Miss, identity: &Identity, policy: Policy, tags: Tags, hooks: Hooks<V, E>) -> Self {
-        let request = Request::new(miss, identity, policy, tags, hooks.options);
+        let parts = Parts { policy, tags, options: hooks.options, make_entry: Entry::of_boxed::<V> };
+        let request = engine::new_request(miss, identity, parts);
         Self { request, copy_error: hooks.copy_error, value: PhantomData }
     }
 
     pub(crate) fn note_repeat(&self) {
-        self.request.note_repeat();
+        engine::count_repeat(&self.request);
     }
 
     pub(crate) async fn mark_stale(&self) -> Result<(), Error> {
@@ -181,27 +180,24 @@ impl<V: Value, E: 'static> Call<V, E> {
         begin: fn(Arc<Request>) -> BoxFuture<'static, Begun>,
         make_origin: impl FnOnce() -> F,
     ) -> Result<Served<V>, Fault<E>> {
-        let mut load = match begin(Arc::clone(&self.request)).await {
-            Begun::Answered(answer) => return self.restore(answer),
-            Begun::Load(load) => Some(load),
-            Begun::RunUncached => None,
+        let mut run = match begin(Arc::clone(&self.request)).await {
+            Ok(run) => run,
+            Err(answer) => return self.restore(answer),
         };
         let mut origin = pin!(make_origin());
         let polled = poll_fn(|context| {
             let mut result = None;
             let mut poll_origin = |context: &mut Context<'_>| origin.as_mut().poll(context).map(|it| result = Some(it));
-            let instead = std::task::ready!(InlineLoad::poll(load.as_deref_mut(), context, &mut poll_origin));
+            let instead = std::task::ready!(run.poll(context, &mut poll_origin));
             Poll::Ready(instead.ok_or(result))
         });
-        let storing = match (polled.await, load) {
-            (Ok(instead), _) => return self.restore(instead),
-            (Err(Some(Ok(value))), Some(load)) => load.succeed(Box::new(value)),
-            (Err(Some(Ok(value))), None) => return self.restore(Answer::OwnValue(Box::new(value))),
-            (Err(Some(Err(error))), load) => match load.and_then(|mut load| load.fail(&error)) {
-                Some(old) => return self.restore(old),
-                None => return Err(Fault::Origin(error)),
-            },
-            (Err(None), _) => unreachable!("the origin has ended, so it has a result"),
+        let storing = match polled.await {
+            Ok(instead) => return self.restore(instead),
+            Err(Some(Ok(value))) => run.succeed(Box::new(value)),
+            Err(Some(Err(error))) => {
+                return run.fail(&error).map_or(Err(Fault::Origin(error)), |old| self.restore(old));
+            }
+            Err(None) => unreachable!("the origin has ended, so it has a result"),
         };
         self.restore(storing.await)
     }
@@ -228,13 +224,6 @@ fn erase<V: Value, E: Send + 'static>(origin: impl Future<Output = Result<V, E>>
             Err(error) => Err(Box::new(error) as _),
         }
     })
-}
-
-fn unbox<T: Any>(boxed: Box<dyn Any>) -> T {
-    match boxed.downcast() {
-        Ok(value) => *value,
-        Err(_) => wrong_type(),
-    }
 }
 
 impl<V, E> Clone for Call<V, E> {

@@ -125,7 +125,7 @@ impl<V: Value> Entries<V> {
         self.counted().advise(advice);
     }
 
-    /// Reads memory, without a lock or an allocation, and counts a hit. `is_wanted` says whether the value would do.
+    /// Reads memory, without an allocation, and counts a hit. `is_wanted` says whether the value would do.
     #[inline]
     pub fn lookup(&self, key: &Key, is_wanted: impl FnOnce(&V) -> bool) -> Lookup<V> {
         let found = self.lookup_uncounted(key, is_wanted);
@@ -152,7 +152,9 @@ impl<V: Value> Entries<V> {
             let is_due = window > Window::Fresh && entry.may_refresh(now);
             (window < Window::Expired).then(|| Lookup::Unwanted { value: value.clone(), is_due })
         };
-        self.engine.memory.read(key.under(&self.identity), read).unwrap_or(Lookup::Miss)
+        let found = self.engine.memory.find(key.under(&self.identity), TypeId::of::<V>());
+        let entry = found.as_ref().and_then(|found| found.entry());
+        entry.and_then(|entry| read(entry, entry.get()?)).unwrap_or(Lookup::Miss)
     }
 
     /// Prepares a call for a key, whose origin fails with an `E`. Those who wait for a failed load

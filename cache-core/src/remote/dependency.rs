@@ -26,6 +26,10 @@ impl Dependency {
         }
     }
 
+    pub fn is_tag(&self) -> bool {
+        matches!(self, Self::Tag(_))
+    }
+
     /// The notice that has this effect on it.
     pub fn notice(&self, effect: Effect) -> Notice {
         match self {

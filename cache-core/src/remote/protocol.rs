@@ -4,7 +4,7 @@
 //! whether it ran. The async ones are called on the driver.
 
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -15,11 +15,14 @@ use super::notice::{KeyId, Notice};
 use super::{Change, Citation, Dependency, Version};
 use crate::error::Error;
 use crate::key::{Digest, Token};
-use crate::observe::STORE_ERRORS;
+use crate::observe::Totals;
 use crate::time::{Lifetime, Millis, Tick, Window};
 
 /// The most loads that a lease names as waiting behind each other.
 pub(crate) const MAX_WAIT_CHAIN: usize = 64;
+
+/// How often a pod that waits for a lease looks again when nothing wakes it, since a message can be lost.
+pub(crate) const LEASE_POLL_INTERVAL: Millis = 500;
 
 /// The store's clock counts as having gone back only if it has by more than this.
 pub(crate) const CLOCK_TOLERANCE: Millis = 500;
@@ -90,6 +93,13 @@ pub(crate) trait Remote: Send + Sync + 'static {
     fn open_breakers(&self) -> usize;
 
     async fn shutdown(&self);
+}
+
+/// What a cache gives to its client of the store.
+#[derive(Clone)]
+pub(crate) struct Host {
+    pub listener: Weak<dyn Listener>,
+    pub totals: Arc<Totals>,
 }
 
 /// The pod's side of the subscription.
@@ -328,11 +338,12 @@ impl Outage {
         OutageKind::NoReply.because("the runtime has ended")
     }
 
-    pub fn count(&self) {
+    pub fn count(&self, totals: &Totals) {
+        let [not_sent, no_reply, refused] = &totals.store_errors;
         let counter = match self.kind {
-            OutageKind::NotSent => &STORE_ERRORS.not_sent,
-            OutageKind::NoReply => &STORE_ERRORS.no_reply,
-            OutageKind::Refused => &STORE_ERRORS.refused,
+            OutageKind::NotSent => not_sent,
+            OutageKind::NoReply => no_reply,
+            OutageKind::Refused => refused,
         };
         counter.increment();
     }

@@ -5,9 +5,9 @@
 
 use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
-use std::sync::mpsc::Sender;
+use std::sync::Arc;
 
-pub(super) type Garbage = Box<dyn Any + Send + Sync>;
+use super::backlog::{Backlog, Garbage};
 
 thread_local! {
     static LOCKS_HELD: Cell<u32> = const { Cell::new(0) };
@@ -15,12 +15,21 @@ thread_local! {
     static HAS_POSTPONED: Cell<bool> = const { Cell::new(false) };
     static POSTPONED: RefCell<Vec<Garbage>> = const { RefCell::new(Vec::new()) };
     /// Set on the driver's thread only.
-    static ELSEWHERE: OnceCell<Sender<Garbage>> = const { OnceCell::new() };
+    static ELSEWHERE: OnceCell<Forwarding> = const { OnceCell::new() };
 }
 
-/// From now on, values that this thread would drop are sent to `elsewhere`.
-pub(super) fn forward_to(elsewhere: Sender<Garbage>) {
-    ELSEWHERE.with(|cell| _ = cell.set(elsewhere));
+/// Closes the backlog when the driver's thread ends.
+struct Forwarding(Arc<Backlog>);
+
+impl Drop for Forwarding {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+/// From now on, values that this thread would drop go to the backlog.
+pub(super) fn forward_to(backlog: Arc<Backlog>) {
+    ELSEWHERE.with(|cell| _ = cell.set(Forwarding(backlog)));
 }
 
 /// A value or an error of the user's, without its type.
@@ -44,6 +53,33 @@ impl Drop for UserValue {
     }
 }
 
+/// Like [`UserValue`], for a value that is part of a larger allocation. It is boxed only if its `Drop` must wait.
+pub(crate) struct InlineValue<V: Any + Send + Sync>(Option<V>);
+
+impl<V: Any + Send + Sync> InlineValue<V> {
+    pub fn new(value: V) -> Self {
+        Self(Some(value))
+    }
+
+    /// It is `None` only during the drop.
+    #[inline]
+    pub fn get(&self) -> Option<&V> {
+        self.0.as_ref()
+    }
+}
+
+impl<V: Any + Send + Sync> Drop for InlineValue<V> {
+    fn drop(&mut self) {
+        if must_wait() {
+            dispose(Box::new(self.0.take()));
+        }
+    }
+}
+
+fn must_wait() -> bool {
+    LOCKS_HELD.get() > 0 || ELSEWHERE.try_with(|elsewhere| elsewhere.get().is_some()) == Ok(true)
+}
+
 /// The thread-locals are gone only while the thread ends. The value is then dropped on the spot.
 fn dispose(value: Garbage) {
     if LOCKS_HELD.get() > 0 {
@@ -52,7 +88,7 @@ fn dispose(value: Garbage) {
         return;
     }
     _ = ELSEWHERE.try_with(|elsewhere| match elsewhere.get() {
-        Some(elsewhere) => _ = elsewhere.send(value),
+        Some(Forwarding(backlog)) => backlog.add(value),
         None => drop(value),
     });
 }

@@ -1,7 +1,6 @@
 //! The runtime on which a cache talks to its store, renews leases and keeps deadlines.
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
@@ -12,7 +11,8 @@ use tokio::task::JoinHandle;
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
-use super::disposal::{self, Garbage};
+use super::backlog::{Backlog, drop_quietly};
+use super::disposal;
 use crate::error::Error;
 
 /// Tasks that other threads spawn wait in tokio's global queue, which by default gets one poll in 31. The commits of
@@ -30,6 +30,7 @@ pub(crate) enum Driver {
 pub(crate) struct DriverThread {
     runtime: Handle,
     callers_runtime: CallersRuntime,
+    backlog: Arc<Backlog>,
     _stop_on_drop: oneshot::Sender<()>,
 }
 
@@ -43,14 +44,15 @@ impl Driver {
 
     fn start_threads() -> io::Result<Self> {
         let callers_runtime = CallersRuntime::default();
-        let (garbage, to_drop) = mpsc::channel();
+        let backlog = Arc::<Backlog>::default();
+        let (garbage, to_drop) = (Arc::clone(&backlog), Arc::clone(&backlog));
         let context = Arc::clone(&callers_runtime);
         thread::Builder::new().name("cache-drop".into()).spawn(move || drop_values(&to_drop, &context))?;
 
         // The runtime is made on its own thread, because dropping one inside another panics.
         let (started, has_started) = mpsc::channel();
         let (stop, is_stopped) = oneshot::channel();
-        thread::Builder::new().name("cache-driver".into()).spawn(move || {
+        let spawned = thread::Builder::new().name("cache-driver".into()).spawn(move || {
             disposal::forward_to(garbage);
             match Builder::new_current_thread().global_queue_interval(GLOBAL_QUEUE_INTERVAL).enable_all().build() {
                 Ok(runtime) => {
@@ -59,9 +61,10 @@ impl Driver {
                 }
                 Err(error) => _ = started.send(Err(error)),
             }
-        })?;
+        });
+        spawned.inspect_err(|_| backlog.close())?;
         let runtime = has_started.recv().map_err(io::Error::other)??;
-        Ok(Self::Thread(Arc::new(DriverThread { runtime, callers_runtime, _stop_on_drop: stop })))
+        Ok(Self::Thread(Arc::new(DriverThread { runtime, callers_runtime, backlog, _stop_on_drop: stop })))
     }
 
     /// `None` outside any runtime, as in a late `Drop`.
@@ -81,18 +84,18 @@ impl Driver {
     }
 
     /// Call it from a caller's task, before the cache takes a value of that caller's.
-    pub fn note_callers_runtime(&self) {
+    pub fn prepare_for_value(&self) {
         if let Self::Thread(thread) = self {
             *thread.callers_runtime.lock() = Handle::try_current().ok();
+            thread.backlog.help();
         }
     }
 }
 
-fn drop_values(values: &mpsc::Receiver<Garbage>, callers_runtime: &CallersRuntime) {
-    for value in values {
+fn drop_values(backlog: &Backlog, callers_runtime: &CallersRuntime) {
+    while let Some(value) = backlog.next() {
         let runtime = callers_runtime.lock().clone();
         let _inside = runtime.as_ref().map(Handle::enter);
-        // The panic hook has reported it, and the other values must still be freed.
-        _ = catch_unwind(AssertUnwindSafe(|| drop(value)));
+        drop_quietly(value);
     }
 }

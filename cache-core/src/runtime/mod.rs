@@ -1,5 +1,6 @@
 //! Where the cache's own work runs, and what keeps users' code out of it.
 
+mod backlog;
 mod disposal;
 mod driver;
 mod sync;
@@ -7,11 +8,11 @@ mod tasks;
 mod waits;
 mod worker;
 
-pub(crate) use self::disposal::UserValue;
+pub(crate) use self::disposal::{InlineValue, UserValue};
 pub(crate) use self::driver::Driver;
 #[cfg(test)]
 pub(crate) use self::sync::scheduler;
-pub(crate) use self::sync::{Mutex, MutexGuard, preemption_point};
+pub(crate) use self::sync::{Mutex, RwLock, preemption_point};
 pub(crate) use self::tasks::{Singleton, Tasks};
 pub(crate) use self::waits::{Backoff, lenient_timeout};
 pub(crate) use self::worker::{Liveness, Worker};

@@ -1,4 +1,4 @@
-//! The mutex for everything that can hold a user's value.
+//! The locks for everything that can hold a user's value, and the places where the race tests switch threads.
 
 use std::ops::{Deref, DerefMut};
 
@@ -8,9 +8,13 @@ use super::disposal::LockHeld;
 #[derive(Default)]
 pub(crate) struct Mutex<T>(parking_lot::Mutex<T>);
 
-pub(crate) struct MutexGuard<'a, T> {
+/// The same for data that many threads read.
+#[derive(Default)]
+pub(crate) struct RwLock<T>(parking_lot::RwLock<T>);
+
+pub(crate) struct Guard<G> {
     // Fields are dropped in order, so the lock is free before postponed values are dropped.
-    guard: parking_lot::MutexGuard<'a, T>,
+    guard: G,
     _held: LockHeld,
 }
 
@@ -19,32 +23,52 @@ impl<T> Mutex<T> {
         Self(parking_lot::Mutex::new(value))
     }
 
-    pub fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut()
-    }
-
     #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        preemption_point();
-        #[cfg(test)]
-        while self.0.is_locked() && scheduler::is_active() {
-            preemption_point();
-        }
-        MutexGuard { guard: self.0.lock(), _held: LockHeld::new() }
+    pub fn lock(&self) -> Guard<parking_lot::MutexGuard<'_, T>> {
+        take_turn(|| self.0.is_locked());
+        Guard { guard: self.0.lock(), _held: LockHeld::new() }
     }
 }
 
-impl<T> Deref for MutexGuard<'_, T> {
-    type Target = T;
+impl<T> RwLock<T> {
+    pub fn new(value: T) -> Self {
+        Self(parking_lot::RwLock::new(value))
+    }
 
-    fn deref(&self) -> &T {
+    #[inline]
+    pub fn read(&self) -> Guard<parking_lot::RwLockReadGuard<'_, T>> {
+        take_turn(|| self.0.is_locked_exclusive());
+        Guard { guard: self.0.read(), _held: LockHeld::new() }
+    }
+
+    #[inline]
+    pub fn write(&self) -> Guard<parking_lot::RwLockWriteGuard<'_, T>> {
+        take_turn(|| self.0.is_locked());
+        Guard { guard: self.0.write(), _held: LockHeld::new() }
+    }
+}
+
+impl<G: Deref> Deref for Guard<G> {
+    type Target = G::Target;
+
+    fn deref(&self) -> &G::Target {
         &self.guard
     }
 }
 
-impl<T> DerefMut for MutexGuard<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
+impl<G: DerefMut> DerefMut for Guard<G> {
+    fn deref_mut(&mut self) -> &mut G::Target {
         &mut self.guard
+    }
+}
+
+/// The threads of a race test share one real thread, so they must not block on a lock that another of them holds.
+#[inline(always)]
+fn take_turn(_is_locked: impl Fn() -> bool) {
+    preemption_point();
+    #[cfg(test)]
+    while scheduler::is_active() && _is_locked() {
+        preemption_point();
     }
 }
 
@@ -72,7 +96,7 @@ pub(crate) mod scheduler {
         IS_ACTIVE.get() && !std::thread::panicking()
     }
 
-    /// Until the result is dropped, no other thread runs. It would share this one's task-locals.
+    /// Until the result is dropped, no other thread runs. It would share this one's thread-locals.
     pub fn without_preemption() -> impl Drop {
         scopeguard::guard(IS_ACTIVE.replace(false), |was_active| IS_ACTIVE.set(was_active))
     }

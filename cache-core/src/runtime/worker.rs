@@ -2,7 +2,8 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::task::{Poll, Waker};
 
 use futures_util::future::BoxFuture;
@@ -15,23 +16,30 @@ use super::driver::Driver;
 #[derive(Default)]
 pub(crate) struct Liveness {
     waker: AtomicWaker,
+    is_being_polled: AtomicBool,
     unanswered: AtomicU32,
 }
 
 impl Liveness {
-    /// Call it on each poll.
-    pub fn answer(&self, waker: &Waker) {
-        self.waker.register(waker);
-        self.reset();
-    }
-
-    pub fn reset(&self) {
-        self.unanswered.store(0, SeqCst);
+    /// Wraps each poll of the future. Time inside a poll counts as an answer, however long that takes.
+    #[inline]
+    pub fn answering<T>(&self, waker: &Waker, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
+        self.is_being_polled.store(true, Relaxed);
+        let polled = poll();
+        if polled.is_pending() {
+            self.waker.register(waker);
+            self.unanswered.store(0, Relaxed);
+            self.is_being_polled.store(false, Release);
+        }
+        polled
     }
 
     /// Wakes the future, and returns how many earlier probes in a row it has not answered.
     pub fn probe(&self) -> u32 {
-        let unanswered = self.unanswered.fetch_add(1, SeqCst);
+        if self.is_being_polled.load(Acquire) {
+            return 0;
+        }
+        let unanswered = self.unanswered.fetch_add(1, Relaxed);
         self.waker.wake();
         unanswered
     }
@@ -68,9 +76,9 @@ impl Worker {
     }
 
     fn poll(&self, context: &mut std::task::Context<'_>) -> Poll<()> {
-        self.0.liveness.answer(context.waker());
         let Some(mut future) = self.0.future.lock().take() else { return Poll::Ready(()) };
-        if future.as_mut().poll(context).is_ready() {
+        let waker = context.waker();
+        if self.0.liveness.answering(waker, || future.as_mut().poll(context)).is_ready() {
             return Poll::Ready(());
         }
         let mut slot = self.0.future.lock();

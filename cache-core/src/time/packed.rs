@@ -1,46 +1,39 @@
-//! Deadlines as an entry keeps them, in two thirds of the space.
+//! Deadlines as an entry keeps them, in 28 bytes instead of 48.
 
 use super::clock::Tick;
 use super::window::{Deadlines, Windows};
 
+/// The others are counted in milliseconds from `refresh`, which reaches 24 days.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
 pub(crate) struct PackedDeadlines {
     /// The only one that a plain hit reads, so it is kept as it is.
     refresh: Tick,
-    others: Others,
-}
-
-enum Others {
-    /// In milliseconds from `refresh`, which reaches 24 days.
-    Near {
-        born: i32,
-        fresh: i32,
-        stale: i32,
-        if_error: i32,
-        kept: i32,
-    },
-    Far(Box<Deadlines>),
+    born: i32,
+    fresh: i32,
+    stale: i32,
+    if_error: i32,
+    kept: i32,
 }
 
 impl PackedDeadlines {
-    pub fn new(deadlines: Deadlines) -> Self {
+    /// The second part has the deadlines if they are too far apart. Only `refresh` is then right in the first.
+    pub fn new(deadlines: Deadlines) -> (Self, Option<Deadlines>) {
         let refresh = deadlines.refresh;
         let Windows { born, fresh, stale, if_error, kept, .. } = deadlines.map(|deadline| (deadline - refresh) as i32);
-        let near = Self { refresh, others: Others::Near { born, fresh, stale, if_error, kept } };
-        if near.unpack() == deadlines { near } else { Self { refresh, others: Others::Far(Box::new(deadlines)) } }
+        let packed = Self { refresh, born, fresh, stale, if_error, kept };
+        (packed, (packed.unpack() != deadlines).then_some(deadlines))
     }
 
     #[inline]
-    pub fn refresh(&self) -> Tick {
+    pub fn refresh(self) -> Tick {
         self.refresh
     }
 
-    pub fn unpack(&self) -> Deadlines {
-        match self.others {
-            Others::Near { born, fresh, stale, if_error, kept } => {
-                Windows { born, refresh: 0, fresh, stale, if_error, kept }.map(|offset| self.refresh + offset.into())
-            }
-            Others::Far(ref deadlines) => **deadlines,
-        }
+    #[inline]
+    pub fn unpack(self) -> Deadlines {
+        let Self { refresh, born, fresh, stale, if_error, kept } = self;
+        Windows { born, refresh: 0, fresh, stale, if_error, kept }.map(|offset| refresh + offset.into())
     }
 }
 
@@ -57,7 +50,8 @@ mod tests {
             let only_born = Lifetime { born: -ms, ..Lifetime::exactly(5) };
             for lifetime in [Lifetime::exactly(ms), only_kept, only_born] {
                 let deadlines = lifetime.starting(Tick::now());
-                assert_eq!(PackedDeadlines::new(deadlines).unpack(), deadlines);
+                let (packed, far) = PackedDeadlines::new(deadlines);
+                assert_eq!(far.unwrap_or(packed.unpack()), deadlines);
             }
         }
     }

@@ -78,6 +78,13 @@ pub(crate) fn typed<T: Any>(value: &dyn Any) -> &T {
     }
 }
 
+pub(crate) fn unbox<T: Any>(boxed: Box<dyn Any>) -> T {
+    match boxed.downcast() {
+        Ok(value) => *value,
+        Err(_) => wrong_type(),
+    }
+}
+
 #[cold]
 pub(crate) fn wrong_type() -> ! {
     unreachable!("entries and flights are found by their value's type")

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::observe::sources::CacheSource;
 use crate::observe::stats::Counts;
-use crate::observe::totals::{INVALIDATIONS, STORE_ERRORS};
+use crate::observe::totals::{INVALIDATION_KINDS, STORE_ERROR_KINDS, Totals};
 
 pub(super) const LOAD_TIME: &str = "cache_load_duration_seconds";
 pub(super) const WAIT_TIME: &str = "redis_lock_wait_seconds";
@@ -81,23 +81,12 @@ pub(super) fn of_name(name: &Arc<str>, counts: &Counts) -> Vec<Reading> {
     hits.into_iter().chain(refusals).chain(others).collect()
 }
 
-pub(super) fn of_process(caches: &[Arc<dyn CacheSource>]) -> Vec<Reading> {
-    let invalidations = [
-        ("key", &INVALIDATIONS.key),
-        ("tag", &INVALIDATIONS.tag),
-        ("name", &INVALIDATIONS.name),
-        ("namespace", &INVALIDATIONS.namespace),
-    ];
-    let invalidations = invalidations.map(|(kind, count)| {
+pub(super) fn of_process(caches: &[Arc<dyn CacheSource>], totals: &Totals) -> Vec<Reading> {
+    let invalidations = INVALIDATION_KINDS.into_iter().zip(&totals.invalidations).map(|(kind, count)| {
         let description = "Invalidations and marks that this pod asked for";
         Reading::new("cache_invalidations_total", description, Value::Total(count.get())).labelled("kind", kind)
     });
-    let errors = [
-        ("not_sent", &STORE_ERRORS.not_sent),
-        ("no_reply", &STORE_ERRORS.no_reply),
-        ("refused", &STORE_ERRORS.refused),
-    ];
-    let errors = errors.map(|(outcome, count)| {
+    let errors = STORE_ERROR_KINDS.into_iter().zip(&totals.store_errors).map(|(outcome, count)| {
         let description = "Calls to Redis that got no answer";
         Reading::new("redis_errors_total", description, Value::Total(count.get())).labelled("outcome", outcome)
     });
@@ -117,5 +106,5 @@ pub(super) fn of_process(caches: &[Arc<dyn CacheSource>]) -> Vec<Reading> {
         ),
     ];
     let gauges = gauges.map(|(series, description, value)| Reading::new(series, description, value));
-    invalidations.into_iter().chain(errors).chain(gauges).collect()
+    invalidations.chain(errors).chain(gauges).collect()
 }

@@ -14,7 +14,7 @@ use super::memory::MemoryStore;
 use super::redis::{Options, Target, Urls};
 use super::{Commit, Committed, Format, KeyId, LeaseRequest, Listener, Next, Read, Remote, Reply, TagVersions, Want};
 use crate::key::{Digest, Token};
-use crate::remote::{Notice, polled};
+use crate::remote::{Host, Notice, polled};
 use crate::runtime::Driver;
 use crate::time::{Lifetime, Window};
 use crate::time::{Millis, Tick};
@@ -80,15 +80,16 @@ impl Server {
         let namespace = "contract".to_owned();
         let heartbeat = Duration::from_secs(1);
         let listener: Weak<dyn Listener> = Arc::<Recorder>::downgrade(&heard);
+        let host = Host { listener: listener.clone(), totals: Arc::default() };
         let open = |urls| {
             let target = Target::new(&urls, &Options::default()).unwrap();
-            Box::new(target.open(namespace.clone(), DEADLINE, heartbeat, listener.clone(), Driver::Caller))
+            Box::new(target.open(namespace.clone(), DEADLINE, heartbeat, host.clone(), Driver::Caller))
         };
         let remote: Box<dyn Remote> = match self {
             Self::Memory(store) => Box::new(store.link().open(namespace.clone(), heartbeat, listener.clone())),
             Self::Polled(store) => {
                 let store = Arc::new(store.clone());
-                Box::new(polled::Client::new(store, &namespace, DEADLINE, listener.clone(), Driver::Caller))
+                Box::new(polled::Client::new(store, &namespace, DEADLINE, host.clone(), Driver::Caller))
             }
             Self::Redis(redis) => open(Urls::Single(redis.url())),
             Self::Cluster(cluster) => open(Urls::Cluster(cluster.urls())),
@@ -226,7 +227,8 @@ async fn the_check_of_the_address_needs_no_listener() {
     let redis = Redis::start();
     let options = Options { address_check: Duration::from_millis(10), ..Options::default() };
     let target = Target::new(&Urls::Single(redis.url()), &options).unwrap();
-    let remote = target.open("contract".to_owned(), DEADLINE, DEADLINE, Weak::<Recorder>::new(), Driver::Caller);
+    let host = Host { listener: Weak::<Recorder>::new(), totals: Arc::default() };
+    let remote = target.open("contract".to_owned(), DEADLINE, DEADLINE, host, Driver::Caller);
     remote.ready().await;
     redis.run::<()>("CONFIG RESETSTAT");
     let many_checks = async {

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 use crate::key::Token;
-use crate::observe::Throttle;
+use crate::observe::{Throttle, Totals};
 use crate::remote::records::Records;
 use crate::remote::store::{Snapshot, Store, StoreError, StoreErrorKind, Swap};
 use crate::remote::{Connection, Outage, OutageKind};
@@ -76,6 +76,7 @@ enum State {
 
 pub(super) struct Breaker {
     pub store: Arc<dyn AnyStore>,
+    pub totals: Arc<Totals>,
     deadline: Duration,
     state: watch::Sender<State>,
     read_permits: Semaphore,
@@ -88,9 +89,10 @@ pub(super) struct Breaker {
 }
 
 impl Breaker {
-    pub fn new(store: Arc<dyn AnyStore>, deadline: Duration) -> Self {
+    pub fn new(store: Arc<dyn AnyStore>, deadline: Duration, totals: Arc<Totals>) -> Self {
         Self {
             store,
+            totals,
             deadline,
             state: watch::Sender::new(State::Connecting),
             read_permits: Semaphore::new(OPERATIONS_AT_ONCE as usize),
@@ -141,7 +143,7 @@ impl Breaker {
         call: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, Outage> {
         if let Some(outage) = self.outage().filter(|_| priority != Priority::Probe) {
-            outage.count();
+            outage.count(&self.totals);
             return Err(outage);
         }
         let session = self.session();
@@ -161,7 +163,7 @@ impl Breaker {
                 OutageKind::NoReply.because(error.reason)
             }
         };
-        outage.count();
+        outage.count(&self.totals);
         Err(outage)
     }
 

@@ -1,6 +1,6 @@
 //! The engine's operations on a [`Store`](crate::remote::store::Store).
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,8 +16,8 @@ use crate::observe::Throttle;
 use crate::remote::records::{Layout, Operations, Records, Wake};
 use crate::remote::store::{Snapshot, StoreError, Swap};
 use crate::remote::{
-    Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, KeyId, LONGEST_STEPS,
-    Listener, MAX_STEP_ATTEMPTS, Next, Notice, Outage, Read, Release, Remote, Reply, Version, Want,
+    Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, Host, KeyId,
+    LONGEST_STEPS, MAX_STEP_ATTEMPTS, Next, Notice, Outage, Read, Release, Remote, Reply, Version, Want,
 };
 use crate::runtime::{Driver, Tasks};
 use crate::time::Millis;
@@ -45,12 +45,12 @@ impl Client {
         store: Arc<dyn AnyStore>,
         namespace: &str,
         deadline: Duration,
-        listener: Weak<dyn Listener>,
+        Host { listener, totals }: Host,
         driver: Driver,
     ) -> Self {
         let pod = Token::new();
         let layout = Arc::new(Layout::new(namespace));
-        let breaker = Arc::new(Breaker::new(store, deadline));
+        let breaker = Arc::new(Breaker::new(store, deadline, totals));
         let publisher = Arc::new(Publisher::new(Arc::clone(&breaker), Arc::clone(&layout), pod, driver.clone()));
         let subscriber = Arc::new(Subscriber::new(Arc::clone(&breaker), Arc::clone(&layout), pod, listener));
         let for_wakes = Arc::clone(&publisher);
@@ -91,7 +91,7 @@ impl Client {
         F: Future<Output = Result<T, Outage>>,
     {
         if let Some(outage) = self.outage() {
-            outage.count();
+            outage.count(&self.breaker.totals);
             return Err(outage);
         }
         for _ in 0..MAX_STEP_ATTEMPTS {

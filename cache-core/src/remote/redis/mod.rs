@@ -68,7 +68,7 @@ use self::timeline::Timeline;
 use self::topology::Topology;
 use super::credentials::CredentialFeed;
 use super::{
-    Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, KeyId, Listener, Notice,
+    Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, Host, KeyId, Notice,
     Outage, Read, Release, Remote, Reply, Version, Want,
 };
 use crate::error::Error;
@@ -104,7 +104,7 @@ impl Target {
         namespace: String,
         deadline: Duration,
         heartbeat: Duration,
-        listener: Weak<dyn Listener>,
+        Host { listener, totals }: Host,
         driver: Driver,
     ) -> Redis {
         let Self { deployment, address_check, credential_tasks } = self;
@@ -131,7 +131,7 @@ impl Target {
             subscriber,
         );
         Redis {
-            router: Router::new(layout, deadline, Arc::clone(&topology)),
+            router: Router::new(layout, deadline, Arc::clone(&topology), totals),
             gatherer: Gatherer::default(),
             plain_reads: PlainReads::new(),
             topology,

@@ -114,7 +114,7 @@ async fn run_read(router: &Router, read: &Read<'_>, notice: Option<String>) -> R
 
         let reply = parse_reply((next, details, header, bytes), read).ok_or_else(unexpected_reply)?;
         if let Next::Refused(reason) = &reply.next {
-            router.report_refusal(reason.as_str().into()).count();
+            router.report_refusal(reason.as_str().into()).count(&router.totals);
         }
         return Ok(reply);
     }

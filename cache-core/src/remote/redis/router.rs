@@ -17,7 +17,7 @@ use super::node::{Link, Node};
 use super::script::Script;
 use super::topology::{Shards, Topology};
 use crate::key::Token;
-use crate::observe::Throttle;
+use crate::observe::{Throttle, Totals};
 use crate::remote::{Outage, OutageKind};
 use crate::runtime::lenient_timeout;
 
@@ -46,6 +46,7 @@ pub(super) struct Router {
     invalidations: Semaphore,
     bulk_bytes: Semaphore,
     refusal_log: Throttle,
+    pub totals: Arc<Totals>,
     latest_subscriber: Mutex<Option<String>>,
 }
 
@@ -62,7 +63,7 @@ struct Redirect {
 }
 
 impl Router {
-    pub fn new(layout: Layout, deadline: Duration, topology: Arc<Topology>) -> Self {
+    pub fn new(layout: Layout, deadline: Duration, topology: Arc<Topology>, totals: Arc<Totals>) -> Self {
         Self {
             layout,
             deadline,
@@ -73,6 +74,7 @@ impl Router {
             invalidations: Semaphore::new(MAX_CALLS_OF_A_KIND),
             bulk_bytes: Semaphore::new(MAX_BULK_BYTES),
             refusal_log: Throttle::default(),
+            totals,
             latest_subscriber: Mutex::default(),
         }
     }
@@ -171,7 +173,7 @@ impl Router {
         command: impl Fn(&Node, bool) -> Cmd,
     ) -> Result<T, Outage> {
         let _permit = self.wait_for_room(traffic, 1).await;
-        self.route(traffic, slot, command).await.and_then(parse).inspect_err(Outage::count)
+        self.route(traffic, slot, command).await.and_then(parse).inspect_err(|outage| outage.count(&self.totals))
     }
 
     /// Sends small commands to the one primary that there is without shards. It is not repeated, so a connection that
@@ -180,7 +182,7 @@ impl Router {
         let shards = self.topology.shards();
         let Some(node) = shards.as_ref().and_then(|shards| shards.node_of(0)) else { return Ok(None) };
         let exchange = self.exchange(node, Traffic::Small, 0, async |lane| lane.call_all(pipeline).await);
-        let (_, replies) = exchange.await.inspect_err(Outage::count)?;
+        let (_, replies) = exchange.await.inspect_err(|outage| outage.count(&self.totals))?;
         Ok(replies.ok())
     }
 
@@ -244,7 +246,7 @@ impl Router {
             let published = Box::pin(try_join_all(messages.iter().map(publish))).await;
             published.map_err(|outage| OutageKind::NoReply.because(outage.reason))?;
         }
-        parse(reply).inspect_err(Outage::count)
+        parse(reply).inspect_err(|outage| outage.count(&self.totals))
     }
 
     async fn wait_for_room(&self, traffic: Traffic, calls: u32) -> Option<SemaphorePermit<'_>> {

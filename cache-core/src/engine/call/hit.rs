@@ -1,0 +1,104 @@
+//! The hit path. It allocates nothing and makes no digest. Once an entry is hot, it writes to no shared cache line.
+
+use std::any::TypeId;
+use std::sync::Arc;
+
+use super::nesting;
+use crate::engine::pod::state::Engine;
+use crate::engine::request::account;
+use crate::engine::request::miss::Miss;
+use crate::engine::tags::{context, inherit};
+use crate::key::{Encoded, KeyWriter};
+use crate::local::{Entry, Found, Identity, KeyRef, Mode};
+use crate::remote::KeyId;
+use crate::time::{Tick, Window};
+use crate::value::{Value, wrong_type};
+
+#[inline(always)]
+pub(crate) fn lookup<V: Value>(
+    engine: &Arc<Engine>,
+    identity: &Identity,
+    write_key: impl FnOnce(&mut KeyWriter),
+) -> Result<V, Miss> {
+    let found = KeyWriter::encode(write_key, |key| find(engine, identity, key, TypeId::of::<V>()))?;
+    Ok(found.entry().and_then(Entry::get::<V>).unwrap_or_else(|| wrong_type()).clone())
+}
+
+/// Finds an entry that may be served as it is, and counts the call. `None` is a key past the size limit.
+#[inline(never)]
+pub(crate) fn find<'a>(
+    engine: &'a Arc<Engine>,
+    identity: &Identity,
+    key: Option<Encoded<'_>>,
+    value_type: TypeId,
+) -> Result<Found<'a>, Miss> {
+    let Some(key) = key else { return Err(Miss::new(engine, None)) };
+    let key = KeyRef(identity.owner, key);
+    match engine.memory.find(key, value_type) {
+        Some(found) if found.entry().is_some_and(|entry| serve(engine, entry)) => Ok(found),
+        found => Err(Miss::of_key(engine, key, found.is_some())),
+    }
+}
+
+/// If the entry may be served as it is, counts the call and returns true.
+#[inline(always)]
+fn serve(engine: &Engine, entry: &Entry) -> bool {
+    let now = Tick::now();
+    if is_plain_hit(engine, entry, now) {
+        entry.name().counters.hits.increment();
+        return true;
+    }
+    serve_rare_hit(engine, entry, now)
+}
+
+/// Counts nothing. If the entry may be served as it is, gives the time and whether it is stale.
+pub(crate) fn check(engine: &Engine, entry: &Entry) -> Option<(Tick, bool)> {
+    let now = Tick::now();
+    if is_plain_hit(engine, entry, now) {
+        return Some((now, false));
+    }
+    rare_hit(engine, entry, now).map(|window| (now, window >= Window::Stale))
+}
+
+/// A shortcut for the usual case. It holds only where [`rare_hit`] would serve the entry too.
+#[inline(always)]
+fn is_plain_hit(engine: &Engine, entry: &Entry, now: Tick) -> bool {
+    entry.name().is_plain()
+        && entry.is_plainly_fresh(now, engine.log.last())
+        && engine.trust.plainly_covers(entry.verified(), now)
+        && context::is_plain()
+}
+
+#[cold]
+fn serve_rare_hit(engine: &Engine, entry: &Entry, now: Tick) -> bool {
+    let name = entry.name();
+    match rare_hit(engine, entry, now) {
+        None => return false,
+        Some(Window::Fresh | Window::Due) => name.counters.hits.increment(),
+        Some(_) => account::note_stale_hit(name, || Some(KeyId::new(&name.text, entry.key().components()).digest)),
+    }
+    true
+}
+
+/// A hit that is nested, during an outage, under `verify`, noted for `idle`, or stale with its refresh already seen to.
+#[cold]
+fn rare_hit(engine: &Engine, entry: &Entry, now: Tick) -> Option<Window> {
+    let switch = entry.name().switch();
+    if switch.mode != Mode::On || entry.is_shadow() {
+        return None;
+    }
+    entry.note_read(now);
+    let window = entry.window(now);
+    // A check needs the origin, which only a call has.
+    if window == Window::Fresh && switch.verify.unwrap_or(entry.verify_share()).draw() && entry.check().ask() {
+        return None;
+    }
+    let needs_no_load = |window| window == Window::Fresh || !entry.may_refresh(now);
+    let outer = context::load();
+    // A load that inherits needs the digests of the key and the tags, which only a request has.
+    if !needs_no_load(window) || context::warming().is_some() || inherit::inheriting(outer.as_ref()).is_some() {
+        return None;
+    }
+    let verdict = engine.judge().verdict(entry, nesting::demand(engine, outer.as_ref(), Window::Stale, now), now);
+    (verdict.obstacle.is_none() && needs_no_load(verdict.window)).then_some(verdict.window)
+}

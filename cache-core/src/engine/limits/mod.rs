@@ -1,0 +1,3 @@
+//! How many loads may run at once.
+
+pub(crate) mod permits;
