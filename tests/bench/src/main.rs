@@ -6,6 +6,7 @@ mod follow;
 mod harness;
 mod hit_ratio;
 mod hits;
+mod inherit;
 mod late_tags;
 mod layers;
 mod memory;
@@ -30,10 +31,19 @@ pub fn moka(capacity: u64) -> moka::future::Cache<u64, u64> {
     moka::future::Cache::builder().max_capacity(capacity).time_to_live(TTL).build()
 }
 
+pub fn tiny_ufo(capacity: u64) -> tinyufo::TinyUfo<u64, u64> {
+    tinyufo::TinyUfo::new(capacity as usize, capacity as usize)
+}
+
+pub fn foyer(capacity: u64) -> foyer_memory::Cache<u64, u64> {
+    foyer_memory::CacheBuilder::new(capacity as usize).build()
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Hits,
     Misses,
+    Inherit,
     HitRatio,
     Memory,
     Redis,
@@ -78,6 +88,7 @@ fn main() {
         match part {
             Part::Hits => hits::run(&Redis::start()),
             Part::Misses => misses::run(),
+            Part::Inherit => inherit::run(),
             Part::HitRatio => hit_ratio::run(),
             Part::Memory => memory::run(),
             Part::Redis => shared::run(&Redis::start()),

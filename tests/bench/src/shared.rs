@@ -43,6 +43,19 @@ fn read_among(callers: u64, cache: Cache) -> f64 {
     })
 }
 
+/// Each entry has a tag of its own that only its load names.
+fn read_with_late_tags(callers: u64, cache: Cache) -> f64 {
+    #[cache_core::cached(sync, ttl = "1h", jitter = "15s", stale = "15m", tags("product:{id}"), cache = cache, skip(cache))]
+    async fn with_late_tag(cache: &Cache, id: u64) -> Product {
+        cache_core::depends_on(format!("price:{id}"));
+        product(id).await
+    }
+    per_key(callers, move |id| {
+        let cache = cache.clone();
+        async move { with_late_tag(&cache, id).await }
+    })
+}
+
 /// Microseconds for each key, when this many tasks share the keys among them.
 fn per_key<F: Future<Output = Product> + Send>(callers: u64, read: impl Fn(u64) -> F + Clone + Send + 'static) -> f64 {
     on_worker(async move {
@@ -61,7 +74,7 @@ fn per_key<F: Future<Output = Product> + Send>(callers: u64, read: impl Fn(u64) 
     })
 }
 
-/// Round trips for each key that a new pod reads. Each read and each commit asks for Redis's time once.
+/// Round trips for each key that a new pod reads alone. Each read and each commit asks for Redis's time once.
 fn round_trips(redis: &Redis) -> f64 {
     let before = redis.calls(&["time"]);
     read_all(ours::pod(redis));
@@ -100,6 +113,13 @@ fn redis_hit(redis: &Redis) {
             &mut [("`GET` and decode", &mut || per_key(callers, get.clone()))],
         );
     }
+    read_with_late_tags(64, ours::pod(redis));
+    compare(
+        "the same with a late tag on each entry",
+        ROUNDS,
+        &mut || read_with_late_tags(64, ours::pod(redis)),
+        &mut [("`GET` and decode", &mut || per_key(64, get.clone()))],
+    );
 }
 
 type Origin = BoxFuture<'static, u64>;
