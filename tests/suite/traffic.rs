@@ -287,3 +287,44 @@ async fn invalidations_that_are_made_while_one_is_on_its_way_share_a_notice() {
         assert_eq!(reader.get(key).await, 2);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn renewals_that_are_due_together_share_their_calls() {
+    const KEYS: u64 = 1_000;
+    let redis = Redis::start();
+    let cache = Cache::builder().redis(redis.url()).store_timeout(secs(30)).build().unwrap();
+    let named = cache.named::<u64, Option<u64>>("number", sync_for(HOUR).lease(secs(9)));
+    let (open, is_open) = tokio::sync::watch::channel(false);
+    let load = move |keys: Vec<u64>| {
+        let mut is_open = is_open.clone();
+        async move {
+            is_open.wait_for(|is_open| *is_open).await.unwrap();
+            anyhow::Ok(keys.into_iter().map(|key| (key, key)))
+        }
+    };
+    let batch = tokio::spawn(async move { named.get_many(0..KEYS, load).await.unwrap() });
+    until("every key has its lease", || redis.keys("*:lock").len() as u64 == KEYS).await;
+
+    let (scripts, extended) = (redis.calls(&["evalsha", "eval"]), redis.calls(&["pexpire"]));
+    until("as many leases have been renewed", || redis.calls(&["pexpire"]) - extended >= KEYS).await;
+    let scripts = redis.calls(&["evalsha", "eval"]) - scripts;
+    assert!(scripts < KEYS * 3 / 4, "{scripts} scripts renewed {KEYS} leases");
+    open.send(true).unwrap();
+    batch.await.unwrap();
+    assert_eq!(redis.keys("*:value").len() as u64, KEYS);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "takes minutes: tests/full long"]
+async fn at_length_a_huge_batch_keeps_all_its_leases_far_from_redis() {
+    const KEYS: u64 = 25_000;
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.port).await;
+    proxy.set_delay(ms(40));
+    let cache = through(&proxy).build().unwrap();
+    let named = cache.named::<u64, Option<u64>>("number", sync_for(HOUR));
+    let load = async |keys: Vec<u64>| anyhow::Ok(keys.into_iter().map(|key| (key, key)));
+    assert_eq!(named.get_many(0..KEYS, load).await.unwrap(), Vec::from_iter((0..KEYS).map(Some)));
+    let counts = cache.stats().total();
+    assert_eq!((redis.keys("*:value").len() as u64, counts.refused_lease_lost), (KEYS, 0));
+}

@@ -1,46 +1,73 @@
-//! Gathers the tags that are invalidated while an earlier invalidation is on its way, and sends them as one notice.
+//! Gathers the calls of one kind that are made while an earlier one is on its way, and sends them together.
 //!
-//! Redis pays for each message to each pod, so in a large fleet the number of messages is what limits the rate.
+//! Most of what a small call costs, here and in Redis, does not depend on how much it carries. A call that finds
+//! none on its way is sent at once.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use super::invalidate::remove_tags;
 use super::router::Router;
-use crate::key::Digest;
 use crate::remote::Outage;
+use crate::runtime::Driver;
 
-type Reply = oneshot::Sender<Result<(), Outage>>;
+pub(super) type Reply<A> = oneshot::Sender<Result<A, Outage>>;
 
-#[derive(Default)]
-pub(super) struct Gatherer {
-    waiting: Mutex<Vec<(Digest, Reply)>>,
-    /// Held by the caller that sends, for all who were waiting when it began.
-    sending: tokio::sync::Mutex<()>,
+/// A kind of call that can be sent together with others.
+pub(super) trait Gathered: Send + Sized + 'static {
+    type Answer: Send;
+
+    /// How long a group waits for the answer to the one before it. With a longer wait, a call to a distant server could
+    /// take the time of two round trips.
+    const PATIENCE: Duration = Duration::from_millis(1);
+
+    fn send(router: &Router, group: Vec<(Self, Reply<Self::Answer>)>) -> impl Future<Output = ()> + Send;
 }
 
-impl Gatherer {
-    pub async fn remove_tag(&self, router: &Router, tag: Digest) -> Result<(), Outage> {
-        let (reply, mut result) = oneshot::channel();
-        self.waiting.lock().push((tag, reply));
-        let result = tokio::select! {
-            biased;
-            result = &mut result => result,
-            turn = self.sending.lock() => {
-                self.send_waiting(router).await;
-                drop(turn);
-                result.await
-            }
-        };
-        // The caller that was sending has been dropped. This one's invalidation is then owed, like any that fails.
-        result.unwrap_or_else(|_| Err(Outage::runtime_ended()))
+/// Only the task that is to send it keeps it alive. That task takes the calls out, and then no more can join.
+type Group<C> = Mutex<Option<Vec<(C, Reply<<C as Gathered>::Answer>)>>>;
+
+pub(super) struct Gatherer<C: Gathered> {
+    router: Arc<Router>,
+    driver: Driver,
+    /// The latest group, and a channel that closes once that has been answered.
+    latest: Mutex<(Weak<Group<C>>, Option<oneshot::Receiver<()>>)>,
+}
+
+impl<C: Gathered> Gatherer<C> {
+    pub fn new(router: &Arc<Router>, driver: &Driver) -> Self {
+        Self { router: Arc::clone(router), driver: driver.clone(), latest: Mutex::default() }
     }
 
-    async fn send_waiting(&self, router: &Router) {
-        let waiting = std::mem::take(&mut *self.waiting.lock());
-        let (tags, replies): (Vec<_>, Vec<_>) = waiting.into_iter().unzip();
-        for (reply, result) in replies.into_iter().zip(remove_tags(router, &tags).await) {
-            _ = reply.send(result);
+    /// The call is sent after this has begun, also if its caller leaves.
+    pub async fn call(&self, call: C) -> Result<C::Answer, Outage> {
+        let (reply, answer) = oneshot::channel();
+        self.add(call, reply);
+        answer.await.unwrap_or_else(|_| Err(Outage::runtime_ended()))
+    }
+
+    fn add(&self, call: C, reply: Reply<C::Answer>) {
+        let mut latest = self.latest.lock();
+        if let Some(group) = latest.0.upgrade()
+            && let Some(calls) = &mut *group.lock()
+        {
+            return calls.push((call, reply));
         }
+        let group = Arc::new(Mutex::new(Some(vec![(call, reply)])));
+        let (unanswered, answered) = oneshot::channel();
+        let (_, earlier) = std::mem::replace(&mut *latest, (Arc::downgrade(&group), Some(answered)));
+        drop(latest);
+        let router = Arc::clone(&self.router);
+        self.driver.spawn(async move {
+            if let Some(earlier) = earlier {
+                _ = timeout(C::PATIENCE, earlier).await;
+            }
+            let calls = group.lock().take().unwrap_or_default();
+            Box::pin(C::send(&router, calls)).await;
+            drop(unanswered);
+        });
     }
 }

@@ -2,8 +2,11 @@
 //!
 //! A script changes the data and publishes the notice in one step, unless it is behind a proxy.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 
+use super::gather::{Gathered, Reply};
 use super::lanes::Traffic;
 use super::layout::{Layout, SLOTS, Sharding};
 use super::node::Node;
@@ -76,7 +79,7 @@ async fn change(router: &Router, notice: &Notice, text: String) -> Result<(), Ou
 }
 
 /// Returns each tag's result, in order.
-pub(super) async fn remove_tags(router: &Router, tags: &[Digest]) -> Vec<Result<(), Outage>> {
+async fn remove_tags(router: &Router, tags: &[Digest]) -> Vec<Result<(), Outage>> {
     let layout = router.layout();
     if layout.is_proxied() {
         let mut results = Vec::new();
@@ -183,4 +186,20 @@ async fn run_and_publish(
         command.arg(arguments).arg(router.layout().notices(&node.id)).arg(text);
     });
     call.await
+}
+
+/// Redis pays for each message to each pod, so in a large fleet the number of notices is what limits the rate.
+pub(super) struct TagRemoval(pub Digest);
+
+impl Gathered for TagRemoval {
+    type Answer = ();
+
+    const PATIENCE: Duration = Duration::MAX;
+
+    async fn send(router: &Router, group: Vec<(Self, Reply<()>)>) {
+        let tags = Vec::from_iter(group.iter().map(|(removal, _)| removal.0));
+        for ((_, reply), result) in group.into_iter().zip(remove_tags(router, &tags).await) {
+            _ = reply.send(result);
+        }
+    }
 }

@@ -9,6 +9,7 @@
 //! - [`read`], [`states`], [`lease`] and [`invalidate`] turn each operation into calls of a Lua [`script`].
 //!   Behind a proxy, an invalidation takes several [`steps`].
 //! - [`cursors`] keeps a followed feed's position on each primary, and [`control`] the records of the control channel.
+//! - Small calls of one kind [`gather`], and travel together.
 //! - The [`router`] sends a call to the right primary.
 //! - The [`supervisor`] is the background task. It finds the primaries by [`discovery`], and for each keeps
 //!   connections, a [`subscriber`] and watches on its [`generation`], its [`address`] and its [`timeline`] running.
@@ -130,10 +131,13 @@ impl Target {
             Arc::clone(&timeline),
             subscriber,
         );
+        let router = Arc::new(Router::new(layout, deadline, Arc::clone(&topology), totals));
         Redis {
-            router: Router::new(layout, deadline, Arc::clone(&topology), totals),
-            gatherer: Gatherer::default(),
-            plain_reads: PlainReads::new(),
+            plain_reads: PlainReads::new(Gatherer::new(&router, &tasks.driver)),
+            citations: Gatherer::new(&router, &tasks.driver),
+            renewals: Gatherer::new(&router, &tasks.driver),
+            tag_removals: Gatherer::new(&router, &tasks.driver),
+            router,
             topology,
             timeline,
             supervisor: Arc::new(supervisor),
@@ -145,9 +149,11 @@ impl Target {
 }
 
 pub(crate) struct Redis {
-    router: Router,
-    gatherer: Gatherer,
+    router: Arc<Router>,
     plain_reads: PlainReads,
+    citations: Gatherer<states::Cited>,
+    renewals: Gatherer<lease::Renewal>,
+    tag_removals: Gatherer<invalidate::TagRemoval>,
     topology: Arc<Topology>,
     timeline: Arc<Timeline>,
     supervisor: Arc<Supervisor>,
@@ -190,7 +196,7 @@ impl Remote for Redis {
     }
 
     async fn read(&self, read: &Read<'_>) -> Result<Reply, Outage> {
-        let reply = match self.plain_reads.try_read(&self.router, read).await? {
+        let reply = match self.plain_reads.try_read(self.router.layout(), read).await? {
             Some(reply) => reply,
             None if read.want == Want::Replace => {
                 let notice = Notice::Key(read.key.clone(), Effect::Remove);
@@ -213,7 +219,12 @@ impl Remote for Redis {
     }
 
     async fn changes(&self, citations: &[Citation]) -> Result<Change, Outage> {
-        states::changes(&self.router, citations).await
+        // With shards, a slow one would hold up the values that cite nothing of it.
+        if self.router.layout().is_sharded() {
+            return states::changes(&self.router, citations).await;
+        }
+        let cited = states::Cited(citations.iter().map(|citation| citation.dependency.clone()).collect());
+        states::compare(&self.router, citations, self.citations.call(cited).await?).await
     }
 
     async fn lock(
@@ -227,7 +238,7 @@ impl Remote for Redis {
     }
 
     async fn renew(&self, key: &KeyId, token: Token, lease: Millis, wait_chain: &[Token]) -> Result<bool, Outage> {
-        lease::renew(&self.router, key, token, lease, wait_chain).await
+        self.renewals.call(lease::Renewal { key: key.clone(), token, lease, wait_chain: wait_chain.to_vec() }).await
     }
 
     async fn release(&self, key: &KeyId, token: Token, outcome: &Release) -> Result<bool, Outage> {
@@ -239,7 +250,7 @@ impl Remote for Redis {
         match notice {
             // With shards, a slow one would hold up the invalidations of the others.
             Notice::Tag(tag, Effect::Remove) if !layout.is_sharded() => {
-                self.invalidating(notice, || self.gatherer.remove_tag(&self.router, *tag)).await
+                self.invalidating(notice, || self.tag_removals.call(invalidate::TagRemoval(*tag))).await
             }
             _ => self.invalidating(notice, || invalidate::invalidate(&self.router, notice)).await,
         }

@@ -92,6 +92,11 @@ impl Router {
         self.latest_subscriber.lock()
     }
 
+    /// The id of the primary that has the slot, if one is known.
+    pub fn server_of(&self, slot: u16) -> Option<String> {
+        Some(self.topology.shards()?.node_of(slot)?.id.clone())
+    }
+
     /// Runs a script. `arguments` is called for each attempt, because channel names depend on the node.
     pub async fn run<T: FromRedisValue>(
         &self,

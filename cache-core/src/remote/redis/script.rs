@@ -8,6 +8,9 @@ use redis::{Cmd, FromRedisValue, RedisResult, ToRedisArgs, Value};
 use super::lanes::Lane;
 use super::layout::Layout;
 
+/// Redis serves nobody else during a script, so a longer list of keys is split.
+pub(super) const MAX_PER_SCRIPT: usize = 256;
+
 pub(super) struct Script {
     body: &'static str,
     /// For a server where a script publishes, and for one where it leaves that to its caller.

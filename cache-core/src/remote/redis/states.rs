@@ -4,18 +4,17 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use futures_util::future::try_join_all;
 
+use super::gather::{Gathered, Reply};
 use super::lanes::Traffic;
 use super::layout::Layout;
 use super::router::{Router, ScriptCall};
-use super::script::{FIRST_MARK, STATES, or_empty};
+use super::script::{FIRST_MARK, MAX_PER_SCRIPT, STATES, or_empty};
 use crate::key::Token;
 use crate::remote::{Change, Citation, Dependency, Outage, OutageKind, Version};
 use crate::time::{Millis, TEN_YEARS};
-
-/// Redis serves nobody else during a script, so a long list is split.
-const MAX_PER_SCRIPT: usize = 256;
 
 /// The text `version:marks`, which is empty if there is none, and how long ago the last mark came.
 pub(super) type State = (String, Millis);
@@ -38,9 +37,37 @@ pub(super) async fn versions(
     versions.ok_or_else(|| OutageKind::Refused.because("Redis could not store the version of a tag"))
 }
 
+/// Asks for the present states of what a value cites. Values that are read at one time often cite the same things.
+pub(super) struct Cited(pub Vec<Dependency>);
+
+impl Gathered for Cited {
+    type Answer = Vec<State>;
+
+    async fn send(router: &Router, group: Vec<(Self, Reply<Vec<State>>)>) {
+        let (mut distinct, mut positions) = (Vec::new(), HashMap::default());
+        let mut position_of = |dependency| {
+            *positions.entry(dependency).or_insert_with(|| {
+                distinct.push(dependency);
+                distinct.len() - 1
+            })
+        };
+        let wanted =
+            Vec::from_iter(group.iter().map(|(cited, _)| Vec::from_iter(cited.0.iter().map(&mut position_of))));
+        let states = read(router, Traffic::Small, distinct, IfMissing::LeaveOut, 0).await;
+        for ((_, reply), wanted) in group.into_iter().zip(wanted) {
+            let own = |states: &Vec<State>| wanted.iter().map(|position| states[*position].clone()).collect();
+            _ = reply.send(states.as_ref().map(own).map_err(Outage::clone));
+        }
+    }
+}
+
 pub(super) async fn changes(router: &Router, citations: &[Citation]) -> Result<Change, Outage> {
     let dependencies = citations.iter().map(|citation| &citation.dependency);
-    let states = read(router, Traffic::Small, dependencies, IfMissing::LeaveOut, 0).await?;
+    compare(router, citations, read(router, Traffic::Small, dependencies, IfMissing::LeaveOut, 0).await?).await
+}
+
+/// `states` are the present ones of what is cited.
+pub(super) async fn compare(router: &Router, citations: &[Citation], states: Vec<State>) -> Result<Change, Outage> {
     let mut marks = Vec::new();
     let mut marked_often = Vec::new();
     for (citation, (state, last_mark_ago)) in citations.iter().zip(states) {
