@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
 
-use super::policy::Policy;
+use super::policy::{Declaring, Policy, SETTINGS, Setting};
 use super::share::Share;
 use crate::error::Error;
 
@@ -63,32 +63,6 @@ impl Durations {
         self.0.iter().any(|(option, _)| option.name == name)
     }
 }
-
-#[derive(Debug)]
-struct Setting {
-    name: &'static str,
-    set: fn(Policy, Duration) -> Policy,
-    needs_declaring: Declaring,
-}
-
-#[derive(Debug)]
-enum Declaring {
-    Never,
-    UnlessZero,
-    Always,
-}
-
-macro_rules! settings {
-    ($($name:ident: $declaring:ident),*) => {
-        [$(Setting { name: stringify!($name), set: Policy::$name, needs_declaring: Declaring::$declaring }),*]
-    };
-}
-
-static SETTINGS: [Setting; 13] = settings! {
-    ttl: Always, jitter: Never, random_jitter: Never, refresh: UnlessZero, stale: UnlessZero, stale_if_error: UnlessZero,
-    negative_ttl: Never, error_ttl: UnlessZero, timeout: Always, soft_timeout: Always, lease: Never, load_limit: Never,
-    idle: Never
-};
 
 /// A map of [`Policy`]'s options, of which `ttl` is required. `sync`, `local` and `shadow` are booleans,
 /// `verify` is a number, and durations are strings such as `"800ms"` or `"1h 30m"`.
@@ -169,7 +143,7 @@ impl<'de> Visitor<'de> for Options<'_> {
                         return Err(invalid(&"only durations can be overridden"));
                     }
                     _ => {
-                        let names = SETTINGS.each_ref().map(|option| option.name).join(", ");
+                        let names = Vec::from_iter(SETTINGS.iter().map(|option| option.name)).join(", ");
                         return Err(invalid(&format_args!("no such option; the durations are {names}")));
                     }
                 };

@@ -52,6 +52,34 @@ pub struct Policy {
     pub(crate) load_limit: Millis,
 }
 
+/// A duration that a configuration file can set.
+#[derive(Debug)]
+pub(super) struct Setting {
+    pub name: &'static str,
+    pub set: fn(Policy, Duration) -> Policy,
+    pub needs_declaring: Declaring,
+}
+
+/// When a function's attribute must have the option, for a file to override it.
+#[derive(Debug)]
+pub(super) enum Declaring {
+    Never,
+    UnlessZero,
+    Always,
+}
+
+macro_rules! settings {
+    ($($name:ident: $declaring:ident),*) => {
+        [$(Setting { name: stringify!($name), set: Policy::$name, needs_declaring: Declaring::$declaring }),*]
+    };
+}
+
+pub(super) static SETTINGS: &[Setting] = &settings! {
+    ttl: Always, jitter: Never, random_jitter: Never, refresh: UnlessZero, stale: UnlessZero, stale_if_error: UnlessZero,
+    negative_ttl: Never, error_ttl: UnlessZero, timeout: Always, soft_timeout: Always, lease: Never, load_limit: Never,
+    idle: Never
+};
+
 /// A shorter lease could not be renewed in time.
 pub(crate) const SHORTEST_LEASE: Millis = 100;
 

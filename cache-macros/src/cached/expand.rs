@@ -103,7 +103,7 @@ pub fn preamble(plan: &Plan) -> TokenStream {
         None => quote!(""),
     };
     let has_type_arguments = plan.keyed_generics().next().is_some();
-    let durations = plan.options.durations().map(|duration| duration.name.to_string());
+    let durations = plan.options.durations.iter().map(|duration| duration.name.to_string());
     let (tags, tables) = (plan.options.tags.iter().filter_map(Tag::sample), &plan.options.tables);
     let has_handle = plan.options.handle.is_some();
     let tokens = fingerprint::of(plan);
@@ -224,7 +224,7 @@ fn error_handling(plan: &Plan) -> TokenStream {
     if let Some(option) = options.error_sharing_option() {
         statements.extend(hygienic!(@option.span() => shape.must_share_errors((&cloning, &conversion));));
     }
-    if let Some(timeout) = &options.timeout
+    if let Some(timeout) = options.duration("timeout")
         && options.fallback.is_none()
     {
         statements.extend(hygienic!(@timeout.name_span() => shape.must_make_errors(&conversion);));
@@ -281,11 +281,15 @@ fn clone_errors(plan: &Plan) -> Option<TokenStream> {
 fn policy(plan: &Plan) -> TokenStream {
     let options = &plan.options;
     let krate = plan.krate();
-    let ttl = match &options.ttl {
+    let ttl = match options.duration("ttl") {
         Some(ttl) => ttl.value.to_token_stream(),
         None => quote!(::core::time::Duration::ZERO),
     };
-    let durations = options.policy_durations().into_iter().map(|Given { name, value, .. }| quote!(.#name(#value)));
+    let durations = options
+        .durations
+        .iter()
+        .filter(|duration| duration.name != "ttl")
+        .map(|Given { name, value, .. }| quote!(.#name(#value)));
     let flags = options.policy_flags().into_iter().map(|Given { name, .. }| quote!(.#name()));
     let inherit =
         options.inherit.as_ref().map(|inherit| if inherit.value { quote!(.inherit()) } else { quote!(.no_inherit()) });

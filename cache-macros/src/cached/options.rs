@@ -31,19 +31,8 @@ pub struct Options {
     /// `inherit = false` differs from leaving it out, which leaves it to the cache.
     pub inherit: Option<Given<bool>>,
 
-    pub ttl: Option<Given<DurationValue>>,
-    pub jitter: Option<Given<DurationValue>>,
-    pub random_jitter: Option<Given<DurationValue>>,
-    pub stale: Option<Given<DurationValue>>,
-    pub refresh: Option<Given<DurationValue>>,
-    pub stale_if_error: Option<Given<DurationValue>>,
-    pub timeout: Option<Given<DurationValue>>,
-    pub soft_timeout: Option<Given<DurationValue>>,
-    pub lease: Option<Given<DurationValue>>,
-    pub load_limit: Option<Given<DurationValue>>,
-    pub negative_ttl: Option<Given<DurationValue>>,
-    pub error_ttl: Option<Given<DurationValue>>,
-    pub idle: Option<Given<DurationValue>>,
+    /// In the order in which they were written. Each but `ttl` is a method of `Policy`, under the same name.
+    pub durations: Vec<Given<DurationValue>>,
 
     pub ttl_with: Option<Given<Expr>>,
     pub store_if: Option<Given<Expr>>,
@@ -77,27 +66,8 @@ impl Options {
         in_written_order([&self.sync, &self.local, &self.shadow])
     }
 
-    /// Every duration but `ttl`. Each is a method of `Policy`, under the same name.
-    pub fn policy_durations(&self) -> Vec<&Given<DurationValue>> {
-        in_written_order([
-            &self.jitter,
-            &self.random_jitter,
-            &self.stale,
-            &self.refresh,
-            &self.stale_if_error,
-            &self.timeout,
-            &self.soft_timeout,
-            &self.lease,
-            &self.load_limit,
-            &self.negative_ttl,
-            &self.error_ttl,
-            &self.idle,
-        ])
-    }
-
-    /// Every duration, `ttl` included.
-    pub fn durations(&self) -> impl Iterator<Item = &Given<DurationValue>> {
-        self.ttl.iter().chain(self.policy_durations())
+    pub fn duration(&self, name: &str) -> Option<&Given<DurationValue>> {
+        self.durations.iter().find(|duration| duration.name == name)
     }
 
     /// The closures that are methods of `Hooks`, under the same names.
@@ -107,8 +77,9 @@ impl Options {
 
     /// The first option that lets a load outlive its caller. Such a load must own its arguments.
     pub fn background_option(&self) -> Option<&Ident> {
-        let given = in_written_order([&self.stale, &self.refresh, &self.timeout, &self.soft_timeout]);
-        given.first().map(|option| &option.name).or(self.verify.as_ref().map(|verify| &verify.name))
+        let mut names = self.durations.iter().map(|duration| &duration.name);
+        let given = names.find(|name| ["stale", "refresh", "timeout", "soft_timeout"].iter().any(|it| *name == it));
+        given.or(self.verify.as_ref().map(|verify| &verify.name))
     }
 
     /// An option that gives one load's error to several callers, unless another says how.
@@ -118,7 +89,7 @@ impl Options {
         }
         match &self.sync {
             Some(sync) => Some(&sync.name),
-            None => self.error_ttl.as_ref().map(|error_ttl| &error_ttl.name),
+            None => self.duration("error_ttl").map(|error_ttl| &error_ttl.name),
         }
     }
 

@@ -19,19 +19,19 @@ const OPTIONS: &[(&str, ReadOption)] = &[
     ("sync", |reader, options| reader.flag(&mut options.sync)),
     ("local", |reader, options| reader.flag(&mut options.local)),
     ("blocking", |reader, options| reader.flag(&mut options.blocking)),
-    ("ttl", |reader, options| reader.value(&mut options.ttl)),
-    ("jitter", |reader, options| reader.value(&mut options.jitter)),
-    ("random_jitter", |reader, options| reader.value(&mut options.random_jitter)),
-    ("stale", |reader, options| reader.value(&mut options.stale)),
-    ("refresh", |reader, options| reader.value(&mut options.refresh)),
-    ("stale_if_error", |reader, options| reader.value(&mut options.stale_if_error)),
-    ("timeout", |reader, options| reader.value(&mut options.timeout)),
-    ("soft_timeout", |reader, options| reader.value(&mut options.soft_timeout)),
-    ("lease", |reader, options| reader.value(&mut options.lease)),
-    ("load_limit", |reader, options| reader.value(&mut options.load_limit)),
-    ("negative_ttl", |reader, options| reader.value(&mut options.negative_ttl)),
-    ("error_ttl", |reader, options| reader.value(&mut options.error_ttl)),
-    ("idle", |reader, options| reader.value(&mut options.idle)),
+    ("ttl", duration),
+    ("jitter", duration),
+    ("random_jitter", duration),
+    ("stale", duration),
+    ("refresh", duration),
+    ("stale_if_error", duration),
+    ("timeout", duration),
+    ("soft_timeout", duration),
+    ("lease", duration),
+    ("load_limit", duration),
+    ("negative_ttl", duration),
+    ("error_ttl", duration),
+    ("idle", duration),
     ("verify", |reader, options| reader.value_with(&mut options.verify, share)),
     ("compare", |reader, options| reader.value(&mut options.compare)),
     ("shadow", |reader, options| reader.flag(&mut options.shadow)),
@@ -74,6 +74,13 @@ impl Parse for Options {
         }
         Ok(options)
     }
+}
+
+fn duration(reader: Reader, options: &mut Options) -> Result<()> {
+    let mut duration = None;
+    reader.value(&mut duration)?;
+    options.durations.extend(duration);
+    Ok(())
 }
 
 fn find_option(name: &Ident) -> Result<ReadOption> {

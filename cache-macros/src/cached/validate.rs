@@ -47,21 +47,21 @@ pub fn validate(options: Options, function: Function) -> Result<Plan> {
 }
 
 fn check_durations(options: &Options) -> Result<()> {
-    if options.ttl.is_none() && options.ttl_with.is_none() {
+    if options.duration("ttl").is_none() && options.ttl_with.is_none() {
         return Err(Error::new(Span::call_site(), "say how long a value lives, as in `ttl = \"45s\"`"));
     }
-    if let Some(random_jitter) = &options.random_jitter
-        && options.jitter.is_some()
+    if let Some(random_jitter) = options.duration("random_jitter")
+        && options.duration("jitter").is_some()
     {
         return Err(Error::new(random_jitter.name_span(), "`random_jitter` takes the place of `jitter`; keep one"));
     }
-    if let Some(soft_timeout) = &options.soft_timeout
-        && options.stale_if_error.is_none()
+    if let Some(soft_timeout) = options.duration("soft_timeout")
+        && options.duration("stale_if_error").is_none()
     {
         let message = "`soft_timeout` gives the old value, so it needs a window: add `stale_if_error = \"15m\"`";
         return Err(Error::new(soft_timeout.name_span(), message));
     }
-    if let Some(refresh) = &options.refresh
+    if let Some(refresh) = options.duration("refresh")
         && let Some(age) = refresh.value.literal()
         && let Some(lifetime) = longest_lifetime(options)
         && age >= lifetime
@@ -77,13 +77,13 @@ fn longest_lifetime(options: &Options) -> Option<Duration> {
     if options.ttl_with.is_some() {
         return None;
     }
-    let literal_or_zero = |option: &Option<Given<DurationValue>>| match option {
+    let literal_or_zero = |option: Option<&Given<DurationValue>>| match option {
         Some(duration) => duration.value.literal(),
         None => Some(Duration::ZERO),
     };
-    let ttl = literal_or_zero(&options.ttl)?;
-    let jitter = literal_or_zero(&options.jitter)?;
-    let random_jitter = literal_or_zero(&options.random_jitter)?;
+    let ttl = literal_or_zero(options.duration("ttl"))?;
+    let jitter = literal_or_zero(options.duration("jitter"))?;
+    let random_jitter = literal_or_zero(options.duration("random_jitter"))?;
     Some(ttl.saturating_add(jitter.max(random_jitter)))
 }
 
@@ -110,7 +110,7 @@ fn has_future_like_name(output: &Type) -> bool {
 }
 
 fn check_errors(options: &Options) -> Result<()> {
-    match (&options.own_errors, &options.error_ttl) {
+    match (&options.own_errors, options.duration("error_ttl")) {
         (Some(_), Some(error_ttl)) if options.clone_errors.is_empty() => {
             let message = "`error_ttl` gives callers an earlier error, which `own_errors` forbids; \
                 remove one, or name the errors to remember in `clone_errors(…)`";
@@ -257,7 +257,7 @@ fn declares_static(function: &Function) -> bool {
 /// Whether the entry's cache, durations or tags are computed from this parameter.
 fn entry_depends_on(options: &Options, parameter: &Ident) -> bool {
     let in_cache = options.cache.as_ref().is_some_and(|cache| mentions(&cache.value, parameter));
-    let in_duration = options.durations().any(|duration| duration.value.uses(parameter));
+    let in_duration = options.durations.iter().any(|duration| duration.value.uses(parameter));
     let in_tag = options.tags.iter().any(|tag| tag.uses(parameter));
     in_cache || in_duration || in_tag
 }
