@@ -1,5 +1,6 @@
 //! `idle`, and the listener for what leaves memory.
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use cache_core::RemovalCause::{self, Evicted, Expired, Idle, Invalidated, Replaced};
@@ -117,4 +118,33 @@ on_each! {
         until("all are reported", || threads.lock().len() == 3).await;
         assert!(!threads.lock().contains(&Some("cache-driver".to_owned())));
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn values_do_not_pile_up_behind_a_slow_listener() {
+    const VALUE_BYTES: usize = 20_000;
+    const FIT: u64 = 50;
+    const CALLERS: u64 = 4;
+    let (redis, heard) = (test_servers::Redis::start(), Arc::new(AtomicU64::new(0)));
+    let count = Arc::clone(&heard);
+    let builder = Cache::builder().redis(redis.url()).store_timeout(secs(30)).max_bytes(FIT * VALUE_BYTES as u64);
+    let slow = builder.on_removal(move |_| {
+        std::thread::sleep(ms(20));
+        count.fetch_add(1, SeqCst);
+    });
+    let cache = slow.build().unwrap();
+    let loads = Arc::new(AtomicU64::new(0));
+    let call_many = async |first: u64| {
+        let (texts, loads, heard) = (cache.named::<u64, String>("text", sync_for(HOUR)), loads.clone(), heard.clone());
+        let caller = async move {
+            for key in (first..12 * FIT).step_by(CALLERS as usize) {
+                texts.get_or_load(&key, async || std::io::Result::Ok("x".repeat(VALUE_BYTES))).await.unwrap();
+                let alive = (loads.fetch_add(1, SeqCst) + 1).saturating_sub(heard.load(SeqCst));
+                assert!(alive < 2 * FIT, "{alive} values are alive, and {FIT} fit");
+            }
+        };
+        tokio::spawn(caller).await.unwrap();
+    };
+    futures_util::future::join_all((0..CALLERS).map(call_many)).await;
+    assert!(heard.load(SeqCst) > 10 * FIT);
 }
