@@ -1,5 +1,6 @@
 use std::borrow::Cow;
 use std::fmt;
+use std::io::Write;
 
 use smallvec::SmallVec;
 
@@ -79,7 +80,11 @@ impl<T: Tag + ?Sized> Tag for &T {
 }
 
 pub(crate) fn digest_of(tag: &(impl Tag + ?Sized)) -> Digest {
-    Digest::of(&[b"tag", tag.text().as_bytes()])
+    digest_of_text(tag.text().as_bytes())
+}
+
+fn digest_of_text(text: &[u8]) -> Digest {
+    Digest::of(&[b"tag", text])
 }
 
 /// `name` may have a schema, quotes and capitals, as in SQL.
@@ -144,12 +149,26 @@ impl Tags {
     }
 
     pub(crate) fn add(&mut self, text: &str) {
+        self.add_written(|texts| texts.extend_from_slice(text.as_bytes()));
+    }
+
+    /// Makes no string, so a short tag takes no allocation.
+    pub(crate) fn add_formatted(&mut self, text: fmt::Arguments<'_>) {
+        self.add_written(|texts| texts.write_fmt(text).expect("a `Display` fails only if its writer does"));
+    }
+
+    fn add_written(&mut self, write: impl FnOnce(&mut SmallVec<[u8; 32]>)) {
         // One past the limit is kept, to show that the limit was passed.
-        if !self.is_past_limit() {
-            let digest = digest_of(text);
-            if let Err(index) = self.digests.binary_search(&digest) {
+        if self.is_past_limit() {
+            return;
+        }
+        let start = self.texts.len();
+        write(&mut self.texts);
+        let digest = digest_of_text(&self.texts[start..]);
+        match self.digests.binary_search(&digest) {
+            Ok(_) => self.texts.truncate(start),
+            Err(index) => {
                 self.digests.insert(index, digest);
-                self.texts.extend_from_slice(text.as_bytes());
                 self.texts.push(END_OF_TEXT);
             }
         }

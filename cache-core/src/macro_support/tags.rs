@@ -23,7 +23,7 @@ impl EntryTags {
     }
 
     pub fn add_text(&mut self, text: fmt::Arguments<'_>) {
-        self.0.add(&text.text());
+        self.0.add_formatted(text);
     }
 
     pub fn add_table(&mut self, name: &str) {
