@@ -66,7 +66,7 @@ struct Arguments {
     /// In the part `build`: one round
     #[arg(long)]
     quick: bool,
-    #[arg(long, hide = true, num_args = 3)]
+    #[arg(long, hide = true, num_args = 4)]
     weigh: Option<Vec<String>>,
 }
 

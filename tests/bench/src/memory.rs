@@ -8,29 +8,40 @@ use crate::harness::{compare, on_worker};
 use crate::{moka, ours};
 
 pub fn run() {
-    for (work, entries, calls, rounds) in [
-        ("memory per entry, at 100,000, bytes", 100_000, 100_000, 7),
-        ("at 1,000,000", 1_000_000, 1_000_000, 3),
-        ("at 100,000, after 1,000,000 have passed through", 100_000, 1_000_000, 3),
+    for (work, entries, calls, earlier_calls, rounds) in [
+        ("memory per entry, at 100,000, bytes", 100_000, 100_000, 0, 7),
+        ("the same without the program's code", 100_000, 100_000, 100, 7),
+        ("at 100,000, after 1,000,000 have passed through", 100_000, 1_000_000, 0, 3),
+        ("the same without the program's code", 100_000, 1_000_000, 100, 3),
+        ("at 1,000,000", 1_000_000, 1_000_000, 0, 3),
     ] {
         let weigh = |side: &str| {
             let mut child = Command::new(std::env::current_exe().unwrap());
-            let output = child.args(["--weigh", side, &entries.to_string(), &calls.to_string()]).output().unwrap();
+            let output = child
+                .args(["--weigh", side])
+                .args([entries, calls, earlier_calls].map(|it: u64| it.to_string()))
+                .output()
+                .unwrap();
             String::from_utf8(output.stdout).unwrap().parse().unwrap()
         };
         compare(work, rounds, &mut || weigh("ours"), &mut [("moka", &mut || weigh("moka"))]);
     }
 }
 
-/// In the child: the side, its capacity and the number of keys to ask for.
+/// In the child: the side, its capacity, the number of keys to ask for, and the same for an earlier, tiny cache. That one
+/// brings the program's code into memory, which takes megabytes however many entries there are.
 pub fn weigh(arguments: &[String]) {
-    let side = arguments[0].clone();
-    let entries = arguments[1].parse().unwrap();
-    let calls = arguments[2].parse().unwrap();
+    let is_ours = arguments[0] == "ours";
+    let [entries, calls, earlier_calls] = [1, 2, 3].map(|index| arguments[index].parse().unwrap());
+    let fill = move |entries, calls| async move {
+        if is_ours { fill_ours(entries, calls).await } else { fill_moka(entries, calls).await }
+    };
     let per_entry = on_worker(async move {
+        if earlier_calls > 0 {
+            fill(10, earlier_calls).await;
+        }
         let before = resident();
-        let (held, after) =
-            if side == "ours" { fill_ours(entries, calls).await } else { fill_moka(entries, calls).await };
+        let (held, after) = fill(entries, calls).await;
         assert!(held > entries * 99 / 100, "the cache is full");
         (after - before) as f64 / held as f64
     });
