@@ -34,6 +34,13 @@ impl Digest {
         &self.0
     }
 
+    /// Lends its hexadecimal digits.
+    pub(crate) fn with_text<R>(&self, read: impl FnOnce(&str) -> R) -> R {
+        let mut text = [0; 64];
+        hex::encode_to_slice(self.0, &mut text).expect("each byte has two digits");
+        read(str::from_utf8(&text).expect("digits are ASCII"))
+    }
+
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         Fingerprint::of(self.as_number())
     }
@@ -83,9 +90,7 @@ impl Hash for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = [0; 64];
-        hex::encode_to_slice(self.0, &mut text).map_err(|_| fmt::Error)?;
-        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
+        self.with_text(|text| f.write_str(text))
     }
 }
 

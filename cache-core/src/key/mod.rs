@@ -135,12 +135,15 @@ impl KeyWriter {
         self.bytes.as_mut()[start - 4..start].copy_from_slice(&length.to_le_bytes());
     }
 
-    /// Runs `read` on what `write` pushes, or on `None` past the limit.
     #[inline(always)]
-    pub(crate) fn encode<R>(write: impl FnOnce(&mut Self), read: impl FnOnce(Option<Encoded<'_>>) -> R) -> R {
-        let mut key = Self { bytes: Buffer::default(), too_long: false };
-        write(&mut key);
-        read(key.fits().then(|| key.bytes.encoded()))
+    pub(crate) fn new() -> Self {
+        Self { bytes: Buffer::default(), too_long: false }
+    }
+
+    /// What has been pushed, or `None` past the limit.
+    #[inline(always)]
+    pub(crate) fn encoded(&self) -> Option<Encoded<'_>> {
+        self.fits().then(|| self.bytes.encoded())
     }
 
     #[inline]
@@ -200,7 +203,9 @@ impl KeyWriter {
 
 /// The bytes that `write` pushes, or `None` past the limit.
 pub(crate) fn encode_key(write: impl FnOnce(&mut KeyWriter)) -> Option<Vec<u8>> {
-    KeyWriter::encode(write, |key| key.map(|key| key.bytes().to_vec()))
+    let mut key = KeyWriter::new();
+    write(&mut key);
+    key.encoded().map(|key| key.bytes().to_vec())
 }
 
 /// The same for a key that is likely to be long. It spares a copy, and leaves spare capacity.

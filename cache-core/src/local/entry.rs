@@ -37,19 +37,21 @@ pub(crate) struct Entry<V: ?Sized = dyn Held> {
 }
 
 /// The part of an entry that is the same for every type of value.
+// The fields keep this order, so that those which eviction reads lie beside the counts of the entry's `Arc`.
+#[repr(C)]
 pub(crate) struct Head {
-    key: Key,
+    status: AtomicStatus,
+    /// Names its place in eviction's queues. The shard's lock guards it.
+    ticket: AtomicU32,
+    weight: u32,
     fingerprint: Fingerprint,
     dependencies: Dependencies,
-    status: AtomicStatus,
+    extras: OnceBox<Extras>,
     deadlines: PackedDeadlines,
     /// These two are a [`VerifiedAt`].
     verified_epoch: AtomicU32,
     verified_at: AtomicTick,
-    extras: OnceBox<Extras>,
-    weight: u32,
-    /// Names its place in eviction's queues. The shard's lock guards it.
-    ticket: AtomicU32,
+    key: Key,
 }
 
 // With the counts of its `Arc` and a number as its value, an entry then fills 160 bytes in the usual allocators.

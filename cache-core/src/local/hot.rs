@@ -3,7 +3,6 @@
 //! A hit that goes through a shard writes to the shard's lock and to the entry's reference count, and every core
 //! that reads the entry would contend for those. A hit that is found here writes only to its own thread's table.
 
-use std::any::TypeId;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -14,7 +13,7 @@ use super::entry::Entry;
 use super::key::{KeyHash, KeyRef};
 use super::status::{HOT, REMOVED};
 
-const SLOTS: usize = 512;
+const SLOTS: usize = 4_096;
 
 /// An entry takes a slot that is in use only once in this many tries, so that a hotter one keeps it most of the time.
 const TRIES_PER_REPLACEMENT: u32 = 16;
@@ -23,7 +22,7 @@ const TRIES_PER_REPLACEMENT: u32 = 16;
 pub(super) struct HotEntries(ThreadLocal<Table>);
 
 struct Table {
-    slots: Box<[Slot; SLOTS]>,
+    slots: Box<[Slot]>,
     tries: AtomicU32,
 }
 
@@ -38,14 +37,14 @@ struct Slot {
 impl HotEntries {
     /// The slot stays locked until the result is dropped, and is not empty.
     #[inline(always)]
-    pub fn get(&self, hash: KeyHash, key: KeyRef<'_>, value_type: TypeId) -> Option<Locked<'_, Option<Arc<Entry>>>> {
+    pub fn get(&self, hash: KeyHash, key: KeyRef<'_>) -> Option<Locked<'_, Option<Arc<Entry>>>> {
         let slot = self.0.get()?.slot(hash);
         if slot.hash.load(Relaxed) != hash.low() {
             return None;
         }
         let locked = slot.entry.try_lock()?;
         let entry = locked.as_ref()?;
-        (key.is(entry.key()) && !is_removed(entry) && entry.value_type() == value_type).then_some(locked)
+        (key.is(entry.key()) && !is_removed(entry)).then_some(locked)
     }
 
     /// For an entry that has been read several times, and was not found here.
@@ -78,7 +77,7 @@ impl HotEntries {
 
 impl Table {
     fn new() -> Self {
-        Self { slots: Box::new(std::array::from_fn(|_| Slot::default())), tries: AtomicU32::new(0) }
+        Self { slots: (0..SLOTS).map(|_| Slot::default()).collect(), tries: AtomicU32::new(0) }
     }
 
     #[inline(always)]

@@ -3,14 +3,13 @@
 //! The limits are the whole cache's. A shard may hold more than its share while there is room. Once there is none, the
 //! shards that are past their share give way.
 
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
-use try_lock::Locked;
 
 use super::entry::Entry;
 use super::eviction::Which;
@@ -44,22 +43,6 @@ pub(crate) struct Memory<F> {
     listener: Option<RemovalListener>,
 }
 
-/// An entry that a hit has found. It holds none of the locks that anyone waits for.
-pub(crate) enum Found<'a> {
-    Hot(Locked<'a, Option<Arc<Entry>>>),
-    InShard(Arc<Entry>),
-}
-
-impl Found<'_> {
-    #[inline(always)]
-    pub fn entry(&self) -> Option<&Entry> {
-        match self {
-            Self::Hot(slot) => slot.as_deref(),
-            Self::InShard(entry) => Some(entry),
-        }
-    }
-}
-
 impl<F: Default> Memory<F> {
     pub fn new(limits: Size, listener: Option<RemovalListener>) -> Self {
         let fitting = (limits.entries / LEAST_SHARE.entries).min(limits.bytes / LEAST_SHARE.bytes);
@@ -75,20 +58,29 @@ impl<F: Default> Memory<F> {
         self.hasher.hash(key)
     }
 
-    /// For a hit: finds the entry with exactly this key and value type, and counts it as used.
+    /// For a hit: finds the entry with exactly this key and value type, and counts it as used. `read` runs under none of
+    /// the locks that anyone waits for.
     #[inline(always)]
-    pub fn find(&self, key: KeyRef<'_>, value_type: TypeId) -> Option<Found<'_>> {
+    pub fn find<V: Any + Send + Sync, R>(&self, key: KeyRef<'_>, read: impl FnOnce(&Entry, &V) -> R) -> Option<R> {
         let hash = self.hash(key);
-        let Some(slot) = self.hot.get(hash, key, value_type) else {
-            return self.find_in_shard(hash, key, value_type).map(Found::InShard);
+        let (slot, in_shard) = (self.hot.get(hash, key), &mut None);
+        let hot = slot.as_ref().and_then(|slot| slot.as_deref()).and_then(|entry| Some((entry, entry.get()?)));
+        let (entry, value) = match hot {
+            Some((entry, value)) => {
+                note_use(entry);
+                (entry, value)
+            }
+            None => {
+                let entry = &**in_shard.insert(self.find_in_shard(hash, &key, TypeId::of::<V>())?);
+                (entry, entry.get()?)
+            }
         };
-        note_use(slot.as_deref()?);
-        Some(Found::Hot(slot))
+        Some(read(entry, value))
     }
 
     #[inline(never)]
-    fn find_in_shard(&self, hash: KeyHash, key: KeyRef<'_>, value_type: TypeId) -> Option<Arc<Entry>> {
-        let entry = self.read(hash, |shard| shard.get(hash, key, value_type).cloned())?;
+    fn find_in_shard(&self, hash: KeyHash, key: &KeyRef<'_>, value_type: TypeId) -> Option<Arc<Entry>> {
+        let entry = self.read(hash, |shard| shard.get(hash, *key, value_type).cloned())?;
         if note_use(&entry) {
             self.hot.offer(hash, &entry);
         }

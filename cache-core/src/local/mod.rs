@@ -30,7 +30,7 @@ pub use self::identity::Identity;
 pub(crate) use self::key::{Key, KeyHash, KeyRef};
 pub(crate) use self::known_code::{DeclaredCode, KnownCode};
 pub(crate) use self::log::{Checked, Log, Sequence};
-pub(crate) use self::memory::{Editor, Found, Memory};
+pub(crate) use self::memory::{Editor, Memory};
 pub(crate) use self::names::{Name, Names, Variant};
 pub use self::removal::{Removal, RemovalCause};
 pub(crate) use self::removal::{RemovalListener, cause_of_death};

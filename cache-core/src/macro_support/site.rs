@@ -1,13 +1,12 @@
 //! One annotated function.
 
-use std::any::{Any, TypeId};
 use std::sync::OnceLock;
 
 use crate::api::{CLOSURE, Cache, Declaration};
 use crate::engine::{Miss, hit, note_bypass};
 use crate::key::KeyWriter;
 use crate::local::Identity;
-use crate::value::{Value, typed, wrong_type};
+use crate::value::Value;
 
 /// A static in the function, which all its instantiations share.
 pub struct Site {
@@ -39,12 +38,8 @@ impl Site {
         let mut scoped = None;
         let cache = cache.unwrap_or_else(|| Cache::borrow_global(&mut scoped));
         if resolved.has_generic_owner {
-            let mut value = None;
-            let mut copy = |found: &dyn Any| value = Some(typed::<V>(found).clone());
             let mut key = Some(key);
-            let mut write_key = |writer: &mut KeyWriter| _ = key.take().map(|key| key(writer));
-            resolved.lookup_with_owner(cache, closure, TypeId::of::<V>(), &mut write_key, &mut copy)?;
-            return Ok(value.unwrap_or_else(|| wrong_type()));
+            return resolved.lookup_with_owner(cache, closure, &mut |writer| _ = key.take().map(|key| key(writer)));
         }
         hit::lookup(&cache.engine, &resolved.identity, key)
     }
@@ -85,20 +80,14 @@ impl Site {
 }
 
 impl Resolved {
-    /// Apart, so that the usual key starts at a known place and is built in registers. It has no type
-    /// parameters, or every function would compile the hit path twice.
-    fn lookup_with_owner(
+    /// It is apart, so that the usual key starts at a known place, and is built without a branch for each byte.
+    fn lookup_with_owner<V: Value>(
         &self,
         cache: &Cache,
         closure: &str,
-        value_type: TypeId,
         key: &mut dyn FnMut(&mut KeyWriter),
-        copy: &mut dyn FnMut(&dyn Any),
-    ) -> Result<(), Miss> {
-        let write_key = |writer: &mut KeyWriter| self.write_key(closure, key, writer);
-        let found = KeyWriter::encode(write_key, |key| hit::find(&cache.engine, &self.identity, key, value_type))?;
-        found.entry().inspect(|entry| copy(entry.value()));
-        Ok(())
+    ) -> Result<V, Miss> {
+        hit::lookup(&cache.engine, &self.identity, |writer| self.write_key(closure, key, writer))
     }
 
     #[inline]

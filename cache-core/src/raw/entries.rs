@@ -152,9 +152,7 @@ impl<V: Value> Entries<V> {
             let is_due = window > Window::Fresh && entry.may_refresh(now);
             (window < Window::Expired).then(|| Lookup::Unwanted { value: value.clone(), is_due })
         };
-        let found = self.engine.memory.find(key.under(&self.identity), TypeId::of::<V>());
-        let entry = found.as_ref().and_then(|found| found.entry());
-        entry.and_then(|entry| read(entry, entry.get()?)).unwrap_or(Lookup::Miss)
+        self.engine.memory.find(key.under(&self.identity), read).flatten().unwrap_or(Lookup::Miss)
     }
 
     /// Prepares a call for a key, whose origin fails with an `E`. Those who wait for a failed load

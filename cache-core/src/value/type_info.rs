@@ -14,8 +14,8 @@ pub(super) fn variant_of<T>(value: &T) -> u64 {
 /// The sample comes from the same compiler, so this assumes neither how an enum's path is printed
 /// nor how its variants are numbered.
 pub(super) fn is_variant<Sample>(type_of_value: &str, variant: impl Fn() -> u64, sample: &Sample) -> bool {
-    let family = type_name::<Sample>().split_inclusive('<').next();
-    family.is_some_and(|family| type_of_value.starts_with(family)) && variant() == variant_of(sample)
+    let family = type_name::<Sample>().as_bytes().split_inclusive(|byte| *byte == b'<').next();
+    family.is_some_and(|family| type_of_value.as_bytes().starts_with(family)) && variant() == variant_of(sample)
 }
 
 /// Whether a type is built from the standard library's alone.

@@ -1,6 +1,5 @@
 //! The hit path. It allocates nothing and makes no digest. Once an entry is hot, it writes to no shared cache line.
 
-use std::any::TypeId;
 use std::sync::Arc;
 
 use super::nesting;
@@ -8,11 +7,11 @@ use crate::engine::pod::state::Engine;
 use crate::engine::request::account;
 use crate::engine::request::miss::Miss;
 use crate::engine::tags::{context, inherit};
-use crate::key::{Encoded, KeyWriter};
-use crate::local::{Entry, Found, Identity, KeyRef, Mode};
+use crate::key::KeyWriter;
+use crate::local::{Entry, Identity, KeyRef, Mode};
 use crate::remote::KeyId;
 use crate::time::{Tick, Window};
-use crate::value::{Value, wrong_type};
+use crate::value::Value;
 
 #[inline(always)]
 pub(crate) fn lookup<V: Value>(
@@ -20,28 +19,23 @@ pub(crate) fn lookup<V: Value>(
     identity: &Identity,
     write_key: impl FnOnce(&mut KeyWriter),
 ) -> Result<V, Miss> {
-    let found = KeyWriter::encode(write_key, |key| find(engine, identity, key, TypeId::of::<V>()))?;
-    Ok(found.entry().and_then(Entry::get::<V>).unwrap_or_else(|| wrong_type()).clone())
+    let mut key = KeyWriter::new();
+    write_key(&mut key);
+    find(engine, identity, &key)
 }
 
-/// Finds an entry that may be served as it is, and counts the call. `None` is a key past the size limit.
+/// It is apart, so that a program compiles it once for each type of value, and not for each function.
 #[inline(never)]
-pub(crate) fn find<'a>(
-    engine: &'a Arc<Engine>,
-    identity: &Identity,
-    key: Option<Encoded<'_>>,
-    value_type: TypeId,
-) -> Result<Found<'a>, Miss> {
-    let Some(key) = key else { return Err(Miss::new(engine, None)) };
-    let key = KeyRef(identity.owner, key);
-    match engine.memory.find(key, value_type) {
-        Some(found) if found.entry().is_some_and(|entry| serve(engine, entry)) => Ok(found),
-        found => Err(Miss::of_key(engine, key, found.is_some())),
+fn find<V: Value>(engine: &Arc<Engine>, identity: &Identity, key: &KeyWriter) -> Result<V, Miss> {
+    let copy = |entry: &Entry, value: &V| serve(engine, entry).then(|| value.clone());
+    match key.encoded().and_then(|key| engine.memory.find(KeyRef(identity.owner, key), copy)) {
+        Some(Some(value)) => Ok(value),
+        found => Err(Miss::of_key(engine, identity, key, found.is_some())),
     }
 }
 
 /// If the entry may be served as it is, counts the call and returns true.
-#[inline(always)]
+#[inline(never)]
 fn serve(engine: &Engine, entry: &Entry) -> bool {
     let now = Tick::now();
     if is_plain_hit(engine, entry, now) {

@@ -52,12 +52,15 @@ impl Miss {
     }
 
     #[cold]
-    pub(crate) fn of_key(engine: &Arc<Engine>, key: KeyRef<'_>, had_entry: bool) -> Self {
-        Self(Box::new(Missed { engine: Arc::clone(engine), key: Some(key.to_owned()), exclusion: None, had_entry }))
+    pub(crate) fn of_key(engine: &Arc<Engine>, identity: &Identity, key: &KeyWriter, had_entry: bool) -> Self {
+        let key = key.encoded().map(|key| KeyRef(identity.owner, key).to_owned());
+        Self(Box::new(Missed { engine: Arc::clone(engine), key, exclusion: None, had_entry }))
     }
 
     /// Addresses a key without reading it.
     pub(crate) fn of(engine: &Arc<Engine>, identity: &Identity, write_key: impl FnOnce(&mut KeyWriter)) -> Self {
-        KeyWriter::encode(write_key, |key| Self::new(engine, key.map(|key| KeyRef(identity.owner, key).to_owned())))
+        let mut key = KeyWriter::new();
+        write_key(&mut key);
+        Self::of_key(engine, identity, &key, true)
     }
 }

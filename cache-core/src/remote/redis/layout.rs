@@ -78,21 +78,33 @@ impl Layout {
     }
 
     pub fn entry(&self, key: &KeyId) -> EntryKeys {
-        let name = utf8_percent_encode(&key.name, ESCAPED);
-        let digest = key.digest.to_string();
-        EntryKeys { slot: slot_of(&digest), prefix: format!("{}:{name}:{{{digest}}}:", self.namespace) }
+        let mut prefix = String::with_capacity(self.namespace.len() + key.name.len() + 80);
+        prefix.extend([&self.namespace, ":"].into_iter().chain(utf8_percent_encode(&key.name, ESCAPED)));
+        EntryKeys { slot: self.push_hash_tag(&mut prefix, &key.digest), prefix }
     }
 
     /// The slot and the key of a tag's version.
     pub fn tag(&self, tag: &Digest) -> (u16, String) {
-        let digest = tag.to_string();
-        (slot_of(&digest), format!("{}:{{{digest}}}:tag", self.namespace))
+        self.beside(tag, "tag")
     }
 
     /// The slot and the key of the earlier marks of a tag or an entry's key. It shares their slot.
     pub fn marks(&self, tag_or_key: &Digest) -> (u16, String) {
-        let digest = tag_or_key.to_string();
-        (slot_of(&digest), format!("{}:{{{digest}}}:marks", self.namespace))
+        self.beside(tag_or_key, "marks")
+    }
+
+    fn beside(&self, digest: &Digest, what: &str) -> (u16, String) {
+        let mut key = String::with_capacity(self.namespace.len() + 80);
+        key.push_str(&self.namespace);
+        (self.push_hash_tag(&mut key, digest), key + what)
+    }
+
+    /// Adds `:{digest}:` to a key, and returns the key's slot. Without shards any slot will do.
+    fn push_hash_tag(&self, key: &mut String, digest: &Digest) -> u16 {
+        digest.with_text(|digest| {
+            key.extend([":{", digest, "}:"]);
+            if self.is_sharded() { slot_of(digest) } else { 0 }
+        })
     }
 
     /// The hash of each name's version. A Cluster has one in every slot, because a script can read only
