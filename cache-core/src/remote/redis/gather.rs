@@ -30,16 +30,22 @@ pub(super) trait Gathered: Send + Sized + 'static {
 /// Only the task that is to send it keeps it alive. That task takes the calls out, and then no more can join.
 type Group<C> = Mutex<Option<Vec<(C, Reply<<C as Gathered>::Answer>)>>>;
 
+struct Latest<C: Gathered> {
+    group: Weak<Group<C>>,
+    /// Closes once the group has been answered.
+    answered: Option<oneshot::Receiver<()>>,
+}
+
 pub(super) struct Gatherer<C: Gathered> {
     router: Arc<Router>,
     driver: Driver,
-    /// The latest group, and a channel that closes once that has been answered.
-    latest: Mutex<(Weak<Group<C>>, Option<oneshot::Receiver<()>>)>,
+    latest: Mutex<Latest<C>>,
 }
 
 impl<C: Gathered> Gatherer<C> {
     pub fn new(router: &Arc<Router>, driver: &Driver) -> Self {
-        Self { router: Arc::clone(router), driver: driver.clone(), latest: Mutex::default() }
+        let latest = Mutex::new(Latest { group: Weak::new(), answered: None });
+        Self { router: Arc::clone(router), driver: driver.clone(), latest }
     }
 
     /// The call is sent after this has begun, also if its caller leaves.
@@ -51,14 +57,15 @@ impl<C: Gathered> Gatherer<C> {
 
     fn add(&self, call: C, reply: Reply<C::Answer>) {
         let mut latest = self.latest.lock();
-        if let Some(group) = latest.0.upgrade()
+        if let Some(group) = latest.group.upgrade()
             && let Some(calls) = &mut *group.lock()
         {
             return calls.push((call, reply));
         }
         let group = Arc::new(Mutex::new(Some(vec![(call, reply)])));
         let (unanswered, answered) = oneshot::channel();
-        let (_, earlier) = std::mem::replace(&mut *latest, (Arc::downgrade(&group), Some(answered)));
+        latest.group = Arc::downgrade(&group);
+        let earlier = latest.answered.replace(answered);
         drop(latest);
         let router = Arc::clone(&self.router);
         self.driver.spawn(async move {
