@@ -45,6 +45,11 @@ async fn restore_behind_the_pods_back(pod: &Pod, server: &Postgres, redis: &mut 
     for id in 1..=64 {
         pod.price(id, 1).await;
     }
+    // The first follower invalidates the namespace. Unless the snapshot says that it has that, the pod repeats it.
+    let positions = || redis.run::<Vec<String>>("HVALS cache:control:timeline");
+    let before = positions();
+    pod.cache.invalidate_tag("unrelated").await.unwrap();
+    eventually("the pod notes its position", async || positions() != before).await;
     redis.run::<()>("SAVE");
     server.run("UPDATE items SET price = 2 WHERE id = 1");
     pod.changes.catch_up().await.unwrap();
@@ -74,12 +79,8 @@ async fn without_max_lag_a_pod_that_cannot_check_the_store_soon_uses_it_again() 
     let pod = Pod::start(patient().redis(redis.url()), &url_of(&path)).await;
     restore_behind_the_pods_back(&pod, &server, &mut redis, &path).await;
 
-    let mut unchanged = 2..=64;
-    eventually("a price comes from Redis", async || {
-        tokio::time::sleep(Duration::from_millis(200)).await;
-        pod.price(unchanged.next().expect("every price was loaded again"), 2).await == 1
-    })
-    .await;
+    // A load that fails leaves the value in Redis alone.
+    eventually("the price comes from Redis", async || pod.price_without_origin(2).await == Some(1)).await;
 }
 
 #[tokio::test]

@@ -126,6 +126,11 @@ impl Pod {
         self.prices.get_or_load(&id, move || async move { anyhow::Ok(loaded) }).await.unwrap()
     }
 
+    /// The cached price, while every load fails.
+    pub async fn price_without_origin(&self, id: u32) -> Option<u32> {
+        self.prices.get_or_load(&id, || async { Err(anyhow::anyhow!("the origin is down")) }).await.ok()
+    }
+
     /// What is cached with this tag. If nothing is, `loaded` becomes that.
     pub async fn tagged(&self, tag: &str, loaded: u32) -> u32 {
         let entries = self.cache.named::<String, u32>("tagged", Policy::new(HOUR).sync()).tags(|tag| [tag.clone()]);

@@ -87,6 +87,9 @@ fn an_operator_finds_and_mends_a_function_whose_table_is_no_longer_watched() {
     assert_eq!(site.pages_with("/authors/2", "Alan"), 3);
     assert_eq!(site.cachectl("pods")["pods"].as_array().unwrap().len(), 3);
     site.postgres.run("SELECT cache.unwatch('authors')");
+    // That invalidates the table's entries one last time.
+    wait_for("the pods forget the template", || !site.cachectl("doctor").to_string().contains("`author:{id}` on"));
+    assert_eq!(site.pages_with("/authors/2", "Alan"), 3);
     site.postgres.run("UPDATE authors SET name = 'Turing' WHERE id = 2");
     assert_eq!(site.pages_with("/authors/2", "Alan"), 3, "the page is wrong");
 
