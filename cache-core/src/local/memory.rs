@@ -80,8 +80,10 @@ impl<F: Default> Memory<F> {
 
     #[inline(never)]
     fn find_in_shard(&self, hash: KeyHash, key: &KeyRef<'_>, value_type: TypeId) -> Option<Arc<Entry>> {
-        let entry = self.read(hash, |shard| shard.get(hash, *key, value_type).cloned())?;
-        if note_use(&entry) {
+        // The use is noted first, so that the processor fetches both ends of the entry at once.
+        let take = |entry: &Arc<Entry>| (note_use(entry), Arc::clone(entry));
+        let (is_popular, entry) = self.read(hash, |shard| shard.get(hash, *key, value_type).map(take))?;
+        if is_popular {
             self.hot.offer(hash, &entry);
         }
         Some(entry)
