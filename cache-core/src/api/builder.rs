@@ -22,7 +22,7 @@ use crate::remote::{Host, Remote};
 use crate::runtime::Driver;
 use crate::time::{Millis, duration, millis};
 
-/// A load with late tags is not stored if more than this many invalidations come while it runs.
+/// A load with late tags may go unstored if more than this many invalidations come while it runs.
 const LOG_REACH: u64 = 65_536;
 
 const DEFAULT_MAX_ENTRIES: u64 = 100_000;
@@ -63,6 +63,7 @@ pub struct CacheBuilder {
     pod_name: Option<String>,
     is_operator: bool,
     max_disconnected: Option<Millis>,
+    log_reach: u64,
     max_entries: Option<u64>,
     max_bytes: Option<u64>,
     max_concurrent_loads: Option<usize>,
@@ -86,6 +87,7 @@ impl Default for CacheBuilder {
             pod_name: None,
             is_operator: false,
             max_disconnected: None,
+            log_reach: LOG_REACH,
             max_entries: None,
             max_bytes: None,
             max_concurrent_loads: None,
@@ -264,6 +266,13 @@ impl CacheBuilder {
         Self { max_disconnected: Some(millis(limit).max(LEAST_MAX_DISCONNECTED)), ..self }
     }
 
+    /// Makes the pod's log of invalidations forget this soon, so that a short test meets that.
+    #[cfg(feature = "test-util")]
+    #[doc(hidden)]
+    pub fn log_reach(self, invalidations: u64) -> Self {
+        Self { log_reach: invalidations, ..self }
+    }
+
     /// The most entries in memory: 100,000 by default, and no limit if only
     /// [`max_bytes`](Self::max_bytes) is set.
     pub fn max_entries(self, entries: u64) -> Self {
@@ -326,7 +335,7 @@ impl CacheBuilder {
         let default_max_entries = if self.max_bytes.is_some() { u64::MAX } else { DEFAULT_MAX_ENTRIES };
         let settings = Settings {
             driver,
-            log_reach: LOG_REACH,
+            log_reach: self.log_reach,
             limits: Size {
                 entries: self.max_entries.unwrap_or(default_max_entries),
                 bytes: self.max_bytes.unwrap_or(DEFAULT_MAX_BYTES),

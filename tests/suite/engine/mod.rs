@@ -35,6 +35,7 @@ mod ways;
 
 mod cycles;
 mod eviction;
+mod forgetting;
 mod inherit;
 mod late_tags;
 mod marks;

@@ -185,7 +185,7 @@ async fn exercise(pods: &[Cache; 2], probe: Probe) {
         named.get_or_load(&key(number), move || origin(probe, succeeds)).await.is_ok()
     };
 
-    // Shared loads, hits, reads from the store, and enough evictions to free entries in batches.
+    // Shared loads, hits, reads from the store, and evictions.
     for number in 0..80 {
         tokio::join!(get(&named, number, true), get(&named, number, true));
         get(&other, number, true).await;

@@ -15,7 +15,7 @@ const MIB: usize = 1 << 20;
 const MAX_BYTES: usize = 8 * MIB;
 
 /// Runs `fill` for 100 keys, each of which brings about 1 MiB, and asks the allocator what the
-/// cache then holds. Evicted entries are freed in batches, so it may be over its bound by a few.
+/// cache then holds. Weights are estimates, so it may be a little over its bound.
 #[track_caller]
 fn assert_bounded(fill: impl AsyncFn(&Cache, u64)) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();

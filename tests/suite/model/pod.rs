@@ -54,6 +54,9 @@ impl Pod {
         let _inside = world.busy.enter();
         let link = store.link();
         let builder = Cache::builder().memory(&link).max_concurrent_loads(MAX_LOADS).max_queued_loads(MAX_LOADS);
+        // Every third pod soon forgets invalidations, as a real one does in a storm.
+        let is_forgetful = world.state().history.pods.len() % 3 == 2;
+        let builder = if is_forgetful { builder.log_reach(4) } else { builder };
         let cache = builder.max_entries(12).max_disconnected(ms(MAX_DISCONNECTED)).build().unwrap();
         let started = world.now();
         let lives = &mut world.state().history.pods;
