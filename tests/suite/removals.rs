@@ -148,3 +148,42 @@ async fn values_do_not_pile_up_behind_a_slow_listener() {
     futures_util::future::join_all((0..CALLERS).map(call_many)).await;
     assert!(heard.load(SeqCst) > 10 * FIT);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_listener_holds_up_neither_the_waiters_nor_the_permit_of_the_load_that_evicts() {
+    let (go_on, may_go_on) = std::sync::mpsc::channel::<()>();
+    let may_go_on = Mutex::new(may_go_on);
+    let builder = Cache::builder().max_entries(1).max_concurrent_loads(1);
+    let cache =
+        builder.on_removal(move |_| _ = tokio::task::block_in_place(|| may_go_on.lock().recv())).build().unwrap();
+    let items = Items::new(cache, sync_for(HOUR), &Origin::default());
+    items.get(1).await;
+    let (leader, gate) = items.get_held(2).await;
+    let waiters = items.spawn_waiters(2, 3).await;
+    gate.open();
+    assert_eq!(soon(values_of(waiters)).await, [1; 3]);
+    let (next, gate) = soon(items.get_held(3)).await;
+    drop(go_on);
+    gate.open();
+    assert_eq!(values_of(vec![leader, next]).await, [1; 2]);
+}
+
+#[tokio::test]
+async fn an_evicted_values_panic_does_not_reach_the_caller_who_evicts_it() {
+    #[derive(Debug)]
+    struct Bomb;
+
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("a value's drop");
+        }
+    }
+
+    let cache = Cache::builder().max_entries(1).build().unwrap();
+    let values = cache.named_local::<u64, Option<Arc<Bomb>>>("values", sync_for(HOUR));
+    values.set(&0, Some(Arc::new(Bomb))).await.unwrap();
+    for key in 1..10 {
+        values.get_or_load(&key, async || std::io::Result::Ok(None)).await.unwrap();
+    }
+    assert!(values.peek(&0).await.unwrap().is_none());
+}

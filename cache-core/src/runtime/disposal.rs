@@ -7,7 +7,7 @@ use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 
-use super::backlog::{Backlog, Garbage};
+use super::backlog::{Backlog, Garbage, drop_quietly};
 
 thread_local! {
     static LOCKS_HELD: Cell<u32> = const { Cell::new(0) };
@@ -89,12 +89,13 @@ fn dispose(value: Garbage) {
     }
     _ = ELSEWHERE.try_with(|elsewhere| match elsewhere.get() {
         Some(Forwarding(backlog)) => backlog.add(value),
-        None => drop(value),
+        // It may be another key's value, so its panic is not this caller's.
+        None => drop_quietly(value),
     });
 }
 
-/// Exists while this thread holds one of the cache's locks.
-pub(super) struct LockHeld(());
+/// Exists while this thread holds one of the cache's locks, or is in another step that others wait for.
+pub(crate) struct LockHeld(());
 
 impl LockHeld {
     #[inline]

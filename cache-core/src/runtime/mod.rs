@@ -8,7 +8,7 @@ mod tasks;
 mod waits;
 mod worker;
 
-pub(crate) use self::disposal::{InlineValue, UserValue};
+pub(crate) use self::disposal::{InlineValue, LockHeld, UserValue};
 pub(crate) use self::driver::Driver;
 #[cfg(test)]
 pub(crate) use self::sync::scheduler;

@@ -15,6 +15,7 @@ use super::plan::Target;
 use super::shared::Flight;
 use crate::engine::serve::verdict::Judge;
 use crate::local::{Editor, Entry, Memory};
+use crate::runtime::LockHeld;
 use crate::time::{Tick, Window};
 
 /// Each invalidation makes later callers start a load of their own. This bounds how many run.
@@ -72,7 +73,10 @@ impl Flights {
             row.remove();
             return;
         }
-        row.get_mut().retain(|other| !std::ptr::eq(&**other, flight));
+        // Without `sync` a row can be very long, and its oldest flights usually end first.
+        if let Some(position) = row.get().iter().position(|other| std::ptr::eq(&**other, flight)) {
+            row.get_mut().remove(position);
+        }
         if flight.plan.is_shared
             && self.shared(target).count() <= MAX_SHARED_LOADS
             && let Some(queued) = self.shared(target).find(|other| other.stage() == Stage::Queued)
@@ -94,6 +98,9 @@ pub(crate) fn end(
     if flight.outcome().is_some() {
         return false;
     }
+    // The watchdog cannot see a flight that has left the table. So the values that are evicted here are dropped, and
+    // reported to `on_removal`, only after its callers have been woken and its permit is free.
+    let _postponing = LockHeld::new();
     let closed = memory.edit(flight.plan.target.hash, |shard| {
         let closed = flight.close(when, outcome)?;
         if let Some(entry) = entry {
