@@ -21,12 +21,21 @@ pub(crate) struct SharedSet {
     pub dependencies: Vec<Dependency>,
     pub tags: usize,
     subjects: Box<[Fingerprint]>,
-    /// Nothing happened to the set between these two invalidations. One entry finds that out for all.
-    unchanged: Mutex<RangeInclusive<Sequence>>,
+    known: Mutex<Known>,
     /// The allowance that the set takes its bytes from, or `None` if that had too few left.
     paid_from: OnceLock<Option<Arc<SetAllowance>>>,
     /// The first key that is stored writes the set, and the others wait for that.
     pub written: tokio::sync::Mutex<Option<WrittenSet>>,
+}
+
+/// What one entry has found out about the set, for all the others.
+#[derive(Clone)]
+struct Known {
+    /// Nothing happened to the set between these two invalidations.
+    unchanged: RangeInclusive<Sequence>,
+    /// What happened after those, up to the invalidation `checked`.
+    later: Changes,
+    checked: Sequence,
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +58,7 @@ impl SharedSet {
             tags: dependencies.iter().filter(|dependency| dependency.is_tag()).count(),
             subjects: dependencies.iter().map(|dependency| dependency.digest().fingerprint()).collect(),
             dependencies,
-            unchanged: Mutex::new(0..=0),
+            known: Mutex::new(Known { unchanged: 0..=0, later: Changes::NONE, checked: 0 }),
             paid_from: OnceLock::new(),
             written: tokio::sync::Mutex::default(),
         })
@@ -61,12 +70,14 @@ impl SharedSet {
 
     pub(super) fn changes(&self, log: &Log, since: Sequence) -> Changes {
         let last = log.last();
-        let known = Some(self.unchanged.lock().clone()).filter(|known| known.contains(&since));
-        let (start, unknown_from) = known.unwrap_or(since..=since).into_inner();
-        let changes = log.changes(self.subjects.iter().copied(), unknown_from);
-        if changes.is_none() {
-            *self.unchanged.lock() = start..=last;
+        let known = Some(self.known.lock().clone()).filter(|known| known.unchanged.contains(&since));
+        if let Some(known) = known.as_ref().filter(|known| known.checked >= last || known.later.is_removed) {
+            return known.later;
         }
+        let (start, unknown_from) = known.map_or(since..=since, |known| known.unchanged).into_inner();
+        let changes = log.changes(self.subjects.iter().copied(), unknown_from);
+        let unchanged = start..=if changes.is_none() { last } else { unknown_from };
+        *self.known.lock() = Known { unchanged, later: changes, checked: last };
         changes
     }
 
