@@ -24,6 +24,9 @@ const SHUTDOWN_STEP: Duration = Duration::from_secs(5);
 /// How long `shutdown` waits for the writes that are to invalidate.
 const SHUTDOWN_WRITES: Duration = Duration::from_secs(60);
 
+/// The log is outside `max_bytes`, so it must not grow with a limit that is set very high.
+const LONGEST_REACH: u64 = 131_072;
+
 pub(crate) struct Settings {
     pub driver: Driver,
     pub limits: Size,
@@ -45,8 +48,9 @@ impl Engine {
         let Settings { driver, limits, permits, .. } = settings;
         let tasks = Tasks::new(driver.clone());
         let totals = Arc::<Totals>::default();
-        // A sweep visits every entry once in half the log's reach, so this keeps its cost for each invalidation bounded.
-        let log = Arc::new(Log::new(settings.log_reach.max(limits.most_entries() / 4), limits.most_entries()));
+        // A sweep visits every entry once in half the log's reach, so a longer reach keeps that cheap in a large cache.
+        let reach = settings.log_reach.max(LONGEST_REACH.min(limits.most_entries() / 4));
+        let log = Arc::new(Log::new(reach, limits.most_entries()));
         let names = Arc::new(Names::new(&log, limits.bytes / 4, KnownCode::new(settings.declared_code)));
         let catalogs = Arc::<Catalogs>::default();
         let share = |remote: Arc<dyn Remote>| {
