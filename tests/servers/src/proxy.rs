@@ -9,6 +9,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use crate::Cluster;
+
 /// What happens to bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Flow {
@@ -20,10 +22,12 @@ pub enum Flow {
     Cut,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Flows {
     requests: Flow,
     replies: Flow,
+    /// It takes the place of `replies` for this many of the first connections.
+    earlier_replies: (usize, Flow),
     /// What Redis sends on a connection that has subscribed.
     messages: Flow,
     upstream: u16,
@@ -34,6 +38,8 @@ struct Flows {
     /// What a round trip takes longer.
     delay: Duration,
     bytes_per_second: Option<u32>,
+    /// Each text that is replaced on its way to the client, with one of the same length.
+    replacements: Vec<(String, String)>,
 }
 
 /// One direction of the network, which all connections share. Holds the time from which it is free.
@@ -78,12 +84,27 @@ impl Proxy {
             let mut connections = JoinSet::new();
             let links = Arc::new([(); 2].map(|()| Link(Mutex::new(Instant::now()))));
             while let Ok((client, _)) = listener.accept().await {
-                counted.fetch_add(1, SeqCst);
-                connections.spawn(relay(client, watched.clone(), Arc::clone(&links), Arc::clone(&noted)));
+                let number = counted.fetch_add(1, SeqCst);
+                connections.spawn(relay(client, number, watched.clone(), Arc::clone(&links), Arc::clone(&noted)));
                 while connections.try_join_next().is_some() {}
             }
         });
         Self { port, flows, accepted, held, _listener: task }
+    }
+
+    /// A proxy for each node of a Cluster. A client that asks them for the nodes is given the proxies' ports.
+    pub async fn to_cluster(cluster: &Cluster) -> Vec<Self> {
+        let (mut proxies, mut replacements) = (Vec::new(), Vec::new());
+        for node in &cluster.nodes {
+            let proxy = Self::to(node.port).await;
+            assert_eq!(proxy.port.ilog10(), node.port.ilog10(), "a reply must keep its length");
+            replacements.push((format!(":{}@", node.port), format!(":{}@", proxy.port)));
+            proxies.push(proxy);
+        }
+        for proxy in &proxies {
+            proxy.flows.send_modify(|flows| flows.replacements.clone_from(&replacements));
+        }
+        proxies
     }
 
     pub fn url(&self) -> String {
@@ -91,12 +112,12 @@ impl Proxy {
     }
 
     pub fn set_all(&self, flow: Flow) {
-        self.flows.send_modify(|flows| *flows = Flows { requests: flow, replies: flow, messages: flow, ..*flows });
+        self.flows.send_modify(|flows| [flows.requests, flows.replies, flows.messages] = [flow; 3]);
     }
 
     /// Closes the open connections and sends new ones elsewhere, as a managed Redis does in a failover.
     pub fn redirect(&self, upstream: u16) {
-        self.flows.send_modify(|flows| *flows = Flows { upstream, redirects: flows.redirects + 1, ..*flows });
+        self.flows.send_modify(|flows| (flows.upstream, flows.redirects) = (upstream, flows.redirects + 1));
     }
 
     /// Closes the open connections that have not subscribed. The replies that were held for them are lost.
@@ -114,6 +135,12 @@ impl Proxy {
 
     pub fn set_replies(&self, flow: Flow) {
         self.flows.send_modify(|flows| flows.replies = flow);
+    }
+
+    /// The same for the connections that are open now, and not for later ones.
+    pub fn set_replies_of_open_connections(&self, flow: Flow) {
+        let accepted = self.connections_accepted();
+        self.flows.send_modify(|flows| flows.earlier_replies = (accepted, flow));
     }
 
     pub fn set_messages(&self, flow: Flow) {
@@ -142,6 +169,7 @@ impl Proxy {
 
 async fn relay(
     client: TcpStream,
+    number: usize,
     mut flows: watch::Receiver<Flows>,
     links: Arc<[Link; 2]>,
     held: Arc<Held>,
@@ -157,6 +185,8 @@ async fn relay(
             flows.messages
         } else if flows.resets != resets {
             Flow::Cut
+        } else if number < flows.earlier_replies.0 {
+            flows.earlier_replies.1
         } else {
             flows.replies
         }
@@ -198,6 +228,11 @@ async fn pump(
         loop {
             let length = from.read(&mut buffer).await.unwrap_or(0);
             observe(&buffer[..length]);
+            for (text, replacement) in &settings.borrow().replacements {
+                if let Some(start) = buffer[..length].windows(text.len()).position(|it| it == text.as_bytes()) {
+                    buffer[start..][..text.len()].copy_from_slice(replacement.as_bytes());
+                }
+            }
             let due = Instant::now() + settings.borrow().delay / 2;
             _ = queue.send((due, buffer[..length].to_vec())).await;
             if length == 0 {
