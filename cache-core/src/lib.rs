@@ -70,7 +70,7 @@ pub use crate::api::{
 pub use crate::engine::OnOutage;
 pub use crate::error::Error;
 pub use crate::explain::{Explanation, Incident, LeaseHolder, ValueState};
-pub use crate::invalidation::Tag;
+pub use crate::invalidation::{Confirm, Tag};
 #[cfg(feature = "normalize")]
 pub use crate::key::Normalized;
 pub use crate::key::{CacheKey, KeyWriter};

@@ -7,7 +7,7 @@
 //! // In a migration: SELECT cache.watch_all('public');
 //! let changes = cache_postgres::follow(&cache, url).await?;
 //!
-//! // After a write that this pod must see at once:
+//! // After a write that every pod must see at once:
 //! changes.catch_up().await?;
 //! # Ok(()) }
 //! ```

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use cache_core::Error;
+use cache_core::{Confirm, Error};
 use test_servers::{Flow, Proxy};
 
 use crate::support::*;
@@ -241,7 +241,7 @@ async fn a_reply_that_a_notice_overtakes_does_not_enter_memory() {
         let delayed = b.spawn_get(key);
         until("Redis has replied", || values_sent() > before).await;
         let new = origin.write();
-        invalidate(&a, key, by).await.unwrap();
+        Confirm::Store.scope(invalidate(&a, key, by)).await.unwrap();
         b.hear(&a).await;
         proxy.set_replies(Flow::Open);
         assert_eq!((value_of(delayed).await, b.get(key).await), (old, new), "{by:?}");

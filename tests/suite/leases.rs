@@ -133,13 +133,16 @@ async fn a_killed_holder_has_one_successor_among_twenty_pods() {
 async fn a_waiting_pod_is_woken_by_a_message_and_other_pods_hear_nothing() {
     let (fleet, origin) = (Fleet::redis(), Origin::default());
     let [a, b, _idle] = fleet.pods(&sync_for(HOUR), &origin).await;
-    let published = fleet.server().calls(&["publish"]);
+    let commands = fleet.server().monitor();
     a.get(6).await;
     let (leader, gate) = a.get_held(7).await;
     let waiters = b.spawn_waiters(7, 10).await;
     gate.open();
     assert_eq!((value_of(leader).await, values_of(waiters).await), (1, vec![1; 10]));
-    assert_eq!(fleet.server().calls(&["publish"]) - published, 1);
+    fleet.server().run::<()>("ECHO the-end");
+    // Heartbeats are published too, but not by a script.
+    let so_far = commands.take_while(|line| !line.contains("the-end"));
+    assert_eq!(so_far.filter(|line| line.contains(r#"lua] "PUBLISH""#)).count(), 1);
 }
 
 #[cfg(feature = "paused-clock")]

@@ -21,6 +21,7 @@ mod support;
 mod attribute;
 mod batches;
 mod blocking;
+mod confirming;
 mod defaults;
 mod dependencies;
 mod deployments;

@@ -199,6 +199,7 @@ async fn every_key_expires_and_has_the_documented_name() {
         "cache:control:claim",
         "cache:control:members:",
         "cache:control:orders",
+        "cache:control:roster",
         "cache:control:timeline",
         "cache:generation",
         "cache:item:{}:lock",

@@ -3,7 +3,7 @@
 use std::io;
 
 use cache_core::testing::{MemoryLink, MemoryStore};
-use cache_core::{Cache, CacheBuilder, Connection};
+use cache_core::{Cache, CacheBuilder, Confirm, Connection};
 use test_servers::{Flow, Proxy};
 use tokio::time::sleep;
 
@@ -156,11 +156,12 @@ async fn a_caller_that_joins_a_load_late_is_not_rescued_with_a_value_that_it_can
         .map(|link| Items::new(Cache::builder().memory(link).build().unwrap(), policy.clone(), &origin));
     b.get(7).await;
     link.hold_notices(true);
-    a.named.invalidate(&7).await.unwrap();
+    Confirm::Store.scope(a.named.invalidate(&7)).await.unwrap();
     sleep(secs(2)).await;
     let (leader, gate) = b.get_held(7).await;
     sleep(secs(2)).await;
-    let late = b.spawn_waiters(7, 1).await.remove(0);
+    let late = b.spawn_get(7);
+    settle().await;
     origin.fail_with(io::ErrorKind::Other);
     gate.open();
     assert_eq!((value_of(leader).await, late.await.unwrap().ok()), (1, None));

@@ -7,7 +7,7 @@ use super::declared::Declaration;
 use crate::control::agent::Introduction;
 use crate::engine::{Engine, OnOutage, Permits, Settings};
 use crate::error::Error;
-use crate::invalidation::Trust;
+use crate::invalidation::{Confirm, Trust};
 use crate::local::{Removal, RemovalListener, Size};
 #[cfg(feature = "test-util")]
 use crate::remote::memory::MemoryLink;
@@ -57,6 +57,7 @@ pub struct CacheBuilder {
     namespace: String,
     timeout: Option<Duration>,
     on_outage: OnOutage,
+    confirm: Confirm,
     inherits: Option<bool>,
     release: Option<String>,
     is_shadow: bool,
@@ -81,6 +82,7 @@ impl Default for CacheBuilder {
             namespace: "cache".to_owned(),
             timeout: None,
             on_outage: OnOutage::default(),
+            confirm: Confirm::default(),
             inherits: None,
             release: None,
             is_shadow: false,
@@ -227,6 +229,12 @@ impl CacheBuilder {
         Self { on_outage, ..self }
     }
 
+    /// When this pod's writes return. By default they wait until no pod would serve the older value. The pod answers
+    /// other pods' writes whatever this says.
+    pub fn confirm(self, confirm: Confirm) -> Self {
+        Self { confirm, ..self }
+    }
+
     /// Says whether entries [inherit](crate::Policy::inherit) where their policy does not say, those of layers too.
     /// By default they do. Pods that differ in this share invalidations and leases, but no values.
     pub fn inherit(self, inherits: bool) -> Self {
@@ -253,7 +261,8 @@ impl CacheBuilder {
         Self { pod_name: Some(name.into()), ..self }
     }
 
-    /// For a program that only steers or invalidates, and serves no calls. The fleet does not count it as a pod.
+    /// For a program that only steers or invalidates, and serves no calls. The fleet does not count it as a pod, and no
+    /// write waits for it. So if it does read, each call asks the store, or the origin for a `local` value.
     pub fn operator(self) -> Self {
         Self { is_operator: true, ..self }
     }
@@ -345,6 +354,7 @@ impl CacheBuilder {
             permits: Permits::new(self.max_concurrent_loads, self.max_queued_loads),
             max_background_loads: self.max_background_loads,
             on_outage: self.on_outage,
+            confirm: self.confirm,
             inherits: self.inherits,
             release: self.release,
             declared_code: Declaration::fingerprints,

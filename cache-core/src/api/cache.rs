@@ -74,7 +74,8 @@ impl Cache {
         Lock::new(&self.engine, name, lease)
     }
 
-    /// Invalidates every entry that carries the tag, on every pod.
+    /// Invalidates every entry that carries the tag. When it returns, no pod that can reach the store serves one of them.
+    /// [`Confirm`](crate::Confirm) can make it return sooner.
     ///
     /// # Errors
     ///
@@ -129,6 +130,16 @@ impl Cache {
     /// As [`invalidate_tag`](Self::invalidate_tag).
     pub async fn invalidate_all(&self) -> Result<(), Error> {
         self.engine.invalidate(Notice::Namespace(Effect::Remove)).await
+    }
+
+    /// Returns once every pod has applied all that was committed before the call, to any database that this cache
+    /// [follows](crate::feed). If it follows none, it returns at once.
+    ///
+    /// # Errors
+    ///
+    /// As [`Follower::catch_up`](crate::feed::Follower::catch_up).
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        self.engine.catch_up(&self.engine.trust.lag().checks()).await
     }
 
     /// Switches caching off or on, in this pod. While it is off every call runs its origin, and

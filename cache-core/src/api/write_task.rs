@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
 use crate::engine::{CarriedContext, Engine};
+use crate::invalidation::Confirm;
 use crate::key::Digest;
 use crate::remote::{Effect, Notice};
 
@@ -40,7 +41,8 @@ pub(crate) fn run_write(
             due.send().await;
             ending
         };
-        let ending = tracker.spawn(task.in_current_span()).await.expect("the runtime ended during a write");
+        let ending =
+            tracker.spawn(Confirm::carry(task).in_current_span()).await.expect("the runtime ended during a write");
         ending.unwrap_or_else(|panic| resume_unwind(panic))
     })
 }

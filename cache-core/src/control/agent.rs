@@ -185,6 +185,11 @@ impl Agent {
             },
             lag: cache.as_ref().and_then(|cache| cache.lag()).map(millis),
             follow_problem: cache.as_ref().and_then(|cache| cache.feed_problem()).map(|problem| problem.to_string()),
+            slow_pods: cache
+                .iter()
+                .flat_map(|it| it.totals().slow_pods.all())
+                .map(|pod| (pod.id, pod.writes))
+                .collect(),
             entries: cache.map_or(0, |cache| cache.entries()) as u64,
             names: names.into_iter().map(with_mode).collect(),
             omitted_names,

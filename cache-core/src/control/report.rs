@@ -49,6 +49,9 @@ pub(crate) struct Report {
     /// Each watched table and template, and whether the pod has any of its tags.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub templates: Vec<(String, String, bool)>,
+    /// Each pod that its writes have had to wait for, and how many did.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slow_pods: Vec<(Token, u64)>,
 }
 
 pub(crate) async fn write(records: &dyn Records, pod: Token, report: &Report) -> Result<bool, Outage> {

@@ -35,6 +35,7 @@ pub(crate) use self::call::owned::{MakeOrigin, Placement, read_owned};
 pub(crate) use self::call::peek::{Peeked, of_this_build, peek};
 pub(crate) use self::call::replace::{begin_unshared, set, supersede};
 pub(crate) use self::flight::plan::Place;
+pub(crate) use self::invalidate::confirm::Confirmation;
 pub(crate) use self::limits::permits::Permits;
 pub(crate) use self::load::answer::Answer;
 pub use self::load::answer::Source;

@@ -67,6 +67,7 @@ impl Row {
             permits: Permits::new(None, 0),
             max_background_loads: 0,
             on_outage: OnOutage::Bypass,
+            confirm: Default::default(),
             inherits: None,
             release: None,
             declared_code: || unreachable!("nothing comes from a store"),

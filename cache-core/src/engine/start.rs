@@ -10,7 +10,7 @@ use crate::control::agent::{Agent, Introduction};
 use crate::engine::limits::permits::Permits;
 use crate::engine::pod::state::{Engine, OnOutage, Shared};
 use crate::engine::pod::watchdog::Watchdog;
-use crate::invalidation::{Announced, Catalogs, Outbox, Trust};
+use crate::invalidation::{Announced, Catalogs, Confirm, Outbox, Presence, RollCalls, Trust};
 use crate::key::Token;
 use crate::local::{DeclaredCode, KnownCode, Log, Memory, Names, RemovalListener, Size};
 use crate::locks::Locks;
@@ -37,6 +37,7 @@ pub(crate) struct Settings {
     pub permits: Permits,
     pub max_background_loads: usize,
     pub on_outage: OnOutage,
+    pub confirm: Confirm,
     pub inherits: Option<bool>,
     pub release: Option<String>,
     pub declared_code: DeclaredCode,
@@ -53,9 +54,16 @@ impl Engine {
         let log = Arc::new(Log::new(reach, limits.most_entries()));
         let names = Arc::new(Names::new(&log, limits.bytes / 4, KnownCode::new(settings.declared_code)));
         let catalogs = Arc::<Catalogs>::default();
-        let share = |remote: Arc<dyn Remote>| {
+        let upkeep_tasks = Tasks::new(driver.clone());
+        let listed_as = (!settings.introduction.is_operator).then(|| settings.introduction.pod_name.clone());
+        let share = |remote: Arc<dyn Remote>, engine: &Weak<Self>| {
             let outbox = Arc::new(Outbox::new(Arc::clone(&remote), tasks.clone()));
-            Shared { remote, outbox, set_checks: Default::default(), waiting: Default::default() }
+            let presence = Arc::new(Presence::new(Arc::clone(&remote), engine.clone(), listed_as, tasks.clone()));
+            // A shutdown waits for the invalidations that are under way, and those wait for their roll calls.
+            let roll_calls =
+                RollCalls::new(Arc::clone(&remote), Arc::clone(&presence), Arc::clone(&totals), upkeep_tasks.clone());
+            let roll_calls = Arc::new(roll_calls);
+            Shared { remote, outbox, presence, roll_calls, set_checks: Default::default(), waiting: Default::default() }
         };
         let engine = Arc::new_cyclic(|engine: &Weak<Self>| {
             let remote = connect(Host { listener: engine.clone(), totals: Arc::clone(&totals) });
@@ -65,6 +73,7 @@ impl Engine {
                 log,
                 trust: settings.trust,
                 on_outage: settings.on_outage,
+                confirm: settings.confirm,
                 inherits: settings.inherits,
                 release: settings.release,
                 tasks: tasks.clone(),
@@ -75,17 +84,18 @@ impl Engine {
                 watchdog: Arc::new(Watchdog::new(matches!(driver, Driver::Thread(_)) && !permits.is_capped())),
                 permits,
                 upkeep: Singleton::default(),
-                upkeep_tasks: Tasks::new(driver),
+                upkeep_tasks: upkeep_tasks.clone(),
                 agent: Agent::new(settings.introduction, &names, &catalogs, engine.clone(), remote.clone(), &tasks),
                 names,
                 catalogs,
-                shared: remote.map(share),
+                shared: remote.map(|remote| share(remote, engine)),
                 totals: Arc::clone(&totals),
                 watchers: OnceLock::new(),
             }
         });
-        if let Some(remote) = engine.remote() {
-            remote.start();
+        if let Some(shared) = &engine.shared {
+            shared.remote.start();
+            shared.presence.start();
         }
         engine.agent.start();
         observe::watch_cache(Arc::<Self>::downgrade(&engine), totals);
@@ -107,7 +117,9 @@ impl Engine {
         let steps = self.tasks.driver.spawn(async move {
             _ = tokio::time::timeout(SHUTDOWN_STEP, engine.tasks.shutdown()).await;
             if let Some(shared) = &engine.shared {
-                let farewell = async { tokio::join!(shared.outbox.send_all(), engine.agent.leave(&*shared.remote)) };
+                let Shared { outbox, presence, remote, .. } = shared;
+                let farewell =
+                    async { tokio::join!(outbox.send_all(), presence.leave(), engine.agent.leave(&**remote)) };
                 _ = tokio::time::timeout(SHUTDOWN_STEP, farewell).await;
                 _ = tokio::time::timeout(SHUTDOWN_STEP, shared.remote.shutdown()).await;
             }

@@ -1,23 +1,20 @@
 //! Starts to follow a feed, and lets callers wait for it.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
 use super::followed::Followed;
-use super::monitor::{Checks, Monitor};
+use super::monitor::Monitor;
 use super::relay::Relay;
 use super::source::Feed;
 use crate::api::Cache;
+use crate::engine::Engine;
 use crate::error::Error;
+use crate::invalidation::Checks;
 use crate::time::{Millis, millis};
-
-/// Long enough for another pod to take over from a relay that died, and for a database to restart.
-const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Below this, a healthy pod would count as behind between two of its checks.
 const LEAST_MAX_LAG: Millis = 200;
@@ -58,30 +55,26 @@ pub fn follow<F: Feed>(cache: &Cache, feed: F, options: Options) -> Result<Follo
         let _driver = driver;
         tokio::join!(OptionFuture::from(relay.map(Relay::run)), monitor.run(), followed.keep_up());
     });
-    Ok(Follower { checks, stop: tasks.stop })
+    Ok(Follower { checks, engine: Arc::downgrade(engine) })
 }
 
 /// A cache's hold on a feed, from [`follow`]. The cache goes on following when this is dropped.
 #[derive(Clone)]
 pub struct Follower {
     checks: Arc<Checks>,
-    stop: CancellationToken,
+    engine: Weak<Engine>,
 }
 
 impl Follower {
-    /// Returns once this pod has applied all that was committed before the call.
+    /// Returns once every pod that can reach the store has applied all that was committed before the call. Without a
+    /// store, while that is down, or with [`Confirm::Store`](crate::Confirm::Store), it waits for this pod alone.
     ///
     /// # Errors
     ///
     /// [`Error::Behind`] if that takes more than 10 s, or the cache is shut down.
     pub async fn catch_up(&self) -> Result<(), Error> {
-        let passed = self.stop.run_until_cancelled(self.checks.pass_next());
-        let reason = match timeout(CATCH_UP_TIMEOUT, passed).await {
-            Ok(Some(())) => return Ok(()),
-            Ok(None) => "the cache is shut down".into(),
-            Err(_) => self.checks.last_failure().unwrap_or_else(|| "the changes take too long to apply".into()),
-        };
-        Err(Error::Behind { reason })
+        let engine = self.engine.upgrade().ok_or_else(|| Error::Behind { reason: "the cache is shut down".into() })?;
+        engine.catch_up(std::slice::from_ref(&self.checks)).await
     }
 }
 

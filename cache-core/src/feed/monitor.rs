@@ -1,20 +1,20 @@
 //! Each pod's check that it has applied all of a feed, which is what its lag counts from.
 //!
-//! Usually the pod only waits for the relay. Whatever keeps the relay or the store from working, it reads the log itself.
+//! Usually the pod only waits for the relay. For a caller of `catch_up` it does the relay's next round itself. Whatever
+//! keeps the relay or the store from working, it reads the log itself.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::followed::Followed;
 use super::relay::POLL_INTERVAL;
+use super::sender::NOTICES_AT_ONCE;
 use super::source::{Feed, ask, check_tables, oldest};
 use crate::engine::Engine;
-use crate::invalidation::FeedId;
+use crate::invalidation::{Checks, FeedId, Passed};
 use crate::key::Token;
 use crate::observe::Throttle;
 use crate::remote::{Outage, Remote};
@@ -31,30 +31,6 @@ const FIRST_CURSOR_PAUSE: Duration = Duration::from_millis(4);
 
 /// Longer than it takes another pod to replace a relay that died.
 const RELAY_PATIENCE: Duration = Duration::from_secs(3);
-
-/// The checks so far, which are numbered in the order in which they began.
-#[derive(Default)]
-pub(super) struct Checks {
-    last_begun: AtomicU64,
-    last_passed: watch::Sender<u64>,
-    last_failure: Mutex<Option<Arc<str>>>,
-    wanted: Arc<Notify>,
-}
-
-impl Checks {
-    /// Waits until a check that begins after this call has passed. Concurrent callers share one.
-    pub async fn pass_next(&self) {
-        // First, so that the next check knows that someone waits for it.
-        let mut passed = self.last_passed.subscribe();
-        let begun = self.last_begun.load(SeqCst);
-        self.wanted.notify_one();
-        _ = passed.wait_for(|passed| *passed > begun).await;
-    }
-
-    pub fn last_failure(&self) -> Option<Arc<str>> {
-        self.last_failure.lock().clone()
-    }
-}
 
 /// Why the pod has not got the latest changes from the relay.
 enum Unrelayed<P> {
@@ -90,7 +66,7 @@ impl<F: Feed> Monitor<F> {
         Self {
             followed,
             remote,
-            lag_id: engine.trust.add_feed(max_lag, Arc::clone(&checks.wanted)),
+            lag_id: engine.trust.add_feed(max_lag, Arc::clone(&checks)),
             interval,
             checks,
             applied: None,
@@ -103,34 +79,33 @@ impl<F: Feed> Monitor<F> {
 
     pub async fn run(mut self) {
         loop {
-            let number = self.checks.last_begun.fetch_add(1, SeqCst) + 1;
+            let number = self.checks.begin();
             let result = self.check().await;
             self.report_problem();
             match result {
-                Ok(()) => {
-                    if self.checks.last_failure.lock().take().is_some() {
+                Ok(is_in_store) => {
+                    if self.checks.note_passed(Passed { number, is_in_store }) {
                         tracing::info!("the cache has caught up with the followed database");
                     }
-                    self.checks.last_passed.send_replace(number);
                     let is_alone = self.followed.is_alone.load(Relaxed);
                     let interval = if is_alone { self.interval.min(INTERVAL_WITHOUT_RELAY) } else { self.interval };
-                    _ = timeout(interval, self.checks.wanted.notified()).await;
+                    _ = timeout(interval, self.checks.hurried()).await;
                 }
                 Err(reason) => {
                     if self.warnings.is_due() {
                         tracing::warn!(reason = &*reason, "the cache is falling behind the followed database");
                     }
-                    *self.checks.last_failure.lock() = Some(reason);
+                    self.checks.note_failed(reason);
                     sleep(RETRY_INTERVAL).await;
                 }
             }
         }
     }
 
-    /// Returns once this pod has applied all that was committed before the call.
-    async fn check(&mut self) -> Result<(), Arc<str>> {
+    /// Returns once this pod has applied all that was committed before the call. Says whether the store has it too.
+    async fn check(&mut self) -> Result<bool, Arc<str>> {
         let began = Tick::now();
-        if self.checks.last_passed.receiver_count() > 0 {
+        if self.checks.is_awaited() {
             check_tables(&self.followed.feed).await?;
         }
         let session = match self.remote.clone() {
@@ -144,7 +119,7 @@ impl<F: Feed> Monitor<F> {
             }
             engine.trust.note_applied(self.lag_id, began, session);
         }
-        Ok(())
+        Ok(session.is_some())
     }
 
     /// Returns the connections over which the store is up to date too, if it is.
@@ -152,6 +127,10 @@ impl<F: Feed> Monitor<F> {
         remote.ready().await;
         // Taken first, so that the cursors are from this connection or a later one.
         let session = remote.session();
+        if self.checks.is_awaited() && self.relay_now(remote).await.is_some() {
+            self.session = session;
+            return Ok(session);
+        }
         let relayed = self.wait_for_relay(remote).await;
         if !matches!(relayed, Err(Unrelayed::NoLog(_))) {
             self.set_alone(relayed.is_err());
@@ -199,8 +178,32 @@ impl<F: Feed> Monitor<F> {
         Ok(sent.is_ok())
     }
 
+    /// Sends what the store lacks, without waiting for the relay's next poll. `None` if that fails, or is so much that only
+    /// one pod should do it.
+    async fn relay_now(&mut self, remote: &dyn Remote) -> Option<()> {
+        let Followed { feed, id, sender, .. } = &*self.followed;
+        let cursors = remote.cursors(id).await.ok()?;
+        let since = oldest(feed, &Vec::from_iter(cursors.iter().map(|cursor| cursor.parse())))?;
+        let mut changes = ask(feed.changes(Some(&since))).await.ok().filter(|it| it.is_small(NOTICES_AT_ONCE))?;
+        let send = async {
+            if !changes.is_empty() {
+                sender.send(changes.take_notices()).await.ok()?;
+                remote.advance_cursors(id, &cursors, &changes.position.to_string()).await.ok()?;
+            }
+            Some(())
+        };
+        // What came before the cursors has been published, and may still be on its way here.
+        let (sent, has_heard) = tokio::join!(send, remote.catch_up());
+        sent.filter(|()| has_heard)?;
+        sender.look_for_record().await;
+        self.applied = Some(changes.position);
+        Some(())
+    }
+
     async fn wait_for_relay(&mut self, remote: &dyn Remote) -> Result<(), Unrelayed<F::Position>> {
-        let Followed { feed, sender, wake_relay, .. } = &*self.followed;
+        let followed = Arc::clone(&self.followed);
+        let Followed { feed, sender, wake_relay, .. } = &*followed;
+        let mut may_relay = !self.checks.is_awaited();
         let reaches = |cursor: &Option<_>, end: &_| cursor.as_ref().is_some_and(|cursor| feed.covers(cursor, end));
         let mut pause = FIRST_CURSOR_PAUSE;
         let mut cursor = self.read_cursor(remote).await.map_err(|_| Unrelayed::NoStore)?;
@@ -211,6 +214,10 @@ impl<F: Feed> Monitor<F> {
             if Instant::now() >= give_up_at {
                 self.awaited = Some(end);
                 return Err(Unrelayed::Stuck(cursor));
+            }
+            // A caller has come meanwhile, and waits for the end of this check.
+            if self.checks.is_awaited() && std::mem::take(&mut may_relay) && self.relay_now(remote).await.is_some() {
+                return Ok(());
             }
             wake_relay.notify_one();
             sleep(pause).await;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use super::source::ChangeSet;
 use crate::control::members;
-use crate::engine::Engine;
+use crate::engine::{Confirmation, Engine};
 use crate::error::Error;
 use crate::key::Digest;
 use crate::remote::records::Slot;
@@ -70,11 +70,13 @@ impl Sender {
     }
 
     /// Invalidates in this pod and in the store. A failure does not keep the rest from being tried.
+    ///
+    /// It does not wait for the other pods, since one that is frozen would hold up the feed for all.
     pub async fn send(&self, notices: Vec<Notice>) -> Result<(), Error> {
         let mut result = Ok(());
         for notices in notices.chunks(NOTICES_AT_ONCE) {
             let engine = self.engine.upgrade().ok_or_else(|| Error::unavailable("the cache was dropped"))?;
-            result = result.and(engine.invalidate_all(notices.to_vec()).await);
+            result = result.and(engine.invalidate_all_with(notices.to_vec(), Confirmation::NONE).await);
         }
         result
     }

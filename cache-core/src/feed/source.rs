@@ -112,6 +112,11 @@ impl<P> ChangeSet<P> {
         self.notices.is_empty() && self.reason_for_everything.is_none()
     }
 
+    /// Whether it would cost little if several pods sent it.
+    pub(super) fn is_small(&self, most_notices: usize) -> bool {
+        self.notices.len() <= most_notices && !self.has_broad_tags && self.reason_for_everything.is_none()
+    }
+
     /// Returns each tag's invalidation once.
     pub(super) fn take_notices(&mut self) -> Vec<Notice> {
         let mut seen = HashSet::default();

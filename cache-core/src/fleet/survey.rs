@@ -39,6 +39,8 @@ pub struct Pod {
     pub release: Option<String>,
     /// `None` if it did not answer in time.
     pub status: Option<PodStatus>,
+    /// How many writes have had to wait for it, as the pods that answered have counted since they started.
+    pub delayed_writes: u64,
 }
 
 /// What a pod says of itself.
@@ -69,6 +71,7 @@ pub struct PodStatus {
     pub(super) advice: Vec<String>,
     /// Each watched table and template, and whether the pod has any of its tags.
     pub(super) templates: Vec<(String, String, bool)>,
+    slow_pods: Vec<(Token, u64)>,
 }
 
 /// One name in one pod.
@@ -96,6 +99,14 @@ pub struct Setting {
 impl Survey {
     pub(super) fn new(mut pods: Vec<Pod>, switches: &Switches) -> Self {
         pods.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
+        let mut delays = BTreeMap::<String, u64>::new();
+        for (id, writes) in pods.iter().flat_map(|pod| &pod.status).flat_map(|status| &status.slow_pods) {
+            let sum = delays.entry(id.to_string()).or_default();
+            *sum = sum.saturating_add(*writes);
+        }
+        for pod in &mut pods {
+            pod.delayed_writes = delays.remove(&pod.id).unwrap_or(0);
+        }
         let of_names = switches.names.iter().map(|(name, switch)| (Some(name.clone()), *switch));
         let set = [(None, switches.all)].into_iter().chain(of_names).filter(|(_, switch)| *switch != Switch::default());
         let setting = |(name, switch): (_, Switch)| Setting {
@@ -148,11 +159,11 @@ impl Survey {
 impl Pod {
     pub(super) fn of_member(member: Member, report: Option<Report>) -> Self {
         let status = report.map(PodStatus::of);
-        Self { id: member.id.to_string(), name: Some(member.name), release: Some(member.release), status }
+        Self { name: Some(member.name), release: Some(member.release), status, ..Self::unlisted(member.id) }
     }
 
     pub(super) fn unlisted(id: Token) -> Self {
-        Self { id: id.to_string(), name: None, release: None, status: None }
+        Self { id: id.to_string(), name: None, release: None, status: None, delayed_writes: 0 }
     }
 
     /// Whether it has applied the operation, and every invalidation before it.
@@ -184,6 +195,7 @@ impl PodStatus {
             omitted_names: report.omitted_names,
             advice: report.advice,
             templates: report.templates,
+            slow_pods: report.slow_pods,
         }
     }
 }

@@ -7,8 +7,8 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
+use super::checks::Checks;
 use super::trust::LONGEST_DOUBT;
 use crate::key::Token;
 use crate::time::{AtomicTick, Millis, Tick};
@@ -39,7 +39,7 @@ struct Progress {
     /// When a read first came over other connections than those.
     unchecked_from: Option<Tick>,
     problem: Option<Arc<str>>,
-    check_now: Arc<Notify>,
+    checks: Arc<Checks>,
 }
 
 impl Progress {
@@ -48,7 +48,7 @@ impl Progress {
         if session.is_some() && session == self.session {
             return false;
         }
-        self.check_now.notify_one();
+        self.checks.hurry();
         let unchecked_from = *self.unchecked_from.get_or_insert(now);
         self.max_lag.is_some() || now - unchecked_from < LONGEST_CHECK
     }
@@ -65,7 +65,7 @@ impl Default for Lag {
 }
 
 impl Lag {
-    pub(super) fn add_feed(&self, max_lag: Option<Millis>, check_now: Arc<Notify>) -> FeedId {
+    pub(super) fn add_feed(&self, max_lag: Option<Millis>, checks: Arc<Checks>) -> FeedId {
         let followed_from = Tick::now();
         let mut feeds = self.feeds.lock();
         feeds.push(Progress {
@@ -75,7 +75,7 @@ impl Lag {
             session: None,
             unchecked_from: None,
             problem: None,
-            check_now,
+            checks,
         });
         self.update(&feeds);
         FeedId(feeds.len() - 1)
@@ -135,6 +135,11 @@ impl Lag {
     /// Whether the pod has a position in every feed that it follows.
     pub fn has_positions(&self) -> bool {
         self.feeds.lock().iter().all(|feed| feed.applied_until.is_some())
+    }
+
+    /// Those of each feed.
+    pub fn checks(&self) -> Vec<Arc<Checks>> {
+        self.feeds.lock().iter().map(|feed| Arc::clone(&feed.checks)).collect()
     }
 
     pub fn problem(&self) -> Option<Arc<str>> {

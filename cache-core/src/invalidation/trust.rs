@@ -1,21 +1,20 @@
 //! Whether this pod can be sure that it has heard every invalidation.
 //!
 //! A copy is trusted while the subscription that was up when the store confirmed it keeps answering
-//! heartbeats. Each new subscription starts an epoch, since notices may have been lost before it.
+//! heartbeats, and the pod is on the roster, so that writers wait for it. Each new subscription starts an epoch, since
+//! notices may have been lost before it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
+use super::checks::Checks;
 use super::lag::{FeedId, Lag};
 use crate::key::Token;
 use crate::local::{Entry, VerifiedAt};
+use crate::remote::TRUST_WINDOW;
 use crate::time::{AtomicTick, Millis, Tick};
-
-/// How long word from the store is good for. Under the 3 s within which pods follow an invalidation.
-const TRUST_WINDOW: Millis = 2_500;
 
 /// How long a pod goes on serving what it cannot confirm, unless the user has set a limit.
 pub(crate) const LONGEST_DOUBT: Millis = 10_000;
@@ -24,7 +23,9 @@ pub(crate) struct Trust {
     epoch: AtomicU32,
     /// Every notice of this epoch that was published before this moment has been handled.
     heard_until: AtomicTick,
-    /// That moment plus the window, or when the pod falls behind its database if that is sooner.
+    /// Until then writers wait for this pod.
+    listed_until: AtomicTick,
+    /// The soonest of that, the end of the window after `heard_until`, and when the pod falls behind its database.
     trusted_until: AtomicTick,
     /// Held while that is worked out, since two threads may do so.
     updating: Mutex<()>,
@@ -38,6 +39,7 @@ impl Trust {
     pub fn complete() -> Self {
         let trust = Self::new(None);
         trust.note_heard(Tick::NEVER);
+        trust.note_listed(Tick::NEVER);
         trust
     }
 
@@ -46,6 +48,7 @@ impl Trust {
         Self {
             epoch: AtomicU32::new(0),
             heard_until: AtomicTick::new(Tick::LONG_AGO),
+            listed_until: AtomicTick::new(Tick::LONG_AGO),
             trusted_until: AtomicTick::new(Tick::LONG_AGO),
             updating: Mutex::default(),
             lag: Lag::default(),
@@ -65,10 +68,35 @@ impl Trust {
         now < self.trusted_until.get() && verified.epoch == self.epoch.load(SeqCst)
     }
 
+    /// Whether the pod has applied every invalidation of the copy whose writer has returned.
     pub fn covers(&self, verified: VerifiedAt, now: Tick) -> bool {
         // Read before the epoch, which a new subscription advances first.
+        let until = self.listed_until().min(self.heard_lately_until());
+        now < until && verified.epoch == self.epoch.load(SeqCst)
+    }
+
+    /// The most that a pod can know while a part of the store does not answer: the copy is behind by one window at most.
+    pub fn is_recent(&self, verified: VerifiedAt, now: Tick) -> bool {
         let heard_until = self.heard_until.get();
         verified.epoch == self.epoch.load(SeqCst) && now < heard_until.max(verified.at) + self.window
+    }
+
+    /// When the window of the last word from the store ends.
+    pub fn heard_lately_until(&self) -> Tick {
+        self.heard_until.get() + self.window
+    }
+
+    pub fn window(&self) -> Millis {
+        self.window
+    }
+
+    pub fn listed_until(&self) -> Tick {
+        self.listed_until.get()
+    }
+
+    pub fn note_listed(&self, until: Tick) {
+        self.listed_until.set(until);
+        self.update();
     }
 
     /// Whether `max_disconnected` lets the copy be served while the store cannot be asked.
@@ -93,8 +121,10 @@ impl Trust {
         verified.epoch != self.epoch.load(SeqCst)
     }
 
+    /// The store may now be an older copy, whose roster does not have this pod.
     pub fn note_gap(&self) {
         self.epoch.fetch_add(1, SeqCst);
+        self.note_listed(Tick::LONG_AGO);
     }
 
     pub fn note_heard(&self, until: Tick) {
@@ -113,9 +143,8 @@ impl Trust {
         self.lag.allows_copy(asked_at, now) || !entry.dependencies().has_any()
     }
 
-    /// `check_now` is notified when the feed's cursors should be read again at once.
-    pub fn add_feed(&self, max_lag: Option<Millis>, check_now: Arc<Notify>) -> FeedId {
-        let feed = self.lag.add_feed(max_lag, check_now);
+    pub fn add_feed(&self, max_lag: Option<Millis>, checks: Arc<Checks>) -> FeedId {
+        let feed = self.lag.add_feed(max_lag, checks);
         self.update();
         feed
     }
@@ -128,6 +157,6 @@ impl Trust {
 
     fn update(&self) {
         let _updating = self.updating.lock();
-        self.trusted_until.set((self.heard_until.get() + self.window).min(self.lag.current_until()));
+        self.trusted_until.set(self.listed_until().min(self.heard_lately_until()).min(self.lag.current_until()));
     }
 }

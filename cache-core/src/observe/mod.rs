@@ -4,6 +4,7 @@
 mod metrics;
 #[cfg(not(any(feature = "metrics", feature = "metrics-024")))]
 mod silent;
+mod slow_pods;
 mod sources;
 mod stats;
 mod throttle;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::stats::Counts;
+use super::totals::Totals;
 
 /// One cache.
 pub(crate) trait CacheSource: Send + Sync {
@@ -16,6 +17,7 @@ pub(crate) trait CacheSource: Send + Sync {
     /// `None` if it follows no database.
     fn lag(&self) -> Option<Duration>;
     fn feed_problem(&self) -> Option<Arc<str>>;
+    fn totals(&self) -> &Totals;
 }
 
 /// One name in one cache.

@@ -4,6 +4,7 @@
     allow(dead_code, reason = "nothing reads them without the feature")
 )]
 
+use super::slow_pods::SlowPods;
 use super::stats::Counter;
 
 /// The labels of [`Totals::invalidations`].
@@ -18,6 +19,7 @@ pub(crate) struct Totals {
     pub invalidations: [Counter; INVALIDATION_KINDS.len()],
     /// The calls to the store that got no answer.
     pub store_errors: [Counter; STORE_ERROR_KINDS.len()],
+    pub slow_pods: SlowPods,
 }
 
 impl Totals {
@@ -25,6 +27,9 @@ impl Totals {
         let invalidations = self.invalidations.iter().zip(&other.invalidations);
         for (own, other) in invalidations.chain(self.store_errors.iter().zip(&other.store_errors)) {
             own.add(other.get());
+        }
+        for pod in other.slow_pods.all() {
+            self.slow_pods.add(pod.id, &pod.name, pod.writes);
         }
     }
 }

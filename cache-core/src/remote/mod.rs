@@ -23,6 +23,7 @@ mod protocol;
 pub(crate) mod records;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
+mod roster;
 mod steps;
 pub mod store;
 
@@ -37,4 +38,5 @@ pub(crate) use self::lease::{Lease, LeaseHandle};
 pub(crate) use self::message::{Message, Phase};
 pub(crate) use self::notice::{Effect, KeyId, Notice};
 pub(crate) use self::protocol::*;
+pub(crate) use self::roster::{CLOCK_MARGIN, LONGEST_PLACE, Listed, RollCall, Roster, TRUST_WINDOW};
 pub(crate) use self::steps::{ANNOUNCEMENT_TIMEOUT, LONGEST_STEPS, MAX_STEP_ATTEMPTS};

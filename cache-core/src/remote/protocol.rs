@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::connection::Connection;
 use super::control::ControlStore;
 use super::notice::{KeyId, Notice};
+use super::roster::{RollCall, Roster};
 use super::{Change, Citation, Dependency, Version};
 use crate::error::Error;
 use crate::key::{Digest, Token};
@@ -71,8 +72,23 @@ pub(crate) trait Remote: Send + Sync + 'static {
     /// Sends them together, and returns each one's result, in order.
     async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>>;
 
+    /// The same for a writer that waits for the other pods. A store may spare it a round trip, by calling the roll with them.
+    async fn invalidate_before_roll_call(&self, notices: &[Notice]) -> Invalidated {
+        (self.invalidate_all(notices).await, None)
+    }
+
     /// Waits until every notice published so far has been handled. False if that is not certain.
     async fn catch_up(&self) -> bool;
+
+    /// Keeps this pod on the roster for `time` from now. Zero takes it off.
+    async fn enlist(&self, name: &str, time: Millis) -> Result<(), Outage>;
+
+    /// Reads the roster. With a `number`, it also asks every pod to [answer](Listener::answered) once it has handled all
+    /// notices so far. The call or an answer may be lost.
+    async fn call_roll(&self, number: Option<Token>) -> Result<Roster, Outage>;
+
+    /// A healthy pod answers a roll call well within this time.
+    fn time_to_answer(&self) -> Millis;
 
     /// How far a feed has been applied to each part of the store that can go back in time on its own.
     async fn cursors(&self, feed: &Digest) -> Result<Vec<Cursor>, Outage>;
@@ -94,6 +110,9 @@ pub(crate) trait Remote: Send + Sync + 'static {
 
     async fn shutdown(&self);
 }
+
+/// Each notice's result, in order, and the roll call that followed them all, if there was one.
+pub(crate) type Invalidated = (Vec<Result<(), Outage>>, Option<Arc<RollCall>>);
 
 /// What a cache gives to its client of the store.
 #[derive(Clone)]
@@ -128,6 +147,9 @@ pub(crate) trait Listener: Send + Sync {
 
     /// Every notice since the last gap that was published before this moment has been delivered.
     fn heard(&self, until: Tick);
+
+    /// That pod has handled all that was published before this pod's roll call with that number.
+    fn answered(&self, pod: Token, number: Token);
 }
 
 /// A cursor that no relay moves for this long is dropped. The log would not reach back to it anyway.

@@ -66,7 +66,8 @@ impl Follow {
         server.credentials = self.credentials;
         let identity = schema::check(&server.connect().await?).await?;
         let follower = feed::follow(&self.cache, Log::new(server, identity), self.options)?;
-        follower.catch_up().await?;
+        // A pod that starts has no write for the others to see.
+        cache_core::Confirm::Store.scope(follower.catch_up()).await?;
         Ok(Changes(follower))
     }
 }
@@ -92,7 +93,8 @@ impl fmt::Debug for Follow {
 pub struct Changes(Follower);
 
 impl Changes {
-    /// Returns once this pod has applied all that was committed before the call.
+    /// Returns once every pod that can reach the store has applied all that was committed before the call. Without a
+    /// store, while that is down, or with [`Confirm::Store`](cache_core::Confirm::Store), it waits for this pod alone.
     ///
     /// # Errors
     ///

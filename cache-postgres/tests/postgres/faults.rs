@@ -149,9 +149,11 @@ async fn while_no_pod_can_be_the_relay_each_reads_the_log_itself() {
 
     server.run("UPDATE items SET price = 2 WHERE id = 1");
     let cursor = || redis.run::<String>(&format!("GET {}", redis.keys("*cursor*")[0]));
-    let stuck = cursor();
     let pod = Pod::start(patient().redis(redis.url()), &server.url()).await;
-    pod.after(&server, "UPDATE items SET price = 2 WHERE id = 2").await;
+    // Only `catch_up` would move it.
+    let stuck = cursor();
+    server.run("UPDATE items SET price = 2 WHERE id = 2");
+    eventually("the pod reads the log", async || pod.price(2, 2).await == 2).await;
     assert_eq!([pod.price(1, 2).await, pod.price(2, 2).await, pod.price(3, 2).await], [2, 2, 1]);
     assert_eq!(cursor(), stuck);
 }

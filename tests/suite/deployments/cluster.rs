@@ -14,7 +14,7 @@ async fn a_cluster_works_from_one_seed_and_survives_a_failover() {
         cluster.nodes[replica].run::<String>("INFO replication").contains("role:master")
     })
     .await;
-    until("both move", || cluster.nodes[replica].run::<Vec<String>>("PUBSUB CHANNELS *:pod:*").len() == 2).await;
+    until("both move", || cluster.nodes[replica].run::<Vec<String>>("PUBSUB CHANNELS *:pod:0*").len() == 2).await;
     connected(&a.cache).await;
     connected(&b.cache).await;
     for key in 0..30 {

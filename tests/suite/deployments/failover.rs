@@ -14,7 +14,7 @@ async fn pods_follow_a_sentinel_failover() {
     b.get(7).await;
     group.fail_over();
     let new_primary = &group.servers[group.primary()];
-    until("both move", || new_primary.run::<Vec<String>>("PUBSUB CHANNELS *:pod:*").len() == 2).await;
+    until("both move", || new_primary.run::<Vec<String>>("PUBSUB CHANNELS *:pod:0*").len() == 2).await;
     connected(&a.cache).await;
     origin.write();
     a.named.invalidate(&7).await.unwrap();
@@ -56,7 +56,7 @@ async fn pods_follow_the_address(program: &str, old_primary: OldPrimary) {
 
     // A replica passes on every notice, so a subscription may stay there.
     if !matches!(old_primary, OldPrimary::BecomesReplica) {
-        until("both listen there", || new.run::<Vec<String>>("PUBSUB CHANNELS *:pod:*").len() == 2).await;
+        until("both listen there", || new.run::<Vec<String>>("PUBSUB CHANNELS *:pod:0*").len() == 2).await;
     }
     eventually("the pod follows", async || idle.get(7).await == 2).await;
     let written = origin.write();

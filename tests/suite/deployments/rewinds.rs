@@ -275,7 +275,7 @@ async fn a_pod_that_cannot_tell_what_was_lost_invalidates_the_namespace() {
             "too many" => first.cache.invalidate_tags((0..15_000).map(|tag| format!("t{tag}"))).await.unwrap(),
             _ => redis::pipe().del("cache:control:timeline").cmd("SAVE").exec(&mut redis.connect().unwrap()).unwrap(),
         }
-        until("it listens", || redis.run::<Vec<String>>("PUBSUB CHANNELS *:pod:*").len() == 1).await;
+        until("it listens", || redis.run::<Vec<String>>("PUBSUB CHANNELS *:pod:0*").len() == 1).await;
         noted(std::slice::from_ref(&redis)).await;
         redis.restart();
         scene.expect_flush(&pod(&builder, &origin).await).await;

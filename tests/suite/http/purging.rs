@@ -1,7 +1,7 @@
 //! Section 4.4, and invalidation from code.
 
-use cache_core::cached;
 use cache_core::testing::MemoryStore;
+use cache_core::{Confirm, cached};
 
 use super::*;
 
@@ -125,7 +125,7 @@ async fn a_response_is_not_rebuilt_from_an_inner_value_whose_notice_is_on_its_wa
 
     links[1].hold_notices(true);
     origin.write();
-    a.invalidate_tag("product").await.unwrap();
+    Confirm::Store.scope(a.invalidate_tag("product")).await.unwrap();
     assert_eq!((product(&b, &origin).await.unwrap(), &*app.get().await), (1, "2"));
 }
 

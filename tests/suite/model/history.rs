@@ -9,8 +9,8 @@ use super::pod::{MAX_DISCONNECTED, MAX_LOADS};
 use super::scopes::Scope;
 use super::waits::Waits;
 
-/// A pod that reaches the store follows an invalidation within this time, even if it misses the notice.
-pub const FOLLOWS_WITHIN: u64 = 3_000;
+/// A pod trusts its memory for this long after it has last renewed its place on the roster.
+pub const TRUST_WINDOW: u64 = 2_500;
 
 /// The order of events, and their time in milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,6 +107,7 @@ pub struct History {
     pub loads: Vec<Load>,
     pub reads: Vec<Read>,
     pub invalidations: Vec<Invalidation>,
+    pub flushes: Vec<Moment>,
     pub waits: Waits,
 }
 
@@ -143,6 +144,21 @@ impl History {
         }
     }
 
+    /// A writer that first reads the roster after the store has lost it cannot know of a pod that is not subscribed.
+    fn may_be_on_lost_roster(&self, read: &Read, invalidation: &Invalidation) -> bool {
+        let (writer, reader) = (&self.pods[invalidation.pod], &self.pods[read.pod]);
+        // The steps of a run let no task run between them, so a pod may meet its first fault before it has read anything.
+        let has_read_by = |flush: &Moment| {
+            let is_undisturbed = writer.faults.first().is_none_or(|(since, _)| since.at > writer.started.at);
+            is_undisturbed && writer.started.at < flush.at
+        };
+        let is_recent = |flush: &&Moment| **flush < invalidation.ended && read.began.at < flush.at + TRUST_WINDOW;
+        let is_unsubscribed = |fault| matches!(fault, Fault::Down | Fault::CutSubscription);
+        let earliest = Moment { order: 0, at: read.began.at.saturating_sub(TRUST_WINDOW) };
+        !self.flushes.iter().filter(is_recent).all(has_read_by)
+            && reader.faults_between(earliest, read.began).any(is_unsubscribed)
+    }
+
     fn why_it_must_know(&self, read: &Read, invalidation: &Invalidation) -> Option<&'static str> {
         let (life, since) = (&self.pods[read.pod], read.began.at - invalidation.ended.at);
         // In an outage a call may join a load that is running, or a flight whose callers are not polled.
@@ -158,8 +174,10 @@ impl History {
             Some("the pod started later")
         } else if since > 0 && life.faults_between(invalidation.began, read.ended).next().is_none() {
             Some("the notice has arrived")
-        } else if since >= FOLLOWS_WITHIN && life.faults_between(read.began, read.ended).all(Fault::spares_commands) {
-            Some("3 s have passed and the pod reaches the store")
+        } else if life.faults_between(read.began, read.ended).all(Fault::spares_commands)
+            && !self.may_be_on_lost_roster(read, invalidation)
+        {
+            Some("the write has returned and the pod reaches the store")
         } else if since >= MAX_DISCONNECTED + beyond_limit
             && life.faults_between(read.began, read.ended).all(|fault| fault != Fault::HeldReplies)
         {

@@ -122,6 +122,8 @@ impl Run {
             50..56 if faults => pod.suffer(None),
             56..58 if faults => {
                 self.store.flush();
+                let now = self.world.now();
+                self.world.state().history.flushes.push(now);
                 self.world.note_instant_setback();
             }
             58..60 if faults => {

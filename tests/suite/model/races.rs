@@ -2,7 +2,7 @@
 //! a load at its narrow points, and the next write would hide the harm before anyone read it.
 
 use super::Run;
-use super::history::{FOLLOWS_WITHIN, Fault};
+use super::history::{Fault, TRUST_WINDOW};
 use super::names::Name;
 use super::pod::MAX_DISCONNECTED;
 use super::scopes::Scope;
@@ -48,6 +48,10 @@ impl Run {
 
     /// With a fault, the loading pod misses the notice or hears it late.
     fn write_during_load(&mut self, loader: usize, name: Name, key: u8, fault: Option<Fault>) {
+        // Otherwise the load's own cached call would seldom be a hit.
+        if let Some(inner) = name.inner(key, 0).filter(|_| self.random.u8(..3) == 0) {
+            self.warm(loader, inner, key);
+        }
         self.remove(loader, name, key);
         self.call(loader, name, key);
         self.pause(50);
@@ -98,7 +102,7 @@ impl Run {
         self.write_at((place + 1) % self.pods.len(), name, key);
         self.runtimes.pass(ms(2 * SLOW_LATENCY));
         self.pods[place].suffer(None);
-        self.runtimes.pass(ms(FOLLOWS_WITHIN));
+        self.runtimes.pass(ms(TRUST_WINDOW));
         self.call(place, name, key);
     }
 

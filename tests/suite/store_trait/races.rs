@@ -104,9 +104,15 @@ async fn a_pod_that_stalls_reads_the_pages_it_missed_or_else_checks_its_memory()
         table.change(|content| content.records.retain(|key, _| !(are_pages_lost && is_page(key))));
         stalled.open();
 
-        eventually("the pod follows", async || reader.get(7).await == 2).await;
+        // The stall may have outlasted its trust in its memory.
+        eventually("the pod follows, and trusts its memory", async || {
+            let hits = reader.counts().hits;
+            reader.get(7).await == 2 && reader.counts().hits > hits
+        })
+        .await;
+        let from_store = reader.counts().redis_hits;
         assert_eq!(reader.get(8).await, 1);
-        assert_eq!(reader.counts().redis_hits > 0, are_pages_lost);
+        assert_eq!(reader.counts().redis_hits > from_store, are_pages_lost);
     }
 }
 

@@ -47,7 +47,10 @@ async fn this_release_writes_the_keys_and_fields_of_the_fixture() {
     let _waiters = second.spawn_waiters(3, 1).await;
     let _held = first.cache.lock("job", HOUR).try_acquire().await.unwrap();
     let _queued = tokio::spawn(async move { second.cache.lock("job", HOUR).acquire(HOUR).await });
-    let has_queue = || table.content().records.values().any(|record| texts_in(&record.bytes).contains("pod"));
+    let has_queue = || {
+        let mut records = table.content().records.into_iter();
+        records.any(|(key, record)| !is_for_control(&key) && texts_in(&record.bytes).contains("pod"))
+    };
     until("the lock has a queue", has_queue).await;
 
     let mut written = table.content().records;

@@ -55,7 +55,9 @@ impl Table {
 
     pub async fn pod(&self, origin: &Origin) -> (Items, Path) {
         let path = Path { table: self.clone(), hold: Arc::default() };
-        let cache = Cache::builder().store(path.clone()).store_timeout(HOUR).build().unwrap();
+        // The table's clock stands still, so a pod that is held would never drop off the roster.
+        let builder = Cache::builder().confirm(cache_core::Confirm::Store);
+        let cache = builder.store(path.clone()).store_timeout(HOUR).build().unwrap();
         connected(&cache).await;
         (Items::new(cache, sync_for(HOUR).stale(HOUR), origin), path)
     }

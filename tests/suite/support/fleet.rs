@@ -1,7 +1,7 @@
 use std::sync::LazyLock;
 
 use cache_core::testing::MemoryStore;
-use cache_core::{Cache, CacheBuilder, Policy};
+use cache_core::{Cache, CacheBuilder, Confirm, Policy};
 use tempfile::TempDir;
 use test_servers::{Cluster, Haproxy, Hosted, PgBouncer, Postgres, Redis, Rules};
 
@@ -152,7 +152,7 @@ pub async fn hear(listener: &Cache, sender: &Cache) {
     let [own, theirs] = [listener, sender].map(|cache| cache.named_local::<u64, ()>("marker", POLICY.clone()));
     for key in 0..24 {
         own.get_or_load(&key, || async { anyhow::Ok(()) }).await.unwrap();
-        theirs.invalidate(&key).await.unwrap();
+        Confirm::Store.scope(theirs.invalidate(&key)).await.unwrap();
         eventually("the notice arrives", async || own.peek(&key).await.unwrap().is_none()).await;
     }
 }

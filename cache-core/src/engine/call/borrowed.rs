@@ -7,10 +7,11 @@ use std::any::Any;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
 
 use super::read::Call;
-use super::replace;
+use super::replace::{self, Confirmed, With};
 use super::steps::{self, Work};
 use crate::engine::load::answer::Answer;
 use crate::engine::load::run::{Load, PollOrigin};
@@ -24,19 +25,20 @@ pub(crate) fn begin_read(request: Arc<Request>) -> BoxFuture<'static, Begun> {
     Box::pin(async move {
         let mut call = Call::new(request, None, false);
         let step = call.advance().await;
-        Ok(Box::new(BorrowedRun { work: steps::interpret(&mut call, step, None)?, call }))
+        Ok(Box::new(BorrowedRun { work: steps::interpret(&mut call, step, None)?, call, confirmed: None }))
     })
 }
 
 /// Invalidates the key, for a load that is to replace its value.
 pub(crate) fn begin_refresh(request: Arc<Request>) -> BoxFuture<'static, Begun> {
     Box::pin(async move {
+        let confirmed = request.engine.confirmation().wait().boxed().shared();
         let mut call = Call::new(request, None, false).without_deadline();
-        let leader = replace::begin(&mut call, replace::With::Load).await.map_err(|it| Answer::Failure(it.into()))?;
-        Ok(Box::new(BorrowedRun {
-            work: leader.map_or(Work::Uncached, |leader| Work::Load(Load::begin(leader))),
-            call,
-        }))
+        let leader = replace::begin(&mut call, With::Load(confirmed.clone())).await;
+        let leader = leader.map_err(|error| Answer::Failure(error.into()))?;
+        let confirmed = leader.is_some().then_some(confirmed);
+        let work = leader.map_or(Work::Uncached, |leader| Work::Load(Load::begin(leader)));
+        Ok(Box::new(BorrowedRun { work, call, confirmed }))
     })
 }
 
@@ -45,6 +47,8 @@ pub(crate) struct BorrowedRun {
     // The load is dropped first, so that warming sees what it has left.
     work: Work,
     call: Call,
+    /// For a refresh.
+    confirmed: Option<Confirmed>,
 }
 
 impl BorrowedRun {
@@ -54,7 +58,11 @@ impl BorrowedRun {
     }
 
     pub fn succeed(mut self: Box<Self>, value: AnyValue) -> BoxFuture<'static, Answer> {
-        Box::pin(async move { self.work.succeed(&mut self.call, value).await })
+        Box::pin(async move {
+            let answer = self.work.succeed(&mut self.call, value).await;
+            OptionFuture::from(self.confirmed.take()).await;
+            answer
+        })
     }
 
     /// As [`Work::fail`].

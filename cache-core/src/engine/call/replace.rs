@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use futures_util::future::{BoxFuture, OptionFuture, Shared};
+use tokio::time::timeout;
+
 use super::read::Call;
 use super::waiter::{Role, Waiter};
 use crate::engine::fetch::read::Fetch;
@@ -10,6 +13,7 @@ use crate::engine::flight::outcome::Outcome;
 use crate::engine::flight::plan::{Grant, Hints, Place, Purpose};
 use crate::engine::flight::shared::{Flight, Start};
 use crate::engine::invalidate::apply::apply;
+use crate::engine::invalidate::confirm::Confirmation;
 use crate::engine::invalidate::send::Invalidation;
 use crate::engine::load::leader::Leader;
 use crate::engine::pod::upkeep;
@@ -18,20 +22,27 @@ use crate::engine::request::field::Field;
 use crate::engine::tags::inherit;
 use crate::error::Error;
 use crate::remote::Effect;
+use crate::time::duration;
 use crate::value::AnyValue;
 
 /// What the key's value is replaced with.
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum With {
     Value,
     /// The result of a load, which needs a permit.
-    Load,
+    Load(Confirmed),
 }
+
+/// The wait for the other pods to apply the invalidation before a load. It begins when it is first polled.
+///
+/// An origin's error cannot be held across a wait, since it need not be `Send`. So the load begins only when the pods
+/// have answered, or one of them is late. A load that succeeds then waits for the rest.
+pub(super) type Confirmed = Shared<BoxFuture<'static, ()>>;
 
 pub(crate) async fn set(request: &Arc<Request>, value: AnyValue) -> Result<(), Error> {
     let mut call = Call::new(Arc::clone(request), None, false).without_deadline();
     if let Some(leader) = begin(&mut call, With::Value).await? {
         leader.put(value).await;
+        request.engine.confirmation().wait().await;
     }
     Ok(())
 }
@@ -40,7 +51,7 @@ pub(crate) async fn set(request: &Arc<Request>, value: AnyValue) -> Result<(), E
 /// value cannot be stored.
 pub(super) async fn begin(call: &mut Call, with: With) -> Result<Option<Leader>, Error> {
     let request = Arc::clone(call.request());
-    if with == With::Load {
+    if let With::Load(_) = with {
         inherit::note_call(call.caller.outer.as_ref(), &request);
     }
     if request.bypass_reason().is_none() {
@@ -69,8 +80,12 @@ pub(crate) async fn begin_unshared(request: &Arc<Request>) -> Option<Leader> {
     if request.bypass_reason().is_some() {
         return None;
     }
-    if let Some(remote) = engine.remote().filter(|remote| !remote.is_ready()).cloned() {
-        engine.tasks.run(async move { remote.ready().await }).await;
+    if engine.shared.as_ref().is_some_and(|shared| !shared.is_ready(&engine.trust)) {
+        let own = Arc::clone(engine);
+        engine
+            .tasks
+            .run(async move { OptionFuture::from(own.shared.as_ref().map(|it| it.ready(&own.trust))).await })
+            .await;
     }
     let flight = create_flight(request, Purpose::Unshared);
     flight.report(Progress::MayLoad(None));
@@ -83,8 +98,10 @@ pub(crate) async fn supersede(leader: Leader, value: AnyValue) {
     let notice = leader.request.notice(Effect::Remove);
     engine.note_own(&notice);
     // If the store does not confirm it, it is owed like any other invalidation.
-    engine.tasks.run(Invalidation::begin(engine, notice, Some(&leader.flight)).send()).await;
+    let sent = engine.tasks.run(Invalidation::begin(engine, notice, Some(&leader.flight)).send()).await;
+    let confirmation = if matches!(sent, Some(Ok(()))) { engine.confirmation() } else { Confirmation::NONE };
     leader.put(value).await;
+    confirmation.wait().await;
 }
 
 fn create_flight(request: &Request, purpose: Purpose) -> Arc<Flight> {
@@ -101,7 +118,7 @@ fn start(fetch: Fetch, with: With) {
     let notice = request.notice(Effect::Remove);
     engine.note_own(&notice);
     flight.begin_attempt(&engine.trust);
-    let has_permit = with == With::Value || fetch.try_permit();
+    let has_permit = matches!(with, With::Value) || fetch.try_permit();
     if engine.shared.is_none() && has_permit {
         apply(engine, &notice, Some(&flight));
         return flight.report(Progress::MayLoad(None));
@@ -109,7 +126,12 @@ fn start(fetch: Fetch, with: With) {
     let invalidation = Invalidation::begin(engine, notice, Some(&flight));
     let step = async move {
         match clear_the_way(&fetch, invalidation, has_permit).await {
-            Ok(grant) => fetch.flight.report(Progress::MayLoad(grant)),
+            Ok(grant) => {
+                if let (With::Load(confirmed), Some(remote)) = (with, fetch.request.engine.remote()) {
+                    _ = timeout(duration(2 * remote.time_to_answer()), confirmed).await;
+                }
+                fetch.flight.report(Progress::MayLoad(grant));
+            }
             Err(error) => fetch.request.engine.end(&fetch.flight, Outcome::Failed(error.into())),
         }
     };
@@ -135,7 +157,7 @@ async fn clear_the_way(
         return Ok(None);
     };
     // One step invalidates the key and takes its lease, so that no other load comes between.
-    shared.remote.ready().await;
+    shared.ready(&engine.trust).await;
     let grant = fetch.take_over(shared, field).await?;
     invalidation.confirm();
     Ok(grant)

@@ -46,9 +46,9 @@ impl Fetch {
     pub fn start(mut self) {
         let (request, flight) = (Arc::clone(&self.request), Arc::clone(&self.flight));
         let engine = &request.engine;
-        let known = match engine.remote() {
-            Some(remote) if !remote.is_ready() => None,
-            Some(remote) if self.uses_store() => remote.outage().map(|outage| {
+        let known = match &engine.shared {
+            Some(shared) if !shared.is_ready(&engine.trust) => None,
+            Some(shared) if self.uses_store() => shared.remote.outage().map(|outage| {
                 outage.count(&engine.totals);
                 self.after_outage(outage)
             }),
@@ -112,7 +112,7 @@ impl Fetch {
         let (request, flight) = (Arc::clone(&self.request), Arc::clone(&self.flight));
         let Some(shared) = &request.engine.shared else { return Ending::LoadAlone };
         // A value that stays in the pod waits too, since it is trusted only once the subscription is up.
-        shared.remote.ready().await;
+        shared.ready(&request.engine.trust).await;
         request.engine.agent.learn_switches(&*shared.remote).await;
         if request.is_overtaken_by_switch() {
             return Ending::End(Outcome::Abandoned);

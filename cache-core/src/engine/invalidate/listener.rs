@@ -45,10 +45,22 @@ impl Listener for Engine {
 
     fn gap(&self) {
         self.trust.note_gap();
+        if let Some(shared) = &self.shared {
+            shared.presence.wake_if_due(&self.trust);
+        }
         self.show(|| Seen::Gap);
     }
 
     fn heard(&self, until: Tick) {
         self.trust.note_heard(until);
+        if let Some(shared) = &self.shared {
+            shared.presence.wake_if_due(&self.trust);
+        }
+    }
+
+    fn answered(&self, pod: Token, number: Token) {
+        if let Some(shared) = &self.shared {
+            shared.roll_calls.note_answer(pod, number);
+        }
     }
 }

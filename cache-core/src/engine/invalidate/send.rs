@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::apply::apply;
+use super::confirm::Confirmation;
 use crate::engine::flight::shared::Flight;
 use crate::engine::pod::state::{Engine, Seen};
 use crate::error::Error;
@@ -10,19 +11,26 @@ use crate::invalidation::Unanswered;
 use crate::remote::{Notice, Outage};
 
 impl Engine {
-    /// Invalidates in this pod at once, and then in the store, even if the caller leaves.
+    /// Invalidates in this pod at once, and then in the store, even if the caller leaves. Then it waits for the other pods.
     pub async fn invalidate(self: &Arc<Self>, notice: Notice) -> Result<(), Error> {
-        self.note_own(&notice);
-        if self.shared.is_none() {
-            apply(self, &notice, None);
-            return Ok(());
+        if self.shared.is_some() {
+            return self.invalidate_all(vec![notice]).await;
         }
-        let sent = self.tasks.run(Invalidation::begin(self, notice, None).send());
-        Ok(sent.await.unwrap_or_else(|| Err(Outage::runtime_ended()))?)
+        self.note_own(&notice);
+        apply(self, &notice, None);
+        Ok(())
     }
 
     /// The same for many, which travel together. The error is that of the first that is not confirmed.
     pub async fn invalidate_all(self: &Arc<Self>, notices: Vec<Notice>) -> Result<(), Error> {
+        self.invalidate_all_with(notices, self.confirmation()).await
+    }
+
+    pub async fn invalidate_all_with(
+        self: &Arc<Self>,
+        notices: Vec<Notice>,
+        confirmation: Confirmation,
+    ) -> Result<(), Error> {
         notices.iter().for_each(|notice| self.note_own(notice));
         let Some(remote) = self.remote().cloned() else {
             for notice in &notices {
@@ -34,12 +42,18 @@ impl Engine {
         let invalidations = Vec::from_iter(notices.iter().map(begin));
         let sent = self.tasks.run(async move {
             remote.ready().await;
-            let results = remote.invalidate_all(&notices).await;
+            let (results, roll_call) = match confirmation.is_wanted() {
+                true => remote.invalidate_before_roll_call(&notices).await,
+                false => (remote.invalidate_all(&notices).await, None),
+            };
             for (invalidation, result) in invalidations.into_iter().zip(&results) {
                 if result.is_ok() {
                     invalidation.confirm();
                 }
                 tokio::task::consume_budget().await;
+            }
+            if results.iter().any(Result::is_ok) {
+                confirmation.wait_for(roll_call).await;
             }
             results.into_iter().collect()
         });

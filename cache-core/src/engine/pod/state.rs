@@ -17,7 +17,7 @@ use crate::engine::flight::shared::Flight;
 use crate::engine::flight::table::{self, Flights};
 use crate::engine::limits::permits::Permits;
 use crate::engine::serve::verdict::Judge;
-use crate::invalidation::{Announced, Catalogs, Outbox, SetChecks, Trust};
+use crate::invalidation::{Announced, Catalogs, Confirm, Outbox, Presence, RollCalls, SetChecks, Trust, Trusting};
 use crate::key::{Digest, Token};
 use crate::local::{Entry, Log, Memory, Names};
 use crate::locks::Locks;
@@ -51,9 +51,28 @@ pub(crate) enum Seen {
 pub(crate) struct Shared {
     pub remote: Arc<dyn Remote>,
     pub outbox: Arc<Outbox>,
+    pub presence: Arc<Presence>,
+    pub roll_calls: Arc<RollCalls>,
     pub set_checks: SetChecks,
     /// The flights that are to be woken when another pod's lease on their key ends.
     pub waiting: Mutex<HashMap<Digest, Vec<Arc<Flight>>>>,
+}
+
+impl Shared {
+    /// Whether [`ready`](Self::ready) has nothing to wait for.
+    pub fn is_ready(&self, trust: &Trust) -> bool {
+        self.presence.start();
+        self.remote.is_ready() && !self.presence.is_enlisting(trust)
+    }
+
+    /// Waits, within the store's deadline, until the pod can trust what it gets from now on.
+    pub async fn ready(&self, trust: &Trust) {
+        self.presence.start();
+        self.remote.ready().await;
+        if self.presence.is_enlisting(trust) {
+            Box::pin(self.presence.renew()).await;
+        }
+    }
 }
 
 // Each miss changes the engine's reference count, which must not share a cache line with what each hit reads.
@@ -67,6 +86,7 @@ pub(crate) struct Engine {
     pub catalogs: Arc<Catalogs>,
     pub shared: Option<Shared>,
     pub on_outage: OnOutage,
+    pub confirm: Confirm,
     /// What the builder was told, for the entries whose policy does not say.
     pub inherits: Option<bool>,
     pub release: Option<String>,
@@ -139,6 +159,15 @@ impl Drop for Engine {
     fn drop(&mut self) {
         self.tasks.stop.cancel();
         self.upkeep_tasks.stop.cancel();
+        if let Some(presence) = self.shared.as_ref().map(|shared| Arc::clone(&shared.presence)) {
+            self.tasks.spawn(async move { presence.leave().await });
+        }
+    }
+}
+
+impl Trusting for Engine {
+    fn trust(&self) -> &Trust {
+        &self.trust
     }
 }
 
@@ -157,5 +186,9 @@ impl CacheSource for Engine {
 
     fn feed_problem(&self) -> Option<Arc<str>> {
         self.trust.lag().problem()
+    }
+
+    fn totals(&self) -> &Totals {
+        &self.totals
     }
 }

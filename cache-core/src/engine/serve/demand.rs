@@ -39,7 +39,7 @@ pub(crate) enum Assurance {
     Given,
     /// The store has not answered this call, so `max_disconnected` applies.
     InOutage,
-    /// The subscription is enough. If no part of the store can be reached, `max_disconnected` applies.
+    /// The subscription is enough. If a part of the store cannot be reached, so is a recent read. If no part of the store can be reached, `max_disconnected` applies.
     Ordinary,
     /// The call is inside a load whose value may be written to the store, so an unconfirmed copy
     /// must not be used, even in an outage.

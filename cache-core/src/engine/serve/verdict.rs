@@ -73,7 +73,11 @@ impl Judge<'_> {
         match assurance {
             Assurance::Given => true,
             Assurance::InOutage => trust.excuses(verified, now),
-            Assurance::Ordinary => trust.covers(verified, now) || (self.is_cut_off() && trust.excuses(verified, now)),
+            Assurance::Ordinary => {
+                trust.covers(verified, now)
+                    || (trust.is_recent(verified, now) && self.remote.is_some_and(|it| it.open_breakers() > 0))
+                    || (self.is_cut_off() && trust.excuses(verified, now))
+            }
             Assurance::Strict => trust.covers(verified, now),
             Assurance::AskStore => false,
         }

@@ -1,5 +1,6 @@
 //! The series that the cache reports, apart from any release of the facade.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::observe::sources::CacheSource;
@@ -90,6 +91,14 @@ pub(super) fn of_process(caches: &[Arc<dyn CacheSource>], totals: &Totals) -> Ve
         let description = "Calls to Redis that got no answer";
         Reading::new("redis_errors_total", description, Value::Total(count.get())).labelled("outcome", outcome)
     });
+    let mut by_name = BTreeMap::<_, u64>::new();
+    for pod in totals.slow_pods.all() {
+        *by_name.entry(pod.name).or_default() += pod.writes;
+    }
+    let delays = by_name.into_iter().map(|(name, writes)| {
+        let description = "This pod's writes that had to wait for a slow pod, by that pod's name";
+        Reading::new("cache_writes_delayed_total", description, Value::Total(writes)).labelled("slow_pod", name)
+    });
 
     let entries = caches.iter().map(|cache| cache.entries()).sum();
     let open_breakers = caches.iter().map(|cache| cache.open_breakers()).sum();
@@ -106,5 +115,5 @@ pub(super) fn of_process(caches: &[Arc<dyn CacheSource>], totals: &Totals) -> Ve
         ),
     ];
     let gauges = gauges.map(|(series, description, value)| Reading::new(series, description, value));
-    invalidations.chain(errors).chain(gauges).collect()
+    invalidations.chain(errors).chain(delays).chain(gauges).collect()
 }

@@ -133,6 +133,8 @@ impl Listener for Recorder {
 
     fn clock_went_back(&self) {}
 
+    fn answered(&self, _: Token, _: Token) {}
+
     fn lost(&self, _: &[Notice]) {}
 
     fn gap(&self) {}

@@ -10,11 +10,11 @@ use super::faults::FaultSwitches;
 use super::server::Server;
 use super::subscriber::Subscriber;
 use crate::key::{Digest, Token};
-use crate::remote::records::{Layout, Operations, Records};
+use crate::remote::records::{Layout, Operations, Records, roster};
 use crate::remote::store::{Snapshot, Swap};
 use crate::remote::{
     Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, KeyId, Listener, Notice,
-    Outage, OutageKind, Read, Release, Remote, Reply, Version, Want,
+    Outage, OutageKind, Read, Release, Remote, Reply, Roster, Version, Want,
 };
 use crate::runtime::{Driver, Singleton, Tasks};
 use crate::time::Millis;
@@ -150,6 +150,26 @@ impl Remote for Client {
 
     async fn catch_up(&self) -> bool {
         self.subscriber.catch_up()
+    }
+
+    async fn enlist(&self, name: &str, time: Millis) -> Result<(), Outage> {
+        roster::enlist(self, self.pod, name, time).await
+    }
+
+    async fn call_roll(&self, number: Option<Token>) -> Result<Roster, Outage> {
+        let mut roster = roster::read(self).await?;
+        let Some(number) = number else { return Ok(roster) };
+        for other in self.server.subscribers_of(&self.namespace) {
+            if other.pod != self.pod && other.is_subscribed() {
+                roster.has_other_listeners |= !roster.pods.iter().any(|listed| listed.id == other.pod);
+                other.answer(&self.subscriber, number);
+            }
+        }
+        Ok(roster)
+    }
+
+    fn time_to_answer(&self) -> Millis {
+        25
     }
 
     async fn cursors(&self, feed: &Digest) -> Result<Vec<Cursor>, Outage> {

@@ -49,6 +49,10 @@ impl Server {
         reply.unwrap_or_else(|| Err(OutageKind::NoReply.because("the records keep changing")))
     }
 
+    pub fn subscribers_of(&self, namespace: &str) -> Vec<Arc<Subscriber>> {
+        self.subscribers.lock().get(namespace).into_iter().flatten().filter_map(Weak::upgrade).collect()
+    }
+
     pub fn namespaces(&self) -> Vec<String> {
         self.subscribers.lock().keys().cloned().collect()
     }

@@ -21,7 +21,7 @@ pub(super) enum Message {
 }
 
 pub(super) struct Subscriber {
-    pod: Token,
+    pub pod: Token,
     faults: Arc<FaultSwitches>,
     heartbeat: Duration,
     listener: Weak<dyn Listener>,
@@ -101,6 +101,15 @@ impl Subscriber {
         }
         listener.heard(now);
         true
+    }
+
+    /// Answers a roll call on the caller's thread, since this pod's own runtime may be idle.
+    pub fn answer(&self, caller: &Self, number: Token) {
+        if self.catch_up()
+            && let Some(listener) = caller.listener.upgrade()
+        {
+            listener.answered(self.pod, number);
+        }
     }
 
     /// Catches up at every message, heartbeat and change of the faults.

@@ -6,21 +6,22 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::answers::roll_call;
 use super::breaker::{AnyStore, Breaker, Lane, Priority};
 use super::log::Message;
 use super::namespaces;
 use super::publisher::Publisher;
-use super::subscriber::Subscriber;
+use super::subscriber::{POLL_INTERVAL, Subscriber};
 use crate::key::{Digest, Token};
 use crate::observe::Throttle;
-use crate::remote::records::{Layout, Operations, Records, Wake};
+use crate::remote::records::{Layout, Operations, Records, Wake, roster};
 use crate::remote::store::{Snapshot, StoreError, Swap};
 use crate::remote::{
     Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, Host, KeyId,
-    LONGEST_STEPS, MAX_STEP_ATTEMPTS, Next, Notice, Outage, Read, Release, Remote, Reply, Version, Want,
+    LONGEST_STEPS, MAX_STEP_ATTEMPTS, Next, Notice, Outage, Read, Release, Remote, Reply, Roster, Version, Want,
 };
 use crate::runtime::{Driver, Tasks};
-use crate::time::Millis;
+use crate::time::{Millis, millis};
 
 const NOTICES_AT_ONCE: usize = 1_024;
 
@@ -145,6 +146,7 @@ impl Remote for Client {
     fn start(&self) {
         self.started.call_once(|| {
             self.tasks.spawn_until_stopped(Arc::clone(&self.subscriber).run());
+            self.tasks.spawn_until_stopped(Arc::clone(&self.subscriber.answers).run());
             self.tasks.spawn_until_stopped(keep_sweeping(Arc::clone(&self.breaker)));
         });
     }
@@ -220,6 +222,23 @@ impl Remote for Client {
 
     async fn catch_up(&self) -> bool {
         self.subscriber.catch_up().await
+    }
+
+    async fn enlist(&self, name: &str, time: Millis) -> Result<(), Outage> {
+        roster::enlist(self, self.pod, name, time).await
+    }
+
+    async fn call_roll(&self, number: Option<Token>) -> Result<Roster, Outage> {
+        let roster = roster::read(self).await?;
+        if let Some(number) = number.filter(|_| roster.pods.iter().any(|pod| pod.id != self.pod)) {
+            self.publisher.publish(roll_call(number)).await?;
+            self.subscriber.answers.expect(number, &roster);
+        }
+        Ok(roster)
+    }
+
+    fn time_to_answer(&self) -> Millis {
+        2 * millis(POLL_INTERVAL)
     }
 
     async fn cursors(&self, feed: &Digest) -> Result<Vec<Cursor>, Outage> {

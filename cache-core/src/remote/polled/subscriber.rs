@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use super::answers::{Answers, number_of_roll_call};
 use super::breaker::{Breaker, Priority};
 use super::history::{History, Unread};
 use super::log::{Batch, Log, Message, News};
@@ -17,7 +18,7 @@ use crate::remote::{ANNOUNCEMENT_TIMEOUT, CLOCK_TOLERANCE, Listener, Notice, Out
 use crate::runtime::Backoff;
 use crate::time::{AtomicTick, Millis, Tick, millis};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const POLL_INTERVAL_WHILE_WAITING: Duration = Duration::from_millis(10);
 
 /// A waiter asks the store again within this time, and then says anew that it waits.
@@ -34,6 +35,7 @@ pub(super) struct Subscriber {
     poll_now: Notify,
     waits_until: AtomicTick,
     pub unread: Unread,
+    pub answers: Arc<Answers>,
 }
 
 /// How far the log has been read.
@@ -57,6 +59,7 @@ struct Announcement {
 impl Subscriber {
     pub fn new(breaker: Arc<Breaker>, layout: Arc<Layout>, pod: Token, listener: Weak<dyn Listener>) -> Self {
         Self {
+            answers: Arc::new(Answers::new(Arc::clone(&breaker), Arc::clone(&layout), pod, Weak::clone(&listener))),
             breaker,
             layout,
             pod,
@@ -177,7 +180,11 @@ impl Subscriber {
         for message in batch.messages {
             match message {
                 Message::Wake(wake) if wake.waiters.may_include(self.pod) => listener.wake(&wake.key),
-                Message::Wake(_) => {}
+                Message::Wake(wake) => {
+                    if let Some(number) = number_of_roll_call(&wake).filter(|_| !is_own) {
+                        self.answers.give(batch.sender, number);
+                    }
+                }
                 Message::Begun { id, notices } => {
                     if !is_own {
                         notices.iter().for_each(|notice| listener.notice(notice));

@@ -33,6 +33,11 @@ impl Layout {
         self.control("timeline")
     }
 
+    /// Has a pod's answers to roll calls.
+    pub fn answers(&self, pod: Token) -> String {
+        self.control(&format!("answers:{pod}"))
+    }
+
     pub fn cursor(&self, feed: &Digest) -> String {
         format!("{}:cursor:{feed}", self.prefix)
     }

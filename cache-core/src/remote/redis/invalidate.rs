@@ -2,6 +2,7 @@
 //!
 //! A script changes the data and publishes the notice in one step, unless it is behind a proxy.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -10,11 +11,12 @@ use super::gather::{Gathered, Reply};
 use super::lanes::Traffic;
 use super::layout::{Layout, SLOTS, Sharding};
 use super::node::Node;
+use super::roll_call;
 use super::router::{Router, ScriptCall};
 use super::script::{INVALIDATE_KEY, INVALIDATE_NAMES, MARK_NAMES, MARK_TAG, REMOVE_TAGS, Script};
 use super::steps::in_steps;
-use crate::key::Digest;
-use crate::remote::{Effect, Message, Notice, Outage, OutageKind, Phase};
+use crate::key::{Digest, Token};
+use crate::remote::{Effect, Message, Notice, Outage, OutageKind, Phase, RollCall};
 
 /// How many slots are cleared in one pipeline, which bounds its memory.
 const SLOTS_AT_ONCE: usize = 2_048;
@@ -27,7 +29,6 @@ const TAGS_IN_STEPS: usize = 4_096;
 
 /// Returns each notice's result, in order.
 pub(super) async fn invalidate_all(router: &Router, notices: &[Notice]) -> Vec<Result<(), Outage>> {
-    let removed_tag = |notice: &Notice| if let Notice::Tag(tag, Effect::Remove) = notice { Some(*tag) } else { None };
     let tags = Vec::from_iter(notices.iter().filter_map(removed_tag));
     let others = notices.iter().filter(|notice| removed_tag(notice).is_none());
     let others = join_all(others.map(|notice| invalidate(router, notice)));
@@ -189,17 +190,38 @@ async fn run_and_publish(
 }
 
 /// Redis pays for each message to each pod, so in a large fleet the number of notices is what limits the rate.
-pub(super) struct TagRemoval(pub Digest);
+pub(super) struct TagRemoval {
+    pub tags: Vec<Digest>,
+    pub wants_roll_call: bool,
+}
+
+impl TagRemoval {
+    /// `None` unless they are a few removals of tags. With shards, a slow one would hold up those of the others.
+    pub fn tags_of(layout: &Layout, notices: &[Notice]) -> Option<Vec<Digest>> {
+        let is_suited = !layout.is_sharded() && (1..=TAGS_AT_ONCE).contains(&notices.len());
+        is_suited.then(|| notices.iter().map(removed_tag).collect()).flatten()
+    }
+}
 
 impl Gathered for TagRemoval {
-    type Answer = ();
+    type Answer = Option<Arc<RollCall>>;
 
     const PATIENCE: Duration = Duration::MAX;
 
-    async fn send(router: &Router, group: Vec<(Self, Reply<()>)>) {
-        let tags = Vec::from_iter(group.iter().map(|(removal, _)| removal.0));
-        for ((_, reply), result) in group.into_iter().zip(remove_tags(router, &tags).await) {
-            _ = reply.send(result);
+    async fn send(router: &Router, group: Vec<(Self, Reply<Self::Answer>)>) {
+        let tags = Vec::from_iter(group.iter().flat_map(|(removal, _)| &removal.tags).copied());
+        let answer = if tags.len() <= TAGS_AT_ONCE && group.iter().any(|(removal, _)| removal.wants_roll_call) {
+            let number = Token::new();
+            roll_call::call(router, Some(number), &tags).await.map(|roster| Some(Arc::new(RollCall { number, roster })))
+        } else {
+            remove_tags(router, &tags).await.into_iter().collect::<Result<(), _>>().map(|()| None)
+        };
+        for (_, reply) in group {
+            _ = reply.send(answer.clone());
         }
     }
+}
+
+fn removed_tag(notice: &Notice) -> Option<Digest> {
+    if let Notice::Tag(tag, Effect::Remove) = notice { Some(*tag) } else { None }
 }

@@ -1,5 +1,6 @@
 //! The names of keys and channels. They are part of the stored format.
 
+use std::fmt::Display;
 use std::sync::LazyLock;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -169,7 +170,17 @@ impl Layout {
 
     /// The channel on which this pod is told that a lease it waits for has ended.
     pub fn wakes(&self, node: &str) -> String {
-        format!("{}:{}:{node}:pod:{}", self.namespace, self.database, self.pod)
+        self.channel_of(node, self.pod)
+    }
+
+    /// The same for any pod. It also carries the answers to that pod's roll calls.
+    pub fn channel_of(&self, node: &str, pod: impl Display) -> String {
+        format!("{}:{}:{node}:pod:{pod}", self.namespace, self.database)
+    }
+
+    /// The channel for roll calls. A pod of release 0.2 would take one among the notices for a lost invalidation.
+    pub fn roll_calls(&self, node: &str) -> String {
+        self.channel_of(node, "all")
     }
 
     /// What comes between the namespace and the pod in every pod's [`wakes`](Self::wakes).

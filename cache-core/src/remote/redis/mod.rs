@@ -9,6 +9,7 @@
 //! - [`read`], [`states`], [`lease`] and [`invalidate`] turn each operation into calls of a Lua [`script`].
 //!   Behind a proxy, an invalidation takes several [`steps`].
 //! - [`cursors`] keeps a followed feed's position on each primary, and [`control`] the records of the control channel.
+//! - A [`roll_call`] tells a writer that the other pods have heard its notices.
 //! - Small calls of one kind [`gather`], and travel together.
 //! - The [`router`] sends a call to the right primary.
 //! - The [`supervisor`] is the background task. It finds the primaries by [`discovery`], and for each keeps
@@ -39,6 +40,7 @@ mod plain_read;
 mod probe;
 mod progress;
 mod read;
+mod roll_call;
 mod router;
 mod script;
 mod settings;
@@ -58,8 +60,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use self::gather::Gatherer;
+use self::invalidate::TagRemoval;
 use self::layout::{Layout, Sharding};
 use self::plain_read::PlainReads;
+use self::roll_call::DueAnswers;
 use self::router::Router;
 use self::settings::Deployment;
 pub(crate) use self::settings::{Options, Urls};
@@ -69,8 +73,8 @@ use self::timeline::Timeline;
 use self::topology::Topology;
 use super::credentials::CredentialFeed;
 use super::{
-    Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, Host, KeyId, Notice,
-    Outage, Read, Release, Remote, Reply, Version, Want,
+    Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, Host, Invalidated,
+    KeyId, Notice, Outage, Read, Release, Remote, Reply, Roster, Version, Want,
 };
 use crate::error::Error;
 use crate::key::{Digest, Token};
@@ -123,6 +127,7 @@ impl Target {
         let timeline = Arc::new(Timeline::new(layout.clone(), Weak::clone(&listener)));
         let subscriber =
             Subscriber::new(layout.clone(), timing, listener, Arc::clone(&topology), Arc::clone(&timeline));
+        let due_answers = Arc::clone(&subscriber.due_answers);
         let supervisor = Supervisor::new(
             deployment,
             layout.clone(),
@@ -141,7 +146,8 @@ impl Target {
             topology,
             timeline,
             supervisor: Arc::new(supervisor),
-            supervisor_task: Singleton::default(),
+            due_answers,
+            background: Singleton::default(),
             tasks,
             credential_tasks,
         }
@@ -153,11 +159,12 @@ pub(crate) struct Redis {
     plain_reads: PlainReads,
     citations: Gatherer<states::Cited>,
     renewals: Gatherer<lease::Renewal>,
-    tag_removals: Gatherer<invalidate::TagRemoval>,
+    tag_removals: Gatherer<TagRemoval>,
     topology: Arc<Topology>,
     timeline: Arc<Timeline>,
     supervisor: Arc<Supervisor>,
-    supervisor_task: Singleton,
+    due_answers: Arc<DueAnswers>,
+    background: Singleton,
     tasks: Tasks,
     credential_tasks: Option<Tasks>,
 }
@@ -170,6 +177,22 @@ impl Redis {
     {
         self.timeline.invalidating(|| async { change().await.inspect(|_| self.timeline.record([notice])) }).await?
     }
+
+    async fn send_invalidations(&self, notices: &[Notice], wants_roll_call: bool) -> Invalidated {
+        let change = || async {
+            let (results, roll_call) = match TagRemoval::tags_of(self.router.layout(), notices) {
+                Some(tags) => {
+                    let answer = self.tag_removals.call(TagRemoval { tags, wants_roll_call }).await;
+                    (vec![answer.as_ref().map(drop).map_err(Outage::clone); notices.len()], answer.ok().flatten())
+                }
+                None => (Box::pin(invalidate::invalidate_all(&self.router, notices)).await, None),
+            };
+            let confirmed = notices.iter().zip(&results).filter(|(_, result)| result.is_ok());
+            self.timeline.record(confirmed.map(|(notice, _)| notice));
+            (results, roll_call)
+        };
+        self.timeline.invalidating(change).await.unwrap_or_else(|outage| (vec![Err(outage); notices.len()], None))
+    }
 }
 
 impl Drop for Redis {
@@ -181,7 +204,11 @@ impl Drop for Redis {
 #[async_trait]
 impl Remote for Redis {
     fn start(&self) {
-        self.supervisor_task.ensure(&self.tasks, || Arc::clone(&self.supervisor).run());
+        self.background.ensure(&self.tasks, || {
+            let (router, topology) = (Arc::clone(&self.router), Arc::clone(&self.topology));
+            self.tasks.spawn_until_stopped(Arc::clone(&self.due_answers).keep_sending(router, topology));
+            Arc::clone(&self.supervisor).run()
+        });
     }
 
     async fn ready(&self) {
@@ -246,29 +273,32 @@ impl Remote for Redis {
     }
 
     async fn invalidate(&self, notice: &Notice) -> Result<(), Outage> {
-        let layout = self.router.layout();
-        match notice {
-            // With shards, a slow one would hold up the invalidations of the others.
-            Notice::Tag(tag, Effect::Remove) if !layout.is_sharded() => {
-                self.invalidating(notice, || self.tag_removals.call(invalidate::TagRemoval(*tag))).await
-            }
-            _ => self.invalidating(notice, || invalidate::invalidate(&self.router, notice)).await,
-        }
+        self.send_invalidations(std::slice::from_ref(notice), false).await.0.into_iter().collect()
     }
 
     async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>> {
-        let change = || async {
-            let results = invalidate::invalidate_all(&self.router, notices).await;
-            let confirmed = notices.iter().zip(&results).filter(|(_, result)| result.is_ok());
-            self.timeline.record(confirmed.map(|(notice, _)| notice));
-            results
-        };
-        self.timeline.invalidating(change).await.unwrap_or_else(|outage| vec![Err(outage); notices.len()])
+        self.send_invalidations(notices, false).await.0
+    }
+
+    async fn invalidate_before_roll_call(&self, notices: &[Notice]) -> Invalidated {
+        self.send_invalidations(notices, true).await
     }
 
     async fn catch_up(&self) -> bool {
         self.ready().await;
         self.topology.catch_up(self.router.deadline()).await
+    }
+
+    async fn enlist(&self, name: &str, time: Millis) -> Result<(), Outage> {
+        roll_call::enlist(&self.router, name, time).await
+    }
+
+    async fn call_roll(&self, number: Option<Token>) -> Result<Roster, Outage> {
+        roll_call::call(&self.router, number, &[]).await
+    }
+
+    fn time_to_answer(&self) -> Millis {
+        25
     }
 
     async fn cursors(&self, feed: &Digest) -> Result<Vec<Cursor>, Outage> {

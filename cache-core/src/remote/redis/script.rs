@@ -47,6 +47,8 @@ scripts! {
     GENERATION = "generation.lua";
     CLAIM = "claim.lua";
     TIMELINE = "timeline.lua";
+    ENLIST = "roster.lua" "enlist.lua";
+    CALL_ROLL = "roster.lua" "call_roll.lua";
     SUBSCRIBED = "subscribed.lua";
     READ_CURSOR = "read_cursor.lua";
     ADVANCE_CURSOR = "advance_cursor.lua";

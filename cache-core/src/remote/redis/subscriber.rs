@@ -22,6 +22,7 @@ use super::error::{ErrorLog, ServerError, is_denial};
 use super::layout::{Layout, Sharding};
 use super::node::Node;
 use super::progress::Progress;
+use super::roll_call::{DueAnswers, RollMessage};
 use super::script::SUBSCRIBED;
 use super::subscription::SubscriptionState;
 use super::timeline::Timeline;
@@ -42,6 +43,7 @@ pub(super) struct Subscriber {
     listener: Weak<dyn Listener>,
     topology: Arc<Topology>,
     timeline: Arc<Timeline>,
+    pub due_answers: Arc<DueAnswers>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,7 +74,7 @@ impl Subscriber {
         topology: Arc<Topology>,
         timeline: Arc<Timeline>,
     ) -> Self {
-        Self { layout, timing, listener, topology, timeline }
+        Self { layout, timing, listener, topology, timeline, due_answers: Arc::default() }
     }
 
     /// Listens to one node, and subscribes again after every failure.
@@ -109,11 +111,13 @@ impl Subscriber {
         wait_for_credentials(&node.endpoint).await?;
         let renewals = node.endpoint.renewals();
         let mut current = self.subscribe(node).await?;
+        // Redis does not replay what was published before the subscription began. No roll call is answered before this.
+        self.report_gap();
         if self.layout.is_proxied() {
             self.deliver_until(node, &mut current.inbox, self.note_subscription(node)).await??;
+            // Until now the pod could still miss the announcement of an invalidation.
+            self.report_gap();
         }
-        // Redis does not replay what was published before the subscription began.
-        self.report_gap();
         let beating = self.keep_beating(node, current, renewals, backoff, errors);
         let ended = match self.timing.address_check {
             None => beating.await,
@@ -202,6 +206,7 @@ impl Subscriber {
         let notice_channel = self.layout.notices(&node.id);
         let subscribe = async {
             sink.subscribe(&notice_channel).await?;
+            sink.subscribe(self.layout.roll_calls(&node.id)).await?;
             sink.subscribe(self.layout.wakes(&node.id)).await
         };
         match lenient_timeout(CONNECT_TIMEOUT, subscribe).await.ok_or_else(|| ServerError::timeout(endpoint))? {
@@ -299,20 +304,25 @@ impl Subscriber {
         }
     }
 
-    /// For a message to this pod alone. A dropped cache has no listener, and still checks the address while it
+    /// For a message that is no notice. A dropped cache has no listener, and still checks the address while it
     /// releases its leases.
-    fn deliver_private(&self, node: &Node, text: &str) {
+    fn deliver_other(&self, node: &Node, text: &str) {
         if let Some(Ok(token)) = text.strip_prefix(address::PREFIX).map(str::parse) {
-            node.subscription.note_address_check(token);
-        } else if let (Ok(key), Some(listener)) = (text.parse(), self.listener.upgrade()) {
-            listener.wake(&key);
+            return node.subscription.note_address_check(token);
+        }
+        match (RollMessage::parse(text), self.listener.upgrade()) {
+            (Some(RollMessage::Call { caller, .. }), _) if caller == self.layout.pod => {}
+            (Some(RollMessage::Call { caller, number }), _) => self.due_answers.add(caller, number),
+            (Some(RollMessage::Answer { pod, number }), Some(listener)) => listener.answered(pod, number),
+            (None, Some(listener)) => text.parse().iter().for_each(|key| listener.wake(key)),
+            (_, None) => {}
         }
     }
 
     fn deliver(&self, node: &Node, inbox: &Inbox, message: &Msg) {
         let text = message.get_payload_bytes();
         if message.get_channel_name() != inbox.notice_channel {
-            return self.deliver_private(node, str::from_utf8(text).unwrap_or_default());
+            return self.deliver_other(node, str::from_utf8(text).unwrap_or_default());
         }
         let Some(listener) = self.listener.upgrade() else { return };
         // A pod applies its own invalidations when it makes them.

@@ -29,7 +29,8 @@ end
 -- Some services refuse PUBLISH in a script. There the messages go back to the caller, which sends them.
 local messages = {}
 local function publish(channel, message)
-  if CALLER_PUBLISHES then messages[#messages + 1] = { channel, message } else call('PUBLISH', channel, message) end
+  if not CALLER_PUBLISHES then return call('PUBLISH', channel, message) end
+  messages[#messages + 1] = { channel, message }
 end
 
 local function clear_unless_hash(key)

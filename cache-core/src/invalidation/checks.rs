@@ -1,0 +1,67 @@
+//! A pod's checks that it has applied all of a feed, as callers wait for them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+/// The checks are numbered in the order in which they began.
+#[derive(Default)]
+pub(crate) struct Checks {
+    last_begun: AtomicU64,
+    last_passed: watch::Sender<Passed>,
+    last_failure: Mutex<Option<Arc<str>>>,
+    wanted: Notify,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Passed {
+    pub number: u64,
+    /// Whether the store has the changes too, and has told the other pods.
+    pub is_in_store: bool,
+}
+
+impl Checks {
+    /// Waits until a check that begins after this call has passed. Concurrent callers share one.
+    pub async fn pass_next(&self) -> Passed {
+        // First, so that the next check knows that someone waits for it.
+        let mut passed = self.last_passed.subscribe();
+        let begun = self.last_begun.load(SeqCst);
+        self.hurry();
+        passed.wait_for(|passed| passed.number > begun).await.map(|passed| *passed).unwrap_or_default()
+    }
+
+    /// Makes the next check begin without its pause.
+    pub fn hurry(&self) {
+        self.wanted.notify_one();
+    }
+
+    pub async fn hurried(&self) {
+        self.wanted.notified().await;
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.last_passed.receiver_count() > 0
+    }
+
+    /// Returns the check's number.
+    pub fn begin(&self) -> u64 {
+        self.last_begun.fetch_add(1, SeqCst) + 1
+    }
+
+    /// Says whether the check before it had failed.
+    pub fn note_passed(&self, passed: Passed) -> bool {
+        let had_failed = self.last_failure.lock().take().is_some();
+        self.last_passed.send_replace(passed);
+        had_failed
+    }
+
+    pub fn note_failed(&self, reason: Arc<str>) {
+        *self.last_failure.lock() = Some(reason);
+    }
+
+    pub fn last_failure(&self) -> Option<Arc<str>> {
+        self.last_failure.lock().clone()
+    }
+}

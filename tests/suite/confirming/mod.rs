@@ -1,0 +1,5 @@
+//! Promise 12: a write that has returned is seen everywhere.
+
+#[cfg(feature = "paused-clock")]
+mod silent_pods;
+mod stores;
