@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cache_core::store::{Snapshot, Store, StoreError, Swap};
 use cache_core::testing::MemoryStore;
-use cache_core::Cache;
+use cache_core::{Cache, Confirm};
 use test_servers::{Cluster, Flow, Proxy, Redis};
 use tokio::sync::RwLock;
 
@@ -225,4 +225,19 @@ async fn a_pod_that_gets_back_on_the_roster_first_hears_what_it_missed() {
     _ = tokio::time::timeout(ms(1_000), calls).await;
     drop(deaf);
     assert_eq!(reader.get(7).await, 2);
+}
+
+#[tokio::test]
+async fn a_distant_pod_gets_its_turn_at_the_log_beside_a_busy_one_that_is_near() {
+    let path = Path { distance: ms(40), ..Path::default() };
+    let [near, distant] = path.pods(&Origin::default()).await;
+    let keep_writing = Confirm::Store.scope(async {
+        loop {
+            near.cache.invalidate_tag("busy").await.unwrap();
+        }
+    });
+    tokio::select! {
+        () = keep_writing => {}
+        written = distant.cache.invalidate_tag("all") => written.unwrap(),
+    }
 }

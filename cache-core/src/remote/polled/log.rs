@@ -7,16 +7,23 @@
 use serde::{Deserialize, Serialize};
 
 use super::breaker::Lane;
+use super::turn::{self, Turn};
 use crate::key::Token;
-use crate::remote::records::{Attempts, Layout, Slot, Wake};
+use crate::remote::records::{Attempts, Layout, Records, Slot, Wake, time_of};
+use crate::remote::store::Swap;
 use crate::remote::{Notice, Outage};
-use crate::time::Millis;
+use crate::time::{Millis, Tick};
 
 /// The head's batches move to a page once they weigh this much. Each unit is about 50 bytes.
 const PAGE_WEIGHT: usize = 64;
 
 const PAGE_LIFETIME: Millis = 30_000;
 const HEAD_LIFETIME: Millis = 24 * 60 * 60 * 1_000;
+
+const FAILURES_BEFORE_TURN: u32 = 3;
+
+/// After this long an append neither waits for turns nor claims one, whatever the store says of them.
+const LONGEST_GIVING_WAY: Millis = 2_000;
 
 /// For a reader that is further behind, a gap is quicker.
 const MAX_PAGES: usize = 256;
@@ -70,22 +77,51 @@ pub(super) struct Log<'a> {
 impl Log<'_> {
     /// Returns the head's `latest_subscriber`. A batch without messages is a subscription, and changes that.
     pub async fn append(&self, batch: &Batch) -> Result<Token, Outage> {
+        let keys = [self.layout.log_head(), self.layout.turn()];
         let mut attempts = Attempts::default();
+        let (mut failures, mut last_took, mut has_turn) = (0, 0, false);
+        let began = Tick::now();
         loop {
+            let asked_at = Tick::now();
+            let mut snapshot = self.lane.read(&keys).await?;
+            let now = time_of(&snapshot);
+            let turn = Slot::<Turn>::new(self.layout.turn(), snapshot.records.pop().flatten());
+            let slot = Slot::<Head>::new(self.layout.log_head(), snapshot.records.pop().flatten());
+            if !has_turn && asked_at - began < LONGEST_GIVING_WAY {
+                if turn::give_way(&turn, now).await {
+                    continue;
+                }
+                if failures >= FAILURES_BEFORE_TURN {
+                    has_turn = turn::claim(&self.lane, &turn, now, last_took).await?;
+                    continue;
+                }
+            }
+            let end_of_turn = std::mem::take(&mut has_turn).then_some(Swap::Delete { key: turn.key });
+            if let Some(latest_subscriber) = self.try_append(slot, batch, end_of_turn).await? {
+                return Ok(latest_subscriber);
+            }
+            (failures, last_took) = (failures + 1, Tick::now() - asked_at);
             attempts.next().await?;
-            let (mut slot, _) = Slot::<Head>::read(&self.lane, self.layout.log_head()).await?;
-            let mut head = slot.content.take().unwrap_or_else(Head::new);
-            if batch.messages.is_empty() {
-                head.latest_subscriber = batch.id;
-            }
-            if head.page.weight() >= PAGE_WEIGHT {
-                head.page = self.turn_page(head.page).await?;
-            }
-            head.page.batches.push(batch.clone());
-            if slot.write(&self.lane, &head, HEAD_LIFETIME).await? {
-                return Ok(head.latest_subscriber);
-            }
         }
+    }
+
+    /// `None` if another pod was quicker. `along` is made in the same call.
+    async fn try_append(
+        &self,
+        mut slot: Slot<Head>,
+        batch: &Batch,
+        along: Option<Swap>,
+    ) -> Result<Option<Token>, Outage> {
+        let mut head = slot.content.take().unwrap_or_else(Head::new);
+        if batch.messages.is_empty() {
+            head.latest_subscriber = batch.id;
+        }
+        if head.page.weight() >= PAGE_WEIGHT {
+            head.page = self.turn_page(head.page).await?;
+        }
+        head.page.batches.push(batch.clone());
+        let swaps = Vec::from_iter([slot.swap_for(&head, HEAD_LIFETIME)].into_iter().chain(along));
+        Ok((self.lane.swap(&swaps).await?.first() == Some(&true)).then_some(head.latest_subscriber))
     }
 
     /// Stores a full page, and returns the empty one that follows it.

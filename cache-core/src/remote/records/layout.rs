@@ -62,6 +62,10 @@ impl Layout {
         format!("{}:log", self.prefix)
     }
 
+    pub fn turn(&self) -> String {
+        self.control("turn")
+    }
+
     pub fn log_page(&self, last_batch: Token) -> String {
         format!("{}:log:{last_batch}", self.prefix)
     }
