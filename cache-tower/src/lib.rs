@@ -7,12 +7,14 @@
 //! | `GrpcCacheLayer`, behind the `tonic` feature | unary gRPC methods, on a server or a channel |
 //! | `CachedClient`, behind the `reqwest` feature | the HTTP layer in front of outgoing calls |
 //! | [`GenericCacheLayer`] | any other service with a `Clone` response |
+//! | [`ReadYourWritesLayer`] | servers that write to a followed database, so that the next read sees the write |
 #![warn(missing_docs)]
 
 // Each module uses only those below it in this list.
 //
 //   client                       the HTTP layer around reqwest
 //   http, grpc, generic, scope   the layers
+//   writes                       the wait for a write to reach every pod, and the layer that only does that
 //   explain                      what the layers say about one entry
 //   settings                     the options of both the HTTP and the gRPC layer, and their calls to the engine
 //   handoff                      lends a request to a load, and gets it back
@@ -39,6 +41,7 @@ mod settings;
 mod target;
 #[cfg(test)]
 mod test_support;
+mod writes;
 
 #[cfg(feature = "reqwest")]
 pub use crate::client::CachedClient;
@@ -52,3 +55,4 @@ pub use crate::response::body::ResponseBody;
 pub use crate::rules::sharing::{Keyed, Public};
 pub use crate::scope::{ScopeLayer, ScopeService};
 pub use crate::target::url_tag;
+pub use crate::writes::{ReadYourWritesBody, ReadYourWritesLayer, ReadYourWritesService};

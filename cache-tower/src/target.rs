@@ -102,3 +102,11 @@ pub(crate) fn path_tag(path: &str) -> String {
 pub(crate) fn uri_tags(request: &Parts) -> impl Iterator<Item = String> {
     hosts(request).chain([&b""[..]]).map(|host| uri_tag(host, full_uri(request)))
 }
+
+/// A method's path. It also accepts `shop.Catalog/GetProduct` and `shop.Catalog.GetProduct`, which
+/// is how other tools spell a method.
+pub(crate) fn grpc_path(method: &str) -> String {
+    let method = method.trim().trim_matches('/');
+    let (service, name) = method.rsplit_once(['/', '.']).unwrap_or_default();
+    format!("/{service}/{name}")
+}

@@ -18,7 +18,7 @@ use crate::rules::detail::Detail;
 use crate::rules::sharing::Public;
 use crate::rules::splitting;
 use crate::settings::{CommonSettings, common_options};
-use crate::target::path_tag;
+use crate::target::{grpc_path, path_tag};
 
 /// Caches the unary methods that are listed, on a tonic server or a client's channel, and merges
 /// identical calls into one per fleet.
@@ -63,7 +63,7 @@ impl<A> GrpcCacheLayer<A> {
 
     /// Caches a unary method, such as `/shop.Catalog/GetProduct`. It is always `sync`.
     pub fn method(mut self, method: &str, policy: Policy) -> Self {
-        self.settings.methods.insert(path_of(method), policy);
+        self.settings.methods.insert(grpc_path(method), policy);
         self
     }
 
@@ -99,7 +99,7 @@ impl<A> GrpcCacheLayer<A> {
     ///
     /// As [`Cache::invalidate_tag`](cache_core::Cache::invalidate_tag).
     pub fn purge(&self, method: &str) -> impl Future<Output = Result<(), Error>> + Send + use<'_, A> {
-        self.settings.common.cache.invalidate_tag(path_tag(&path_of(method)))
+        self.settings.common.cache.invalidate_tag(path_tag(&grpc_path(method)))
     }
 
     /// Says where the answer to this call is and what last happened to it. It sends nothing.
@@ -120,14 +120,6 @@ impl<A> GrpcCacheLayer<A> {
         let tags = settings.tags_of(&head, &body).ok_or(no_key)?;
         Ok(explain_entry(&settings.common.engine_call((&key.full, PLACE), &head, policy, tags, None)).await)
     }
-}
-
-/// A method's path. It also accepts `shop.Catalog/GetProduct` and `shop.Catalog.GetProduct`, which
-/// is how other tools spell a method.
-fn path_of(method: &str) -> String {
-    let method = method.trim().trim_matches('/');
-    let (service, name) = method.rsplit_once(['/', '.']).unwrap_or_default();
-    format!("/{service}/{name}")
 }
 
 impl<A, S> Layer<S> for GrpcCacheLayer<A> {

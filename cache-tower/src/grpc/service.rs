@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -14,6 +15,7 @@ use super::settings::Settings;
 use super::wire;
 use crate::explain::NotCached;
 use crate::future::ResponseFuture;
+use crate::writes::ReadMark;
 
 /// The service of a [`GrpcCacheLayer`](super::GrpcCacheLayer). It is always ready, and readies a
 /// clone of the inner service only for a call that needs it.
@@ -61,6 +63,9 @@ where
                 return ResponseFuture::boxed(response.map_ok(|response| response.map(tonic::body::Body::new)));
             }
         };
+        if let Some(ReadMark(is_read)) = head.extensions.get() {
+            is_read.store(true, Relaxed);
+        }
         let deadline = wire::deadline(&head.headers);
         let response = respond(Arc::clone(&self.settings), policy, inner, head, body);
         ResponseFuture::boxed(async move {

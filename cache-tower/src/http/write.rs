@@ -1,18 +1,19 @@
-//! A request with an unsafe method, which purges its URI when it may have succeeded.
+//! A request with an unsafe method, which purges its URI when it may have succeeded. It is answered once every pod has
+//! applied that, and whatever it has changed in a followed database.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::Cache;
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::BoxFuture;
 use http::Response;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::rules::failure::leaves_outcome_open;
+use crate::writes::CatchUp;
 
 /// How long a write goes on after its client has left, and how many do so in a layer. Past either, it is dropped.
 const DETACHED_TIMEOUT: Duration = Duration::from_secs(60);
@@ -23,7 +24,7 @@ pub(super) const MAX_DETACHED: usize = 1_024;
 /// It runs on its caller's task. If that drops it, it goes on in a task of its own. Purging at once would be too
 /// early, since the database may still commit.
 pub(super) struct Write<B: Send + 'static, E: Send + 'static> {
-    cache: Cache,
+    catch_up: CatchUp,
     tags: Vec<String>,
     detached_permits: Arc<Semaphore>,
     pending: Option<BoxFuture<'static, Result<Response<B>, E>>>,
@@ -31,12 +32,12 @@ pub(super) struct Write<B: Send + 'static, E: Send + 'static> {
 
 impl<B: Send + 'static, E: Send + 'static> Write<B, E> {
     pub fn new(
-        cache: Cache,
+        catch_up: CatchUp,
         tags: Vec<String>,
         detached_permits: Arc<Semaphore>,
         pending: BoxFuture<'static, Result<Response<B>, E>>,
     ) -> Self {
-        Self { cache, tags, detached_permits, pending: Some(pending) }
+        Self { catch_up, tags, detached_permits, pending: Some(pending) }
     }
 
     pub async fn run(mut self) -> Result<Response<B>, E> {
@@ -44,11 +45,12 @@ impl<B: Send + 'static, E: Send + 'static> Write<B, E> {
         let ending = AssertUnwindSafe(pending).catch_unwind().await;
         self.pending = None;
         // After a panic nobody knows how far the write got.
-        if ending.as_ref().map_or(true, may_have_succeeded) {
-            // The write has already happened, so an outage must not fail the request. The errors
-            // are ignored, and the cache keeps retrying the invalidations.
-            join_all(self.tags.iter().map(|tag| self.cache.invalidate_tag(tag))).await;
+        if !ending.as_ref().map_or(true, may_have_succeeded) {
+            self.tags.clear();
         }
+        // The write has already happened, so an outage must not fail the request. The error is ignored, and the cache
+        // keeps retrying the invalidations.
+        _ = tokio::join!(self.catch_up.cache.invalidate_tags(&self.tags), self.catch_up.wait());
         ending.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
@@ -64,7 +66,7 @@ impl<B: Send + 'static, E: Send + 'static> Drop for Write<B, E> {
         };
         let tags = std::mem::take(&mut self.tags);
         let tags_if = move |may_have_written: &bool| if *may_have_written { tags } else { Vec::new() };
-        runtime.spawn(self.cache.invalidate_after_with::<[&str; 0], _, _, _>([], may_have_written, tags_if));
+        runtime.spawn(self.catch_up.cache.invalidate_after_with::<[&str; 0], _, _, _>([], may_have_written, tags_if));
     }
 }
 

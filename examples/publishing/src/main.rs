@@ -33,12 +33,12 @@ async fn main() -> anyhow::Result<()> {
         builder = builder.redis(url);
     }
     let cache = builder.build().context("cannot use --store")?;
-    let changes = cache_postgres::follow(&cache, &arguments.database).await?;
+    cache_postgres::follow(&cache, &arguments.database).await?;
 
     let address = arguments.listen;
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot --listen on {address}"))?;
     print_tour(listener.local_addr()?);
-    axum::serve(listener, router(db, cache.clone(), changes)).with_graceful_shutdown(interrupted()).await?;
+    axum::serve(listener, router(db, cache.clone())).with_graceful_shutdown(interrupted()).await?;
     cache.shutdown().await;
     Ok(())
 }

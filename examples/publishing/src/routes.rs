@@ -3,20 +3,16 @@
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::State;
-use axum::middleware::map_response_with_state;
-use axum::response::Response;
 use axum::routing::{delete, get, post, put};
 use cache_core::Cache;
-use cache_postgres::Changes;
-use cache_tower::{CacheLayer, ScopeLayer};
+use cache_tower::{CacheLayer, ReadYourWritesLayer, ScopeLayer};
 use sqlx::PgPool;
 
 use crate::{editing, pages};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-pub fn router(db: PgPool, cache: Cache, changes: Changes) -> Router {
+pub fn router(db: PgPool, cache: Cache) -> Router {
     // Whatever invalidates a cached call that a handler made now invalidates that handler's page too.
     let page_cache = CacheLayer::public(cache.clone()).ttl(HOUR);
     let pages = Router::new()
@@ -33,16 +29,9 @@ pub fn router(db: PgPool, cache: Cache, changes: Changes) -> Router {
         .route("/articles", delete(editing::delete_articles))
         .route("/articles/{id}/title", put(editing::retitle))
         .route("/articles/{id}/feature", post(editing::feature))
-        .route_layer(map_response_with_state(changes, catch_up));
+        // Without this, an editor who reloads within a few milliseconds could still see the old page.
+        .route_layer(ReadYourWritesLayer::new(cache.clone()));
 
     // The reads must use the layer's cache. The scope gives it to them in place of the global one.
     pages.merge(editing).with_state(db).layer(ScopeLayer::new(cache))
-}
-
-/// Without this, an editor who reloads within a few milliseconds could still see the old page.
-async fn catch_up(State(changes): State<Changes>, response: Response) -> Response {
-    if let Err(error) = changes.catch_up().await {
-        tracing::warn!(%error, "a write is answered before this pod has seen it");
-    }
-    response
 }

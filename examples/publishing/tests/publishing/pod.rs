@@ -31,7 +31,7 @@ pub struct Answer {
 impl Pod {
     pub async fn new(db: PgPool, url: &str, cache: Cache) -> Self {
         let changes = cache_postgres::follow(&cache, url).await.unwrap();
-        Self { router: example_publishing::router(db, cache, changes.clone()), changes }
+        Self { router: example_publishing::router(db, cache), changes }
     }
 
     pub async fn get(&self, path: &str) -> Answer {
