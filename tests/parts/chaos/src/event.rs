@@ -57,6 +57,8 @@ pub enum Event {
         version: u64,
         is_confirmed: bool,
     },
+    /// A `catch_up` that succeeded.
+    CaughtUp(Span),
     Health {
         at: Moment,
         is_connected: bool,

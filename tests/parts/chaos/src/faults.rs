@@ -130,9 +130,16 @@ impl Fault {
     }
 
     /// Whether it keeps a pod that is running from reaching the store.
-    pub fn cuts_off(self) -> bool {
+    pub fn cuts_off(self, deployment: Deployment) -> bool {
         use Fault::*;
-        !matches!(self, KillPod | PausePod | Flush | FlushNode | MoveSlots | MoveAddress | EmptyStore | RestoreCopy)
+        match self {
+            Restart | Freeze | Partition | Failover | RestoreSnapshot | ExpireCredentials | FreezeNode | LockStore => {
+                true
+            }
+            RestartDatabase | CrashDatabase => deployment == Deployment::Postgres,
+            KillPod | PausePod | KillRelay | PauseRelay | HideLog => false,
+            Flush | FlushNode | MoveSlots | MoveAddress | EmptyStore | RestoreCopy => false,
+        }
     }
 }
 

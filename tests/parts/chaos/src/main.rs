@@ -100,5 +100,9 @@ fn run(deployment: Deployment, is_short: bool) -> anyhow::Result<()> {
             && report.invalidations_during_a_load >= 1_000 / scale,
         "too few loads or invalidations to show anything"
     );
+    ensure!(
+        deployment != Deployment::Followed || report.catch_ups >= 20,
+        "too few calls of `catch_up` to show anything"
+    );
     late.check(deployment == Deployment::Followed)
 }

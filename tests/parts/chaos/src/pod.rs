@@ -99,6 +99,8 @@ pub async fn run(Settings { origin, route, url, follow }: Settings) -> anyhow::R
     if follow.is_none() {
         (0..WRITERS).for_each(|_| _ = tasks.spawn(pod.clone().keep_writing()));
         tasks.spawn(pod.clone().keep_invalidating_inherited_names());
+    } else {
+        tasks.spawn(pod.clone().keep_catching_up());
     }
     tasks.spawn(pod.clone().churn());
     tasks.spawn(pod.clone().watch());
@@ -252,6 +254,17 @@ impl Pod {
         };
         tell(&Event::Invalidation { scope, key, span: Span::since(began), version, is_confirmed: result.is_ok() });
         Ok(())
+    }
+
+    /// Each call does a round of the relay's work, so they are too rare to take its place.
+    async fn keep_catching_up(self) -> anyhow::Result<()> {
+        loop {
+            pause(500..2_500).await;
+            let began = now();
+            if self.cache.catch_up().await.is_ok() {
+                tell(&Event::CaughtUp(Span::since(began)));
+            }
+        }
     }
 
     /// Keys and tags that never come back, which memory must not keep.

@@ -33,6 +33,7 @@ pub struct Report {
     pub loads: usize,
     pub invalidations: usize,
     pub invalidations_during_a_load: usize,
+    pub catch_ups: usize,
     /// The first pod's mean resident bytes in each third of the run.
     memory: [usize; 3],
     breaches: Vec<String>,
@@ -88,6 +89,7 @@ impl Report {
             report.invalidations_during_a_load +=
                 usize::from(loads.get(&key).is_some_and(|loads| loads.iter().any(is_around)));
         }
+        report.catch_ups = judge.catch_ups();
         report.note_recoveries(lives, incidents);
         report.note_memory(lives);
         report
@@ -154,6 +156,9 @@ impl Report {
         println!(
             "{loads} loads. {invalidations} confirmed invalidations, {during} of them during a load of that entry."
         );
+        if self.catch_ups > 0 {
+            println!("{} calls of `catch_up` by pods that reached the store.", self.catch_ups);
+        }
         println!("One pod's resident memory in each third, MB: {:.1?}", self.memory.map(|bytes| bytes as f64 / 1e6));
     }
 

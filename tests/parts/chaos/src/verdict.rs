@@ -27,7 +27,8 @@ const CLOCK_STEP: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Current,
-    /// Older than another pod's invalidation, within the time that its notice may take.
+    /// Older than another pod's invalidation, on a pod that is cut off from the store. Or older than a write in plain SQL
+    /// that no `catch_up` has covered.
     Lagging,
     /// Older than an invalidation that the store may have lost, within the time that pods have to repeat it.
     Lost,
@@ -49,6 +50,8 @@ pub struct Judge<'a> {
     incidents: &'a [Incident],
     /// By the key that was written, in order of version.
     invalidations: HashMap<u8, Vec<Invalidation>>,
+    /// Those by pods that reached the store.
+    catch_ups: Vec<Span>,
 }
 
 impl<'a> Judge<'a> {
@@ -61,7 +64,29 @@ impl<'a> Judge<'a> {
             }
         }
         invalidations.values_mut().for_each(|list| list.sort_by_key(|invalidation| invalidation.version));
-        Self { deployment, lives, incidents, invalidations }
+        let mut judge = Self { deployment, lives, incidents, invalidations, catch_ups: Vec::new() };
+        for (life, Life { events, .. }) in lives.iter().enumerate() {
+            for event in events {
+                if let Event::CaughtUp(span) = *event
+                    && !judge.is_cut_off(life, span)
+                {
+                    judge.catch_ups.push(span);
+                }
+            }
+        }
+        judge
+    }
+
+    pub fn catch_ups(&self) -> usize {
+        self.catch_ups.len()
+    }
+
+    fn is_cut_off(&self, life: usize, during: Span) -> bool {
+        self.incidents.iter().any(|incident| {
+            let span = Span { ended: incident.span.ended + RECONNECTING, ..incident.span };
+            let is_victim = incident.victim.is_none_or(|victim| victim == self.lives[life].place);
+            incident.fault.cuts_off(self.deployment) && is_victim && span.overlaps(&during)
+        })
     }
 
     /// A value is as old as the oldest of its parts.
@@ -102,21 +127,23 @@ impl<'a> Judge<'a> {
     }
 
     fn against(&self, life: usize, read: Span, invalidation: &Invalidation) -> Verdict {
-        // With `max_lag`, no fault is an excuse.
+        let is_cut_off = self.is_cut_off(life, read);
+        // With `max_lag`, no fault is an excuse for longer than that.
         if self.deployment == Deployment::Followed {
             let is_within_lag = read.began < invalidation.span.ended + MAX_LAG + CLOCK_STEP;
-            return if is_within_lag { Verdict::Lagging } else { Verdict::Forbidden };
+            let is_between = |span: &Span| invalidation.span.ended < span.began && span.ended < read.began;
+            let is_excused = is_within_lag && (is_cut_off || !self.catch_ups.iter().any(is_between));
+            return if is_excused { Verdict::Lagging } else { Verdict::Forbidden };
         }
-        let (Life { place, started, .. }, is_own) = (&self.lives[life], life == invalidation.life);
-        let is_cut_off = self.incidents.iter().any(|incident| {
-            let cuts = incident.fault.cuts_off();
-            let span = Span { ended: incident.span.ended + RECONNECTING, ..incident.span };
-            cuts && incident.victim.is_none_or(|victim| victim == *place) && span.overlaps(&read)
-        });
+        let (started, is_own) = (&self.lives[life].started, life == invalidation.life);
         let reached_at = self.rewind_during(invalidation);
         // A pod may be cut off by the fault that lost an invalidation, and that must not lengthen the time to repeat it.
-        let allowance =
-            if is_cut_off && reached_at.is_none() { MAX_DISCONNECTED + LONGEST_LOAD } else { FOLLOWS_WITHIN };
+        let allowance = match reached_at {
+            // Until it has found out, a pod may be on another server than the writer.
+            Some(_) => FOLLOWS_WITHIN,
+            None if is_cut_off => MAX_DISCONNECTED + LONGEST_LOAD,
+            None => Duration::ZERO,
+        };
         if !is_own && !invalidation.is_confirmed {
             Verdict::Current
         } else if !is_own && *started < invalidation.span.ended && read.began < invalidation.span.ended + allowance {
