@@ -17,6 +17,7 @@ mod scaling;
 mod shared;
 mod stores;
 mod waiters;
+mod writes;
 
 use std::time::Duration;
 
@@ -49,6 +50,7 @@ enum Part {
     Redis,
     Stores,
     Follow,
+    Writes,
     Bulk,
     LateTags,
     Waiters,
@@ -94,6 +96,7 @@ fn main() {
             Part::Redis => shared::run(&Redis::start()),
             Part::Stores => stores::run(&Redis::start()),
             Part::Follow => follow::run(),
+            Part::Writes => writes::run(&Redis::start()),
             Part::Bulk => bulk::run(&Redis::start()),
             Part::LateTags => late_tags::run(&Redis::start()),
             Part::Waiters => waiters::run(),
