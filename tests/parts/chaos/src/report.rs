@@ -82,8 +82,9 @@ impl Report {
         }
         for event in lives.iter().flat_map(|life| &life.events) {
             let &Event::Invalidation { scope, key, span, is_confirmed: true, .. } = event else { continue };
+            // An invalidation's end says little, since it waits for the slowest pod.
             let is_around = |(loaded, load): &(Part, Span)| {
-                scope.covers(loaded) && load.began < span.began && span.ended < load.ended
+                scope.covers(loaded) && load.began < span.began && span.began < load.ended
             };
             report.invalidations += 1;
             report.invalidations_during_a_load +=
@@ -154,7 +155,7 @@ impl Report {
         println!("{table}\n");
         let Self { loads, invalidations, invalidations_during_a_load: during, .. } = self;
         println!(
-            "{loads} loads. {invalidations} confirmed invalidations, {during} of them during a load of that entry."
+            "{loads} loads. {invalidations} confirmed invalidations, {during} of them begun during a load of that entry."
         );
         if self.catch_ups > 0 {
             println!("{} calls of `catch_up` by pods that reached the store.", self.catch_ups);
