@@ -2,6 +2,7 @@
 
 use std::io;
 
+use cache_core::testing::MemoryStore;
 use cache_core::{Cache, Policy, publish_metrics};
 use metrics_exporter_prometheus::PrometheusBuilder;
 #[cfg(feature = "paused-clock")]
@@ -79,6 +80,16 @@ async fn counters_are_exact_and_start_at_zero_whenever_the_recorder_is_installed
     for series in [invalidations, errors, "redis_breaker_open", "cache_entries"] {
         assert!(read(series) >= Some(1.0), "{series}");
     }
+
+    let store = MemoryStore::new();
+    let link = store.link();
+    let [writer, slow] = [(store.link(), "metered writer"), (link.clone(), "metered reader")]
+        .map(|(link, name)| Cache::builder().memory(&link).pod_name(name).build().unwrap());
+    Items::new(slow.clone(), policy, &Origin::default()).get(0).await;
+    link.hold_notices(true);
+    writer.invalidate_tag("all").await.unwrap();
+    publish_metrics();
+    assert_eq!(read(r#"cache_writes_delayed_total{slow_pod="metered reader"}"#), Some(1.0));
 }
 
 #[tokio::test]
