@@ -36,7 +36,7 @@ pub enum OnOutage {
     /// It loads without Redis: once per pod in place of once per fleet.
     #[default]
     Bypass,
-    /// It fails with [`Error::Unavailable`], so the origin gets no extra load.
+    /// It fails with [`Error::Unavailable`](crate::Error::Unavailable), so the origin gets no extra load.
     Reject,
 }
 
