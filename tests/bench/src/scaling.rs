@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cache_core::{Cache, Policy};
+use cache_core::{Cache, Confirm, Policy};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use test_servers::Redis;
@@ -50,7 +50,8 @@ fn cpu_microseconds(redis: &Redis) -> f64 {
 
 fn invalidate(cache: &Cache, tags: u64, at_once: u64) {
     for _ in 0..tags / at_once {
-        RUNTIME.block_on(join_all((0..at_once).map(async |tag| cache.invalidate_tag(tag.to_string()).await.unwrap())));
+        let invalidations = (0..at_once).map(async |tag| cache.invalidate_tag(tag.to_string()).await.unwrap());
+        RUNTIME.block_on(Confirm::Store.scope(join_all(invalidations)));
     }
 }
 
@@ -61,7 +62,7 @@ fn per_expiry(redis: &Redis, pods: &[Cache], stale: Duration) -> (f64, f64) {
     let name = format!("stale for {stale:?}");
     let end = Instant::now() + 10 * TTL;
     RUNTIME.block_on(join_all(pods.iter().map(async |pod| {
-        let named = pod.named::<u64, ()>(&*name, Policy::new(TTL).sync().stale(stale));
+        let named = pod.named::<u64, ()>(&name, Policy::new(TTL).sync().stale(stale));
         while Instant::now() < end {
             named.get_or_load(&42, || sleep(LOAD).map(Ok::<_, cache_core::Error>)).await.unwrap();
             sleep(Duration::from_millis(1)).await;
