@@ -46,9 +46,9 @@ scripts! {
     FIRST_MARK = "marks.lua" "first_mark.lua";
     GENERATION = "generation.lua";
     CLAIM = "claim.lua";
-    TIMELINE = "timeline.lua";
-    ENLIST = "roster.lua" "enlist.lua";
-    CALL_ROLL = "roster.lua" "call_roll.lua";
+    TIMELINE = "upkeep.lua" "timeline.lua";
+    ENLIST = "upkeep.lua" "roster.lua" "enlist.lua";
+    CALL_ROLL = "upkeep.lua" "roster.lua" "call_roll.lua";
     SUBSCRIBED = "subscribed.lua";
     READ_CURSOR = "read_cursor.lua";
     ADVANCE_CURSOR = "advance_cursor.lua";

@@ -12,12 +12,7 @@ local KEEP_MS, FIELDS_AT_ONCE = 86400000, 1000
 
 local now = now_ms()
 
-local function write(field, text)
-  -- If Redis is out of memory, it accepts the HSET only because the script has already written.
-  call('PEXPIRE', roster, KEEP_MS)
-  call('HSET', roster, field, text)
-  call('PEXPIRE', roster, KEEP_MS)
-end
+local function write(field, text) set_field(roster, field, text, KEEP_MS) end
 
 -- Returns each pod and its name, and deletes the places that have ended.
 local function sweep()

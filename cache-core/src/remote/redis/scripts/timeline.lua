@@ -22,12 +22,7 @@ local function parse(text)
   return tonumber(number), tonumber(at)
 end
 
-local function write(field, text)
-  -- If Redis is out of memory, it accepts the HSET only because the script has already written.
-  call('PEXPIRE', timeline, KEEP_MS)
-  call('HSET', timeline, field, text)
-  call('PEXPIRE', timeline, KEEP_MS)
-end
+local function write(field, text) set_field(timeline, field, text, KEEP_MS) end
 
 local function forget_pods_that_are_gone()
   if math.abs(now - (tonumber(call('HGET', timeline, 'swept')) or 0)) < SWEEP_MS then return end
