@@ -67,7 +67,9 @@ pub(crate) trait Remote: Send + Sync + 'static {
     /// Says whether the lease was still this token's.
     async fn release(&self, key: &KeyId, token: Token, outcome: &Release) -> Result<bool, Outage>;
 
-    async fn invalidate(&self, notice: &Notice) -> Result<(), Outage>;
+    async fn invalidate(&self, notice: &Notice) -> Result<(), Outage> {
+        self.invalidate_all(std::slice::from_ref(notice)).await.into_iter().collect()
+    }
 
     /// Sends them together, and returns each one's result, in order.
     async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>>;

@@ -139,11 +139,6 @@ impl Remote for Client {
         self.call(&[], async |store| store.release(key, token, outcome).await).await
     }
 
-    async fn invalidate(&self, notice: &Notice) -> Result<(), Outage> {
-        let notices = std::slice::from_ref(notice);
-        self.call(notices, async |store| store.invalidate(notices).await).await
-    }
-
     async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>> {
         vec![self.call(notices, async |store| store.invalidate(notices).await).await; notices.len()]
     }

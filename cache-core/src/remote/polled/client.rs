@@ -208,10 +208,6 @@ impl Remote for Client {
         self.operations(&self.writing(0).await).release(key, token, outcome).await
     }
 
-    async fn invalidate(&self, notice: &Notice) -> Result<(), Outage> {
-        self.invalidate_some(std::slice::from_ref(notice)).await
-    }
-
     async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>> {
         let mut results = Vec::new();
         for notices in notices.chunks(NOTICES_AT_ONCE) {

@@ -40,7 +40,7 @@ pub(super) async fn invalidate_all(router: &Router, notices: &[Notice]) -> Vec<R
     notices.iter().filter_map(next_result).collect()
 }
 
-pub(super) async fn invalidate(router: &Router, notice: &Notice) -> Result<(), Outage> {
+async fn invalidate(router: &Router, notice: &Notice) -> Result<(), Outage> {
     with_notice(router, notice, |text| change(router, notice, text)).await
 }
 

@@ -272,10 +272,6 @@ impl Remote for Redis {
         lease::release(&self.router, key, token, outcome).await
     }
 
-    async fn invalidate(&self, notice: &Notice) -> Result<(), Outage> {
-        self.send_invalidations(std::slice::from_ref(notice), false).await.0.into_iter().collect()
-    }
-
     async fn invalidate_all(&self, notices: &[Notice]) -> Vec<Result<(), Outage>> {
         self.send_invalidations(notices, false).await.0
     }
