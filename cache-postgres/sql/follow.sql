@@ -4,8 +4,9 @@
 -- run from several sessions at once. It migrates version 1 in place. It needs PostgreSQL 14 or later.
 --
 -- For users:     cache.watch, cache.watch_all, cache.ignore_columns, cache.unwatch, cache.forget,
---                cache.invalidate, cache.mark_stale, and the view cache.watched
--- For the pods:  cache.version, cache.identity, cache.changes, cache.maintain, cache.revision, cache.catalog
+--                cache.function_reads, cache.invalidate, cache.mark_stale, and the view cache.watched
+-- For the pods:  cache.version, cache.identity, cache.changes, cache.maintain, cache.revision, cache.catalog,
+--                cache.own_tag, cache.is_checked, cache.watch_of, cache.declaration_of
 --
 -- A later version keeps these working, so that old and new pods can follow one database.
 --
@@ -464,12 +465,78 @@ BEGIN
     END IF;
 END $$;
 
--- The same for all of a table's templates.
-CREATE FUNCTION cache.compile_templates(relation regclass, templates text[], row_name text) RETURNS text
+CREATE FUNCTION cache.watch_id(name text) RETURNS bigint STABLE
+RETURN ('x' || left(encode(sha256(convert_to(name, 'UTF8')), 'hex'), 12))::bit(48)::bigint;
+
+-- A tag that only this database gives, so that a cache which follows several keeps them apart.
+CREATE FUNCTION cache.own_tag(tag text) RETURNS text STABLE RETURN chr(31) || cache.identity() || ' ' || tag;
+
+-- A key is a list of columns, each as cache.key_column spells it. A row's tag for it is this name and a hash of the values.
+-- Equal values have one hash however they are written, and the log holds none of them.
+CREATE FUNCTION cache.key_name(watch_name text, key jsonb) RETURNS text STABLE RETURN 'key ' || cache.watch_id(watch_name || key::text);
+
+-- How a column is hashed, as which type, and which family of operators agrees with that hash. No row if it has no hash.
+--
+-- The collation is spelled out, since a session that has written before would not notice a new one.
+CREATE FUNCTION cache.key_column(relation regclass, number smallint) RETURNS TABLE (spelling text, type oid, family oid)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET plan_cache_mode = force_generic_plan ROWS 1 AS $$
+DECLARE
+    base pg_type;
+BEGIN
+    SELECT atttypid, quote_ident(attname) || CASE
+        WHEN collisdeterministic THEN ' COLLATE "C"' WHEN attcollation <> 0 THEN ' COLLATE ' || attcollation::regcollation ELSE ''
+    END INTO type, spelling
+    FROM pg_attribute LEFT JOIN pg_collation ON pg_collation.oid = attcollation
+    WHERE attrelid = relation AND attnum = number AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v';
+    LOOP
+        SELECT * INTO base FROM pg_type WHERE oid = key_column.type;
+        EXIT WHEN base.typtype IS DISTINCT FROM 'd';
+        type := base.typbasetype;
+    END LOOP;
+    type := CASE type WHEN 'varchar'::regtype THEN 'text'::regtype ELSE type END;
+    -- The second support function is the one that gives 64 bits.
+    RETURN QUERY SELECT spelling, type, opcfamily FROM pg_opclass
+    JOIN pg_amproc ON (amprocfamily, amproclefttype, amprocnum) = (opcfamily, opcintype, 2)
+    WHERE opcmethod = (SELECT oid FROM pg_am WHERE amname = 'hash') AND opcdefault
+        AND opcintype = CASE base.typtype WHEN 'e' THEN 'anyenum'::regtype ELSE type END;
+END $$;
+
+-- The keys by which queries find a table's rows: each unique index, each foreign key, and the first column of each index.
+CREATE FUNCTION cache.keys_of(relation regclass, ignored text[]) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN coalesce(jsonb_agg(key ORDER BY key::text COLLATE "C"), '[]') FROM (
+        SELECT key FROM (
+            SELECT (indkey::smallint[])[:indnkeyatts - 1], 1 FROM pg_index WHERE indrelid = relation AND indisunique
+            UNION ALL
+            SELECT conkey, 2 FROM pg_constraint WHERE conrelid = relation AND contype = 'f'
+            UNION ALL
+            SELECT ARRAY[indkey[0]], 3 FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid JOIN pg_am ON pg_am.oid = relam
+            WHERE indrelid = relation AND amname IN ('btree', 'hash')
+        ) AS found (numbers, rank), LATERAL (
+            SELECT jsonb_agg(spelling ORDER BY attnum) FROM pg_attribute, cache.key_column(relation, attnum)
+            WHERE attrelid = relation AND attnum = ANY (numbers) AND attname <> ALL (ignored)
+            HAVING count(*) = cardinality(numbers)
+        ) AS spelled (key)
+        -- Each costs every write some time.
+        GROUP BY key ORDER BY min(rank), key::text COLLATE "C" LIMIT 16
+    ) AS kept;
+END $$;
+
+-- Returns an SQL expression of the type text[], for all the tags of one row. `keys` has each key under its name.
+CREATE FUNCTION cache.compile_tags(relation regclass, templates text[], keys jsonb, row_name text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN coalesce(string_agg(expression, ' || ' ORDER BY place), $s$'{}'::text[]$s$)
-    FROM unnest(templates) WITH ORDINALITY AS given (template, place), cache.compile_template(relation, template, row_name);
+    RETURN coalesce(string_agg(expression, ' || ' ORDER BY place), $s$'{}'::text[]$s$) FROM (
+        SELECT expression, place
+        FROM unnest(templates) WITH ORDINALITY AS given (template, place), cache.compile_template(relation, template, row_name)
+        UNION ALL
+        SELECT 'ARRAY[' || string_agg(format(
+            $s$E'\x1f%s ' || hash_record_extended(ROW(%s), 0)::text$s$, key,
+            array_to_string(ARRAY(SELECT row_name || jsonb_array_elements_text(value)), ', ')
+        ), ', ' ORDER BY key COLLATE "C") || ']', 0
+        FROM jsonb_each(keys)
+    ) AS parts;
 END $$;
 
 -- The name may be written as it is, in quotes, or in capitals that SQL would fold.
@@ -504,7 +571,7 @@ BEGIN
 END $$;
 
 -- The part of a row's trigger that sets "{tags}", or returns if nothing has changed.
-CREATE FUNCTION cache.row_source(relation regclass, templates text[], ignored text[]) RETURNS text
+CREATE FUNCTION cache.row_source(relation regclass, templates text[], keys jsonb, ignored text[]) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN format($body$
@@ -528,10 +595,10 @@ BEGIN
                 EXECUTE %4$L INTO "{new_tags}" USING NEW;
             END IF;
         END;$body$,
-        cache.compile_templates(relation, templates, 'OLD.'),
-        cache.compile_templates(relation, templates, 'NEW.'),
+        cache.compile_tags(relation, templates, keys, 'OLD.'),
+        cache.compile_tags(relation, templates, keys, 'NEW.'),
         (SELECT string_agg(format(E'\n                NEW.%1$I := OLD.%1$I;', name), '') FROM unnest(ignored) AS name),
-        format('SELECT %s FROM (SELECT ($1).*) AS "{row}"', cache.compile_templates(relation, templates, ''))
+        format('SELECT %s FROM (SELECT ($1).*) AS "{row}"', cache.compile_tags(relation, templates, keys, ''))
     );
 END $$;
 
@@ -539,7 +606,7 @@ END $$;
 --
 -- An update's old and new rows are paired by their order. If that were wrong, an unchanged row would only be logged.
 -- A full join is never a nested loop, whichever statement the plan was made for.
-CREATE FUNCTION cache.statement_source(relation regclass, templates text[]) RETURNS text
+CREATE FUNCTION cache.statement_source(relation regclass, templates text[], keys jsonb) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     one_side constant text := $side$
@@ -547,7 +614,7 @@ DECLARE
             IF "{has_more}" THEN
                 "{tags}" := ARRAY(SELECT DISTINCT unnest(%1$s) FROM %2$s LIMIT 10001);
             END IF;$side$;
-    tags constant text := cache.compile_templates(relation, templates, '');
+    tags constant text := cache.compile_tags(relation, templates, keys, '');
 BEGIN
     RETURN format($body$
         IF TG_OP = 'UPDATE' THEN
@@ -579,15 +646,14 @@ BEGIN
     );
 END $$;
 
-CREATE FUNCTION cache.watch_id(name text) RETURNS bigint STABLE
-RETURN ('x' || left(encode(sha256(convert_to(name, 'UTF8')), 'hex'), 12))::bit(48)::bigint;
-
 -- Returns the body of a watch's trigger function. It is written out for each table, so that its queries are planned
 -- once in a session. Its variables have braces in their names, which no column in a template can have.
 --
 -- Its first line is the only record of what is watched. A transaction may log about 40,000 rows of one table.
-CREATE FUNCTION cache.trigger_source(name text, relation regclass, templates text[], ignored text[]) RETURNS text
+CREATE FUNCTION cache.trigger_source(name text, relation regclass, templates text[], keys jsonb, ignored text[]) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    named_keys constant jsonb := jsonb_object_agg(cache.key_name(name, key), key) FROM jsonb_array_elements(keys) AS key;
 BEGIN
     RETURN format($body$-- %1$s
 #variable_conflict use_column
@@ -605,7 +671,7 @@ BEGIN
         END IF;
     EXCEPTION WHEN OTHERS THEN
         IF cache.log_large_write(%2$s) THEN
-            RAISE WARNING 'this write invalidates all that is cached from %%, since its templates no longer work: %%', TG_RELID::regclass, SQLERRM
+            RAISE WARNING 'this write invalidates all that is cached from %%, since its templates or keys no longer work: %%', TG_RELID::regclass, SQLERRM
                 USING HINT = 'Call cache.watch for the table again.';
         END IF;
         RETURN NULL;
@@ -625,12 +691,12 @@ BEGIN
     END IF;
     RETURN NULL;
 END$body$,
-        jsonb_build_object('name', name, 'templates', templates, 'ignored', ignored),
+        jsonb_build_object('name', name, 'templates', templates, 'keys', keys, 'ignored', ignored),
         cache.watch_id(name),
         CASE
             WHEN relation IS NULL THEN ''
-            WHEN cache.needs_row_triggers(relation, ignored) THEN cache.row_source(relation, templates, ignored)
-            ELSE cache.statement_source(relation, templates)
+            WHEN cache.needs_row_triggers(relation, ignored) THEN cache.row_source(relation, templates, named_keys, ignored)
+            ELSE cache.statement_source(relation, templates, named_keys)
         END
     );
 END $$;
@@ -667,6 +733,8 @@ CREATE VIEW cache.watches AS
 SELECT pg_proc.oid AS logger, proname AS function_name, substr(proname, 12)::bigint AS id, record ->> 'name' AS name,
     cache.table_of(pg_proc.oid) AS relation,
     ARRAY(SELECT jsonb_array_elements_text(record -> 'templates')) AS templates,
+    -- NULL unless the table has been watched without a template.
+    nullif(record -> 'keys', 'null') AS keys,
     ARRAY(SELECT jsonb_array_elements_text(record -> 'ignored')) AS ignored
 FROM pg_proc, LATERAL (SELECT substr(split_part(prosrc, E'\n', 1), 4)::jsonb) AS first_line (record)
 WHERE proname ~ '^log_writes_[0-9]+$' AND pronamespace = (SELECT oid FROM pg_namespace WHERE nspname = 'cache');
@@ -703,7 +771,7 @@ BEGIN
     ELSIF watch.relation IS NULL THEN
         RETURN NULL;
     END IF;
-    IF cache.trigger_source(watch.name, watch.relation, watch.templates, watch.ignored) <> (SELECT prosrc FROM pg_proc WHERE oid = watch.logger) THEN
+    IF cache.trigger_source(watch.name, watch.relation, watch.templates, watch.keys, watch.ignored) <> (SELECT prosrc FROM pg_proc WHERE oid = watch.logger) THEN
         RETURN coalesce(min(fault), format('%s has changed so that its triggers no longer fit it', watch.relation))
         FROM unnest(watch.templates) AS template, cache.compile_template(watch.relation, template, '');
     END IF;
@@ -724,10 +792,10 @@ EXCEPTION WHEN OTHERS THEN
 END $$;
 
 CREATE VIEW cache.watched AS
-SELECT relation, name, templates, ignored, cache.find_problem(watches) AS problem FROM cache.watches;
+SELECT relation, name, templates, keys, ignored, cache.find_problem(watches) AS problem FROM cache.watches;
 
 -- Without a table, the function only keeps the templates for one that takes the name.
-CREATE FUNCTION cache.write_logger(name text, relation regclass, templates text[], ignored text[]) RETURNS text
+CREATE FUNCTION cache.write_logger(name text, relation regclass, templates text[], keys jsonb, ignored text[]) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     logger text := format('cache.log_writes_%s()', cache.watch_id(name));
@@ -735,17 +803,17 @@ BEGIN
     -- It runs as the log's owner, so a writer needs no grant. A trigger fires without the right to execute it.
     EXECUTE format(
         'CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS %L',
-        logger, cache.trigger_source(name, relation, templates, ignored)
+        logger, cache.trigger_source(name, relation, templates, keys, ignored)
     );
     EXECUTE format('ALTER FUNCTION %s OWNER TO %s', logger, (SELECT relowner::regrole FROM pg_class WHERE oid = 'cache.log'::regclass));
     EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', logger);
     RETURN logger;
 END $$;
 
-CREATE FUNCTION cache.create_triggers(relation regclass, templates text[], ignored text[]) RETURNS void
+CREATE FUNCTION cache.create_triggers(relation regclass, templates text[], keys jsonb, ignored text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    logger text := cache.write_logger(relation::text, relation, templates, ignored);
+    logger text := cache.write_logger(relation::text, relation, templates, keys, ignored);
     is_by_row boolean := cache.needs_row_triggers(relation, ignored);
     wanted record;
     name text;
@@ -770,7 +838,7 @@ BEGIN
 END $$;
 
 -- Drops the watches of a table and of its name. With `templates`, it then makes one anew.
-CREATE FUNCTION cache.replace_watches(relation regclass, templates text[], ignored text[]) RETURNS void
+CREATE FUNCTION cache.replace_watches(relation regclass, templates text[], keys jsonb, ignored text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE
     gone cache.watches;
@@ -781,26 +849,29 @@ BEGIN
         IF gone.relation <> relation THEN
             displaced := gone;
         ELSIF gone.name <> relation::text AND gone.templates <> '{}' AND templates IS NOT NULL THEN
-            PERFORM cache.write_logger(gone.name, NULL, gone.templates, gone.ignored);
+            PERFORM cache.write_logger(gone.name, NULL, gone.templates, gone.keys, gone.ignored);
         END IF;
     END LOOP;
     IF templates IS NOT NULL THEN
-        PERFORM cache.create_triggers(relation, templates, ignored);
+        PERFORM cache.create_triggers(relation, templates, keys, ignored);
     END IF;
     -- The table that once had this name stays watched, under its present one.
     IF displaced.relation IS NOT NULL THEN
-        PERFORM cache.update_watch(displaced.relation, displaced.templates, NULL);
+        PERFORM cache.update_watch(displaced.relation, displaced.templates, displaced.keys IS NOT NULL, NULL);
     END IF;
 END $$;
 
--- Gives a table these templates, besides its own and its name's. `wanted_ignored` is NULL to leave those as they are.
--- Returns whether that takes any change, which with `only_looks` it does not make.
-CREATE FUNCTION cache.update_watch(relation regclass, added text[], wanted_ignored text[], only_looks boolean DEFAULT false) RETURNS boolean
+-- Gives a table these templates, besides its own and its name's. `wanted_ignored` is NULL to leave those as they are. A table
+-- that has had keys keeps getting them. Returns whether that takes any change, which with `only_looks` it does not make.
+CREATE FUNCTION cache.update_watch(
+    relation regclass, added text[], wants_keys boolean, wanted_ignored text[], only_looks boolean DEFAULT false
+) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     present cache.watches[];
     own cache.watches;
     templates text[];
+    keys jsonb;
     ignored text[];
     misfit text;
 BEGIN
@@ -828,7 +899,8 @@ BEGIN
             WHERE name IS NOT NULL EXCEPT SELECT unnest(columns) FROM kept ORDER BY 1
         )
         INTO templates, misfit, ignored;
-        IF cardinality(present) = 1 AND own.relation = relation AND own.name = relation::text
+        keys := CASE WHEN wants_keys OR own.keys IS NOT NULL THEN cache.keys_of(relation, ignored) END;
+        IF cardinality(present) = 1 AND own.relation = relation AND own.name = relation::text AND own.keys IS NOT DISTINCT FROM keys
             AND own.templates @> templates AND own.templates <@ templates AND own.ignored = ignored AND cache.find_problem(own) IS NULL
         THEN
             RETURN false;
@@ -846,11 +918,12 @@ BEGIN
         RAISE WARNING '%. So every write invalidates all the tags of that template', misfit
             USING HINT = 'Watch the table with a template that takes its place, or call cache.unwatch first.';
     END IF;
-    PERFORM cache.replace_watches(relation, templates, ignored);
+    PERFORM cache.replace_watches(relation, templates, keys, ignored);
     RETURN true;
 END $$;
 
--- Adds templates to those that the table has. Pods of the last deploy may still depend on the earlier ones.
+-- Adds templates to those that the table has. Pods of the last deploy may still depend on the earlier ones. Without any, the
+-- table's keys are logged.
 CREATE OR REPLACE FUNCTION cache.watch(relation regclass, VARIADIC templates text[] DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -859,7 +932,7 @@ BEGIN
     IF misfit IS NOT NULL THEN
         RAISE EXCEPTION '%', misfit USING ERRCODE = 'invalid_parameter_value';
     END IF;
-    PERFORM cache.update_watch(relation, templates, NULL);
+    PERFORM cache.update_watch(relation, templates, templates = '{}', NULL);
 END $$;
 
 -- Locks tables for a change of their triggers. A writer may take them in another order, and would lose the deadlock. So
@@ -909,12 +982,12 @@ BEGIN
     LOOP
         IF NOT found_table.is_own THEN
             RAISE WARNING '% is not watched, since it belongs to another role', found_table.relation;
-        ELSIF cache.update_watch(found_table.relation, '{}', NULL, only_looks => true) THEN
+        ELSIF cache.update_watch(found_table.relation, '{}', true, NULL, only_looks => true) THEN
             to_change := to_change || found_table.relation;
         END IF;
     END LOOP;
     PERFORM cache.lock_tables(to_change);
-    PERFORM cache.update_watch(relation, '{}', NULL) FROM unnest(to_change) AS relation;
+    PERFORM cache.update_watch(relation, '{}', true, NULL) FROM unnest(to_change) AS relation;
     FOR unused IN
         SELECT function_name FROM (SELECT * FROM cache.watches OFFSET 0) AS w WHERE relation IS NULL AND templates = '{}'
     LOOP
@@ -938,14 +1011,14 @@ BEGIN
             RAISE EXCEPTION '"%" of % cannot be ignored, since a template names it', written, relation USING ERRCODE = 'invalid_parameter_value';
         END IF;
     END LOOP;
-    PERFORM cache.update_watch(relation, '{}', columns);
+    PERFORM cache.update_watch(relation, '{}', NOT EXISTS (SELECT FROM cache.watches_of(relation)), columns);
 END $$;
 
 CREATE OR REPLACE FUNCTION cache.unwatch(relation regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('cache.watched'));
-    PERFORM cache.replace_watches(relation, NULL, NULL);
+    PERFORM cache.replace_watches(relation, NULL, NULL, NULL);
 END $$;
 
 -- Drops the templates of a table that is gone. Until then, no entry with one of their tags is cached.
@@ -958,6 +1031,24 @@ BEGIN
         RAISE EXCEPTION 'cache.watched has no table that is gone and was called %', name USING ERRCODE = 'undefined_object';
     END IF;
     EXECUTE format('DROP FUNCTION cache.%I() CASCADE', gone);
+END $$;
+
+CREATE FUNCTION cache.code_of(function regprocedure) RETURNS text STABLE SET search_path = pg_catalog, pg_temp
+RETURN (SELECT encode(sha256(convert_to(prosrc, getdatabaseencoding())), 'hex') FROM pg_proc WHERE oid = function);
+
+-- Declares that a function reads no tables but these, and writes none. It holds until the function's body changes.
+--
+-- Like a watch, it is kept in a function's first line, so that it survives a dump.
+CREATE FUNCTION cache.function_reads(function regprocedure, VARIADIC tables regclass[] DEFAULT '{}') RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name constant text := 'reads_' || cache.watch_id(function::text);
+    source constant text := format(E'-- %s\nSELECT', jsonb_build_object('function', function, 'code', cache.code_of(function), 'tables', tables));
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_proc WHERE proname = name AND pronamespace = 'cache'::regnamespace AND prosrc = source) THEN
+        EXECUTE format('CREATE OR REPLACE FUNCTION cache.%I() RETURNS void LANGUAGE sql AS %L', name, source);
+        EXECUTE format('ALTER FUNCTION cache.%I() OWNER TO %s', name, (SELECT relowner::regrole FROM pg_class WHERE oid = 'cache.log'::regclass));
+    END IF;
 END $$;
 
 
@@ -974,10 +1065,15 @@ CREATE UNLOGGED TABLE cache.checked (
     -- The table's name in lower case, without its schema and with it.
     names       text[] NOT NULL,
     templates   text[] NOT NULL,
+    -- Each key under its name.
+    keys        jsonb NOT NULL,
     fingerprint bytea NOT NULL,
     problem     text
 );
 CREATE INDEX ON cache.checked (id) WHERE problem IS NOT NULL;
+
+-- What else gives a query its meaning, as it was last checked.
+CREATE UNLOGGED TABLE cache.definitions (name text NOT NULL, fingerprint text NOT NULL);
 
 CREATE UNLOGGED TABLE cache.last_check (
     signature text NOT NULL,
@@ -989,6 +1085,8 @@ CREATE UNLOGGED TABLE cache.last_check (
 
 -- A transaction's number. It is several times as fast as a cast through text.
 CREATE FUNCTION cache.number_of(id xid) RETURNS bigint STABLE RETURN (age('3'::xid)::bigint - age(id)) & 4294967295;
+
+CREATE FUNCTION cache.is_temporary(schema oid) RETURNS boolean STABLE RETURN schema = pg_my_temp_schema() OR pg_is_other_temp_schema(schema);
 
 -- Changes with any migration. It is what a check costs while the schema stands still.
 CREATE FUNCTION cache.signature() RETURNS text
@@ -1003,11 +1101,14 @@ BEGIN
     RETURN concat_ws(
         ' ', cardinality(relations), of_relations,
         (SELECT sum(cache.number_of(xmin)) FROM pg_attribute WHERE attrelid = ANY (relations) AND attnum > 0),
-        (SELECT sum(cache.number_of(xmin)) FROM pg_proc WHERE oid >= 16384 AND NOT pg_is_other_temp_schema(pronamespace)),
+        (SELECT sum(cache.number_of(xmin)) FROM pg_proc WHERE oid >= 16384 AND NOT cache.is_temporary(pronamespace)),
+        (SELECT sum(cache.number_of(xmin)) FROM pg_operator WHERE oid >= 16384),
+        (SELECT sum(cache.number_of(xmin)) FROM pg_cast WHERE oid >= 16384),
+        (SELECT sum(hashtext(concat(rolname, rolsuper, rolbypassrls, rolinherit))) FROM pg_roles),
         (SELECT sum(cache.number_of(xmin)) FROM pg_rewrite WHERE oid >= 16384),
         (SELECT sum(cache.number_of(xmin)) FROM pg_auth_members WHERE member >= 16384),
         (SELECT sum(cache.number_of(xmin)) FROM pg_trigger WHERE oid >= 16384),
-        (SELECT sum(cache.number_of(xmin)) FROM pg_namespace WHERE oid = 2200 AND nspname <> 'public' OR oid >= 16384 AND nspname !~ '^pg_'),
+        (SELECT sum(hashtext(concat(oid, nspname, nspowner, nspacl))) FROM pg_namespace WHERE nspname !~ '^pg_'),
         (SELECT sum(cache.number_of(xmin)) FROM pg_inherits),
         (SELECT sum(cache.number_of(xmin)) FROM pg_enum),
         (SELECT sum(cache.number_of(xmin)) FROM pg_policy),
@@ -1076,6 +1177,7 @@ BEGIN
     RETURN sha256(convert_to(concat_ws(
         ' ', watch.relation, of_types, of_policies, of_views, of_namesake, cache.needs_row_triggers(watch.relation, watch.ignored),
         (SELECT xmin FROM pg_proc WHERE oid = watch.logger),
+        (SELECT concat(nspname, nspowner, nspacl) FROM pg_namespace WHERE oid = (SELECT relnamespace FROM pg_class WHERE oid = watch.relation)),
         ARRAY(SELECT (oid, xmin) FROM pg_class WHERE oid = ANY (members) ORDER BY oid),
         ARRAY(SELECT (oid, xmin) FROM pg_trigger WHERE tgrelid = ANY (members) AND tgfoid = watch.logger ORDER BY tgrelid, tgname),
         ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = ANY (members) ORDER BY inhrelid, inhseqno),
@@ -1083,11 +1185,57 @@ BEGIN
     ), getdatabaseencoding()));
 END $$;
 
+-- An entry whose query uses one of these has its name as a tag. A watched table's own definition is in its fingerprint.
+CREATE FUNCTION cache.present_definitions() RETURNS SETOF cache.definitions
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    WITH RECURSIVE memberships (member, role, version) AS (
+        SELECT member, roleid, xmin::text FROM pg_auth_members
+        UNION SELECT memberships.member, roleid, m.xmin::text FROM memberships JOIN pg_auth_members m ON m.member = role
+    ), functions AS (
+        SELECT oid, xmin, proname, pronamespace FROM pg_proc WHERE oid >= 16384 AND NOT cache.is_temporary(pronamespace)
+    ), schemas AS (
+        SELECT oid, nspname, concat(nspname, nspowner, nspacl) AS rights FROM pg_namespace WHERE nspname !~ '^pg_'
+    ), contents (schema, version) AS (
+        -- A new name in a schema can hide the same name in a later schema of the search path.
+        SELECT nspname, concat(rights, sum(hashtext(name))) FROM schemas LEFT JOIN (
+            SELECT relnamespace, relname FROM pg_class WHERE oid >= 16384 AND relkind NOT IN ('i', 'I', 'S')
+            UNION ALL SELECT pronamespace, proname FROM functions
+        ) AS names (schema, name) ON schema = schemas.oid GROUP BY nspname, rights
+    ), relations (oid, version) AS (
+        SELECT c.oid, concat(c.xmin, rights) FROM pg_class c JOIN schemas ON schemas.oid = relnamespace
+        WHERE c.oid >= 16384 AND (relkind = 'v' OR c.oid IN (SELECT inhrelid FROM pg_inherits))
+    ), parts (name, version) AS (
+        SELECT 'relation ' || oid, version FROM relations
+        UNION ALL SELECT 'relation ' || ev_class, pg_rewrite.xmin::text FROM pg_rewrite JOIN relations ON relations.oid = ev_class
+        UNION ALL SELECT 'relation ' || polrelid, pg_policy.xmin::text FROM pg_policy JOIN relations ON relations.oid = polrelid
+        UNION ALL SELECT 'relation ' || attrelid, concat(attname, attacl) FROM pg_attribute JOIN relations ON relations.oid = attrelid
+        -- A new function with the same name may fit a call better.
+        UNION ALL SELECT 'function ' || proname, concat(functions.xmin, rights) FROM functions LEFT JOIN schemas ON schemas.oid = pronamespace
+        UNION ALL SELECT 'schema ' || schema, version FROM contents
+        -- Every entry has its role's tag. So that also stands for "$user" in the search path, and for what can change the
+        -- meaning of any expression.
+        UNION ALL SELECT 'role ' || oid, concat(rolname, rolsuper, rolbypassrls, rolinherit, version, (
+            SELECT sum(cache.number_of(xmin)) FROM (
+                SELECT xmin FROM pg_operator WHERE oid >= 16384 UNION ALL SELECT xmin FROM pg_cast WHERE oid >= 16384
+                UNION ALL SELECT xmin FROM functions WHERE proname IN (SELECT proname FROM pg_proc WHERE oid < 16384)
+            ) AS language
+        )) FROM pg_roles LEFT JOIN contents ON schema = rolname
+        UNION ALL SELECT 'role ' || member, version FROM memberships
+    )
+    SELECT name, sum(hashtextextended(version, 0))::text FROM parts GROUP BY name
+$$;
+
 CREATE FUNCTION cache.table_tag(name text) RETURNS text IMMUTABLE RETURN chr(31) || 'table ' || name;
 
+CREATE FUNCTION cache.tags_of_any_write(watch cache.checked) RETURNS text[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(SELECT cache.table_tag(unnest(watch.names))) || cache.own_tag('writes ' || watch.id)
+$$;
+
 -- What reaches every entry that depends on a table, as rows of cache.changes.
-CREATE FUNCTION cache.everything_of(watch cache.checked) RETURNS TABLE (kind text, value text) LANGUAGE sql IMMUTABLE AS $$
-    SELECT 'remove', cache.table_tag(name) FROM unnest(watch.names) AS name
+CREATE FUNCTION cache.everything_of(watch cache.checked) RETURNS TABLE (kind text, value text) LANGUAGE sql STABLE AS $$
+    SELECT 'remove', unnest(cache.tags_of_any_write(watch))
+    UNION
+    SELECT 'remove', cache.own_tag(unnest(ARRAY(SELECT jsonb_object_keys(watch.keys)) || ('table ' || watch.id)))
     UNION
     SELECT CASE WHEN cache.is_constant(template) THEN 'remove' ELSE 'broad' END, cache.broad_tag(template) FROM unnest(watch.templates) AS template
 $$;
@@ -1101,6 +1249,7 @@ DECLARE
     known_patterns text[];
     before cache.checked[];
     after cache.checked[];
+    redefined text[];
 BEGIN
     -- A pod that has to wait for the lock must: it goes on only once the other pod's findings are in the log.
     FOR look IN 1..2 LOOP
@@ -1122,12 +1271,27 @@ BEGIN
             SELECT lower(unnest(ARRAY[relname::text, nspname || '.' || relname]) COLLATE "C")
             FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE pg_class.oid = (w).relation
         ),
-        (w).templates, found.fingerprint, cache.find_problem(w)
+        (w).templates, (SELECT coalesce(jsonb_object_agg(cache.key_name((w).name, key), key), '{}') FROM jsonb_array_elements((w).keys) AS key),
+        found.fingerprint, cache.find_problem(w)
     )::cache.checked) FILTER (WHERE found.id IS NOT NULL)
     INTO before, after
     FROM found FULL JOIN cache.checked AS old ON old.id = found.id WHERE found.fingerprint IS DISTINCT FROM old.fingerprint;
     DELETE FROM cache.checked WHERE id IN (SELECT id FROM unnest(before));
     INSERT INTO cache.checked SELECT * FROM unnest(after);
+
+    WITH changed AS MATERIALIZED (
+        SELECT name, found.fingerprint FROM cache.present_definitions() AS found FULL JOIN cache.definitions AS old USING (name)
+        WHERE found.fingerprint IS DISTINCT FROM old.fingerprint
+    ), deleted AS (
+        DELETE FROM cache.definitions WHERE name IN (SELECT name FROM changed)
+    ), inserted AS (
+        INSERT INTO cache.definitions SELECT * FROM changed WHERE fingerprint IS NOT NULL
+    )
+    SELECT ARRAY(SELECT cache.own_tag(name) FROM changed) INTO redefined;
+    -- A prepared statement goes on using a table or a function that a new one hides. A change to any schema has all parsed again.
+    IF last.epoch IS NOT NULL AND EXISTS (SELECT FROM unnest(redefined) AS tag WHERE starts_with(tag, cache.own_tag('schema '))) THEN
+        GRANT USAGE ON SCHEMA cache TO CURRENT_USER;
+    END IF;
 
     last.former_names := ARRAY(
         SELECT unnest(last.former_names) UNION SELECT unnest(names) FROM unnest(before) EXCEPT SELECT unnest(names) FROM cache.checked
@@ -1141,7 +1305,8 @@ BEGIN
         PERFORM cache.append('all', ARRAY['a template was added']);
     ELSE
         INSERT INTO cache.log (effect, tags, watch)
-        SELECT kind, array_agg(DISTINCT value), 0 FROM unnest(before || after) AS changed, cache.everything_of(changed) GROUP BY kind;
+        SELECT kind, array_agg(DISTINCT value), 0 FROM unnest(before || after) AS changed, cache.everything_of(changed) GROUP BY kind
+        UNION ALL SELECT 'remove', cache.own_tag('migration') || redefined, 0;
     END IF;
     DELETE FROM cache.last_check;
     INSERT INTO cache.last_check SELECT present || ' ' || count(*), last.epoch, last.former_names FROM cache.checked;
@@ -1172,6 +1337,7 @@ BEGIN
         PERFORM pg_advisory_xact_lock(hashtext('cache.check'));
         DELETE FROM cache.last_check;
         DELETE FROM cache.checked;
+        DELETE FROM cache.definitions;
         -- A prepared transaction outlasts a crash, and its rows in the log do not.
         INSERT INTO cache.log (xid, effect, tags, watch)
         SELECT running, 'all', '{a transaction that was prepared before a crash has ended}', 0
@@ -1202,12 +1368,76 @@ BEGIN
     RETURN epoch || ' ' || signature FROM cache.last_check LIMIT 1;
 END $$;
 
+-- Whether the last check has seen every migration. If so, any later change to what a session has seen will be logged.
+CREATE FUNCTION cache.is_checked() RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM cache.last_check WHERE signature = cache.signature() || ' ' || (SELECT count(*) FROM cache.checked));
+END $$;
+
+-- How the writes to a table are logged, by its own watch or by that of a table which it is a part of. NULL if they are not.
+--
+-- `ignored` has the numbers of the columns whose changes may go unlogged. `keys` has those that still hash as they did.
+CREATE FUNCTION cache.watch_of(relation regclass) RETURNS jsonb
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    WITH RECURSIVE ancestors (member) AS (
+        SELECT relation::oid UNION SELECT inhparent FROM ancestors JOIN pg_inherits ON inhrelid = member
+    ), columns AS MATERIALIZED (
+        SELECT attnum, attname, attcollation, hashed.* FROM pg_attribute, cache.key_column(relation, attnum) AS hashed WHERE attrelid = relation
+    )
+    SELECT jsonb_build_object(
+        'label', c.label, 'problem', c.problem, 'is_own', c.relation = $1,
+        'definition', 'table ' || c.id, 'writes', 'writes ' || c.id,
+        'ignored', ARRAY(
+            SELECT attnum FROM pg_attribute WHERE attrelid = $1 AND (attname = ANY (w.ignored) OR attgenerated = 'v' AND w.ignored <> '{}')
+        ),
+        'keys', ARRAY(
+            SELECT jsonb_build_object('name', key, 'columns', jsonb_agg(jsonb_build_object(
+                'number', attnum, 'type', type::bigint, 'collation', attcollation::bigint, 'family', family::bigint,
+                'hash_collation', substr(spelling, length(quote_ident(attname)) + 1)
+            ) ORDER BY place))
+            FROM jsonb_each(c.keys), jsonb_array_elements_text(value) WITH ORDINALITY AS logged (spelling, place)
+            LEFT JOIN columns USING (spelling)
+            GROUP BY key HAVING count(attnum) = count(*) ORDER BY key
+        )
+    )
+    FROM ancestors JOIN cache.checked c ON c.relation = member, cache.watches_of(member) AS w WHERE w.id = c.id
+    ORDER BY c.problem IS NULL DESC, c.relation = $1 DESC LIMIT 1
+$$;
+
+-- What cache.function_reads has declared for a function's present body, or NULL. A table that is gone is 0.
+CREATE FUNCTION cache.declaration_of(function regprocedure) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_object('definition', 'function ' || proname, 'tables', ARRAY(
+        SELECT coalesce((
+            SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE relname = (parse_ident(name))[2]::pg_catalog.name AND nspname = (parse_ident(name))[1]
+        ), 0)::bigint
+        FROM jsonb_array_elements_text(record -> 'tables') AS name
+    ))
+    FROM pg_proc, LATERAL (SELECT substr(split_part(prosrc, E'\n', 1), 4)::jsonb) AS first_line (record)
+    WHERE proname = ('reads_' || cache.watch_id(function::text))::name AND pronamespace = 'cache'::regnamespace
+        AND CASE WHEN starts_with(proname, 'reads_') THEN record ->> 'code' = cache.code_of(function) END
+$$;
+
 -- Each watch, after a first row with the epoch and the former names. `shared_names` are those that an unwatched relation has too.
-CREATE FUNCTION cache.catalog() RETURNS TABLE (label text, names text[], shared_names text[], templates text[], problem text)
+-- `meanings` says what each of the table's own tags stands for.
+CREATE FUNCTION cache.catalog()
+RETURNS TABLE (label text, names text[], shared_names text[], templates text[], problem text, meanings jsonb)
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '4s' AS $$
-    SELECT epoch::text, NULL::text[], former_names, NULL::text[], NULL::text FROM cache.last_check
+    SELECT epoch::text, NULL::text[], former_names, NULL::text[], NULL::text, NULL::jsonb FROM cache.last_check
     UNION ALL
-    SELECT c.label, c.names, coalesce(shared.names, '{}'), c.templates, c.problem FROM cache.checked c LEFT JOIN (
+    SELECT c.label, c.names, coalesce(shared.names, '{}'), c.templates, c.problem, (
+        SELECT jsonb_object_agg(cache.own_tag(tag), meaning) FROM (
+            VALUES ('writes ' || c.id, 'every row of ' || c.label), ('table ' || c.id, 'the definition of ' || c.label)
+            UNION ALL
+            SELECT key, format('rows of %s by %s', c.label, array_to_string(ARRAY(
+                SELECT split_part(jsonb_array_elements_text(value), ' COLLATE ', 1)
+            ), ' and '))
+            FROM jsonb_each(c.keys)
+        ) AS own (tag, meaning)
+    )
+    FROM cache.checked c LEFT JOIN (
         SELECT id, array_agg(name) AS names FROM cache.checked, unnest(names) AS name
         WHERE name COLLATE "C" IN (
             SELECT lower(unnest(ARRAY[relname::text, nspname || '.' || relname]) COLLATE "C")
@@ -1303,9 +1533,9 @@ BEGIN
             RETURN QUERY SELECT everything.* FROM cache.checked, cache.everything_of(checked) AS everything WHERE id = written.watch;
             CONTINUE;
         ELSIF written.watch IS NULL THEN
-            RETURN QUERY SELECT 'remove', cache.table_tag(unnest(names)) FROM cache.checked;
+            RETURN QUERY SELECT 'remove', unnest(cache.tags_of_any_write(checked)) FROM cache.checked;
         ELSE
-            RETURN QUERY SELECT 'remove', cache.table_tag(unnest(names)) FROM cache.checked WHERE id = written.watch;
+            RETURN QUERY SELECT 'remove', unnest(cache.tags_of_any_write(checked)) FROM cache.checked WHERE id = written.watch;
         END IF;
         listed := listed || coalesce(written.watch, 0);
         tags_left := tags_left - written.tags;
@@ -1314,7 +1544,7 @@ BEGIN
 
     IF listed <> '{}' THEN
         RETURN QUERY
-        SELECT effect, tag FROM (
+        SELECT effect, CASE WHEN starts_with(tag, chr(31) || 'key ') THEN cache.own_tag(substr(tag, 2)) ELSE tag END FROM (
             SELECT effect, unnest(tags) COLLATE "C", sum(cardinality(tags)) OVER (PARTITION BY xid)
             FROM cache.rows_between(since, snapshot) WHERE coalesce(watch, 0) = ANY (listed)
         ) AS every (effect, tag, size)
@@ -1326,11 +1556,14 @@ END $$;
 -- With USAGE on the schema a role may invalidate, and see what is watched. The log's tags hold values of rows, so
 -- reading them takes a grant. Default privileges must not give a role any more, such as to put a trigger on the log.
 REVOKE ALL ON FUNCTION
-    cache.append, cache.begin_run, cache.changes, cache.check_tables, cache.create_triggers, cache.forget, cache.ignore_columns,
-    cache.lock_tables, cache.log_large_write, cache.maintain, cache.replace_watches, cache.trim, cache.trim_for_writer, cache.unwatch,
-    cache.update_watch, cache.watch, cache.watch_all, cache.write_logger
+    cache.append, cache.begin_run, cache.changes, cache.check_tables, cache.create_triggers, cache.forget, cache.function_reads,
+    cache.ignore_columns, cache.lock_tables, cache.log_large_write, cache.maintain, cache.replace_watches, cache.trim,
+    cache.trim_for_writer, cache.unwatch, cache.update_watch, cache.watch, cache.watch_all, cache.write_logger
 FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION cache.revision, cache.catalog TO PUBLIC;
+GRANT EXECUTE ON FUNCTION
+    cache.catalog, cache.code_of, cache.declaration_of, cache.identity, cache.is_checked, cache.own_tag, cache.revision, cache.watch_id,
+    cache.watch_of
+TO PUBLIC;
 FOR item IN
     SELECT DISTINCT oid::regclass AS relation, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS grantee
     FROM pg_class, aclexplode(relacl)
@@ -1350,7 +1583,7 @@ IF is_migration THEN
             EXECUTE format('ALTER FUNCTION cache.log_writes_%s() RENAME TO log_writes_%s', item.id, cache.watch_id(item.name));
         END IF;
         PERFORM cache.write_logger(
-            item.name, cache.table_of(to_regprocedure(format('cache.log_writes_%s()', cache.watch_id(item.name)))), item.templates, '{}'
+            item.name, cache.table_of(to_regprocedure(format('cache.log_writes_%s()', cache.watch_id(item.name)))), item.templates, NULL, '{}'
         );
     END LOOP;
     -- After a dump without data, or a test that emptied the tables, only the triggers' own queries have the templates.
@@ -1382,7 +1615,7 @@ IF is_migration THEN
             END IF;
         END LOOP;
         EXECUTE format('ALTER FUNCTION cache.%I() RENAME TO log_writes_%s', item.proname, cache.watch_id(item.relation::text));
-        PERFORM cache.write_logger(item.relation::text, item.relation, recovered, '{}');
+        PERFORM cache.write_logger(item.relation::text, item.relation, recovered, NULL, '{}');
     END LOOP;
     UPDATE cache.run SET timeline = cache.timeline(), written_by = DEFAULT;
     -- No template is new, so the pods keep their cache.

@@ -76,7 +76,7 @@ impl<'a> LogReader<'a> {
         reader
     }
 
-    /// What has been logged since the last time, in order, without the tables' own tags. `*` stands for the whole cache,
+    /// What has been logged since the last time, in order, without the tags of tables and keys. `*` stands for the whole cache,
     /// and `~` for all the tags of some templates.
     pub fn read(&mut self) -> Vec<String> {
         self.server.run("SELECT cache.maintain()");
@@ -85,7 +85,7 @@ impl<'a> LogReader<'a> {
         for (kind, value) in rows.lines().map(|row| row.split_once('|').unwrap()) {
             match kind {
                 "position" => self.position = format!("'{}'", value.replace(' ', "', '")),
-                "remove" if value.starts_with("\u{1f}table ") => {}
+                "remove" if value.starts_with('\u{1f}') && !value.starts_with("\u{1f}template ") => {}
                 "broad" => _ = logged.insert("~".to_owned()),
                 "remove" => _ = logged.insert(value.to_owned()),
                 "all" => _ = logged.insert("*".to_owned()),

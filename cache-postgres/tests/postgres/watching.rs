@@ -151,6 +151,7 @@ async fn watching_again_adds_templates_and_is_otherwise_free() {
     let server = shop().await;
     let mut log = LogReader::new(&server);
     assert_eq!(log.after("SELECT cache.watch('items', 'item:{id}')"), NOTHING);
+    assert_eq!(log.after("SELECT cache.watch('items')"), ["~"], "its keys are logged from now on");
     assert_eq!(log.after("SELECT cache.watch('items'), cache.watch_all('public')"), NOTHING);
     assert_eq!(log.after("SELECT cache.watch('items', 'items')"), ["items", "~"]);
     assert_eq!(log.after("DELETE FROM items WHERE id = 1"), ["item:1", "items"]);
