@@ -26,7 +26,7 @@ pub enum Error {
 
     /// The database lacks the `cache` schema.
     #[error(
-        "the database has no `cache` schema to follow: call `cache_postgres::install`, or run the SQL in \
+        "the database has no `cache` schema to follow: call `cache_sqlx::install` or `cache_postgres::install`, or run the SQL in \
          `cache_postgres::FOLLOW_SQL`, which is the crate's file `sql/follow.sql`"
     )]
     NotInstalled,

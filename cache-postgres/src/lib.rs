@@ -24,3 +24,13 @@ mod store;
 pub use crate::error::Error;
 pub use crate::follow::{Changes, FOLLOW_SQL, Follow, follow, install};
 pub use crate::store::{STORE_SQL, Store};
+
+/// For cache-sqlx, which pins this crate's exact version.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::follow::{Driver, Row, follow_with, install_with};
+
+    pub fn database_error(reason: String, code: Option<String>) -> crate::Error {
+        crate::Error::Database { reason, code }
+    }
+}

@@ -142,6 +142,12 @@ impl Cache {
         self.engine.catch_up(&self.engine.trust.lag().checks()).await
     }
 
+    /// As [`catch_up`](Self::catch_up), for a write that has been committed and so must not fail. It logs a failure, and
+    /// then waits only half a second until it succeeds again.
+    pub async fn catch_up_after_write(&self) {
+        self.engine.catch_up_after_write(&self.engine.trust.lag().checks()).await;
+    }
+
     /// Switches caching off or on, in this pod. While it is off every call runs its origin, and
     /// nothing is read or stored. Invalidations still apply, so switching back on serves nothing old.
     pub fn set_enabled(&self, is_enabled: bool) {

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::members::{self, Member, RENEWAL_INTERVAL};
 use super::orders::{self, Orders};
-use super::report::{self, MAX_ADVICE, MAX_NAMES, MAX_TEMPLATES, Report};
+use super::report::{self, MAX_ADVICE, MAX_NAMES, MAX_STATEMENTS, MAX_TEMPLATES, Report};
 use crate::invalidation::{self, Catalogs, Tags};
 use crate::key::Token;
 use crate::local::{Name, Names};
@@ -190,6 +190,7 @@ impl Agent {
                 .flat_map(|it| it.totals().slow_pods.all())
                 .map(|pod| (pod.id, pod.writes))
                 .collect(),
+            statements: cache.iter().flat_map(|it| it.totals().statements.busiest(MAX_STATEMENTS)).collect(),
             entries: cache.map_or(0, |cache| cache.entries()) as u64,
             names: names.into_iter().map(with_mode).collect(),
             omitted_names,

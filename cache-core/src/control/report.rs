@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::key::Token;
 use crate::local::Mode;
+use crate::observe::Statement;
 use crate::remote::Outage;
 use crate::remote::records::{Records, Slot};
 use crate::time::Millis;
@@ -20,6 +21,9 @@ pub(crate) const MAX_TEMPLATES: usize = 4_000;
 
 /// The same for its advice.
 pub(crate) const MAX_ADVICE: usize = 64;
+
+/// The same for the statements that cost it hits.
+pub(crate) const MAX_STATEMENTS: usize = 64;
 
 /// Bounds the size of one reply.
 const READ_AT_ONCE: usize = 32;
@@ -52,6 +56,8 @@ pub(crate) struct Report {
     /// Each pod that its writes have had to wait for, and how many did.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slow_pods: Vec<(Token, u64)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub statements: Vec<Statement>,
 }
 
 pub(crate) async fn write(records: &dyn Records, pod: Token, report: &Report) -> Result<bool, Outage> {

@@ -35,6 +35,7 @@ pub(crate) use self::call::owned::{MakeOrigin, Placement, read_owned};
 pub(crate) use self::call::peek::{Peeked, of_this_build, peek};
 pub(crate) use self::call::replace::{begin_unshared, set, supersede};
 pub(crate) use self::flight::plan::Place;
+pub(crate) use self::invalidate::apply::namespace_subject;
 pub(crate) use self::invalidate::confirm::Confirmation;
 pub(crate) use self::limits::permits::Permits;
 pub(crate) use self::load::answer::Answer;
@@ -53,6 +54,9 @@ pub(crate) use self::request::warming::Warming;
 pub(crate) use self::start::Settings;
 pub(crate) use self::tags::citations::{Valid, check as check_stored};
 pub(crate) use self::tags::context::{
-    CarriedContext, add_late_tags, keep_previous_dependencies, previous_value, run_warming,
+    CarriedContext, add_late_tags, is_plain as is_outside_load, keep_previous_dependencies, load as current_load,
+    previous_value, run_warming,
 };
 pub use self::tags::inherit::is_inheriting;
+pub(crate) use self::tags::inputs::UNKNOWN_READS;
+pub(crate) use self::tags::scope::LoadScope;

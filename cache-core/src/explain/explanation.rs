@@ -29,7 +29,9 @@ pub struct Explanation {
     pub store_error: Option<String>,
     /// The tags that come from its key.
     pub tags: Vec<String>,
-    /// The tags, keys and names that its load added. Only their digests are known, so see
+    /// The tables and keys that its queries depend on, such as `rows of public.articles by slug`.
+    pub reads: Vec<String>,
+    /// The other tags, keys and names that its load added. Only their digests are known, so see
     /// [`has_tag`](Self::has_tag).
     pub(crate) dependencies: Vec<String>,
     /// Who is loading it.
@@ -95,6 +97,9 @@ impl fmt::Display for Explanation {
             None => write_line(f, "store", self.store)?,
         }
         writeln!(f, "tags: {:?}", self.tags)?;
+        if !self.reads.is_empty() {
+            writeln!(f, "reads: {}", self.reads.join(", "))?;
+        }
         if !self.dependencies.is_empty() {
             writeln!(f, "depends on: {}", self.dependencies.join(", "))?;
         }

@@ -1,5 +1,6 @@
 //! Gathers an [`Explanation`]. It loads nothing, and is not counted as a call.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::explanation::{Explanation, Incident, LeaseHolder, ValueState};
@@ -36,6 +37,9 @@ pub(crate) async fn explain(request: &Arc<Request>) -> Explanation {
     let late = entry.as_ref().and_then(|entry| entry.dependencies().late());
     let late = late.or(in_store.value.as_ref().map(|valid| &valid.late));
 
+    let dependencies = || late.into_iter().flat_map(|late| late.iter());
+    let meaning_of = |dependency: &Dependency| request.watched.as_ref()?.meaning_of(&dependency.digest());
+
     let own_lease = request.own_lease();
     let is_own = own_lease.is_some_and(|has_lease| has_lease || in_store.lease.is_none());
     let remaining = in_store.lease.as_ref().and_then(|lease| lease.remaining);
@@ -51,7 +55,8 @@ pub(crate) async fn explain(request: &Arc<Request>) -> Explanation {
         store: in_store.value.as_ref().map(|valid| state_of(valid.stored.remaining, valid.stored.is_marked)),
         store_error,
         tags: request.tags.texts().map(|text| text.trim_start_matches(char::is_control).to_owned()).collect(),
-        dependencies: late.into_iter().flat_map(|late| late.iter()).map(describe).collect(),
+        reads: BTreeSet::from_iter(dependencies().filter_map(meaning_of)).into_iter().map(str::to_owned).collect(),
+        dependencies: dependencies().filter(|it| meaning_of(it).is_none()).map(describe).collect(),
         lease: is_own.then(own).or(in_store.lease),
         last_miss: history.miss.map(incident),
         last_unstored: history.unstored.map(incident),

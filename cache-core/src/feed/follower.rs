@@ -10,10 +10,12 @@ use super::followed::Followed;
 use super::monitor::Monitor;
 use super::relay::Relay;
 use super::source::Feed;
+use super::stamp::Stamp;
 use crate::api::Cache;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::invalidation::Checks;
+use crate::key::Facet;
 use crate::time::{Millis, millis};
 
 /// Below this, a healthy pod would count as behind between two of its checks.
@@ -44,16 +46,29 @@ impl Options {
 pub fn follow<F: Feed>(cache: &Cache, feed: F, options: Options) -> Result<Follower, Error> {
     let engine = &cache.engine;
     let tasks = engine.tasks.on_own_thread()?;
+    let place = feed.address().map(|address| (feed.id().to_owned(), address.to_owned()));
+    if let Some(checks) =
+        engine.trust.lag().checks().into_iter().find(|checks| place.as_ref().is_some_and(|it| checks.try_join(it)))
+    {
+        return Ok(Follower { checks, engine: Arc::downgrade(engine) });
+    }
     let followed = Arc::new(Followed::new(engine, feed));
-    let checks = Arc::new(Checks::default());
+    let checks = Arc::new(Checks::new(place));
     let relay =
         engine.remote().map(|remote| Relay::new(Arc::clone(&followed), Arc::clone(remote), engine.tasks.clone()));
     let monitor = Monitor::new(engine, Arc::clone(&followed), options.max_lag, Arc::clone(&checks));
     // The thread ends with the last clone of its driver.
     let driver = tasks.driver.clone();
+    let (id, stop) = (monitor.lag_id, checks.stop.clone());
     tasks.spawn_until_stopped(async move {
         let _driver = driver;
-        tokio::join!(OptionFuture::from(relay.map(Relay::run)), monitor.run(), followed.keep_up());
+        let follow =
+            async { tokio::join!(OptionFuture::from(relay.map(Relay::run)), monitor.run(), followed.keep_up()) };
+        stop.run_until_cancelled(follow).await;
+        if let Some(engine) = followed.sender.engine.upgrade() {
+            engine.catalogs.remove(id).iter().for_each(|notice| engine.invalidate_here(notice));
+            engine.trust.remove_feed(id);
+        }
     });
     Ok(Follower { checks, engine: Arc::downgrade(engine) })
 }
@@ -62,7 +77,7 @@ pub fn follow<F: Feed>(cache: &Cache, feed: F, options: Options) -> Result<Follo
 #[derive(Clone)]
 pub struct Follower {
     checks: Arc<Checks>,
-    engine: Weak<Engine>,
+    pub(super) engine: Weak<Engine>,
 }
 
 impl Follower {
@@ -75,6 +90,31 @@ impl Follower {
     pub async fn catch_up(&self) -> Result<(), Error> {
         let engine = self.engine.upgrade().ok_or_else(|| Error::Behind { reason: "the cache is shut down".into() })?;
         engine.catch_up(std::slice::from_ref(&self.checks)).await
+    }
+
+    /// As [`Cache::catch_up_after_write`], for this feed alone.
+    pub async fn catch_up_after_write(&self) {
+        if let Some(engine) = self.engine.upgrade() {
+            engine.catch_up_after_write(std::slice::from_ref(&self.checks)).await;
+        }
+    }
+
+    /// Notes that loads may read this source, which is a database in one role. While a pod has met only one, a key need not
+    /// have it. So the second one empties the pod's memory.
+    pub fn meet(&self, source: Facet) {
+        if let Some(engine) = self.engine.upgrade() {
+            engine.catalogs.meet(source).iter().for_each(|notice| engine.invalidate_here(notice));
+        }
+    }
+
+    /// Undoes one call of [`follow`]. After the last for the feed, its changes no longer invalidate.
+    pub fn stop(self) {
+        self.checks.leave();
+    }
+
+    /// Take it before you ask the database something whose answer you will keep.
+    pub fn stamp(&self) -> Stamp {
+        Stamp::new(self.engine.clone())
     }
 }
 

@@ -43,7 +43,7 @@ enum Unrelayed<P> {
 pub(super) struct Monitor<F: Feed> {
     followed: Arc<Followed<F>>,
     remote: Option<Arc<dyn Remote>>,
-    lag_id: FeedId,
+    pub lag_id: FeedId,
     interval: Duration,
     checks: Arc<Checks>,
     /// This pod has applied everything up to here.

@@ -31,6 +31,11 @@ pub trait Feed: Send + Sync + 'static {
     /// Names the log. All pods that follow it must give the same.
     fn id(&self) -> &str;
 
+    /// Where the log is read from. A cache that already follows this id at this address does not do so a second time.
+    fn address(&self) -> Option<&str> {
+        None
+    }
+
     /// Returns what was committed after `since`, and the position that follows it.
     ///
     /// If `since` is `None`, or the log cannot tell what came after it, that is [`ChangeSet::invalidate_all`].

@@ -37,3 +37,4 @@ pub use self::operations::Fleet;
 pub use self::survey::{NameStatus, Pod, PodStatus, Setting, Survey};
 pub use self::target::Target;
 pub use self::watch::{Event, Scope, Watch};
+pub use crate::observe::Statement;

@@ -11,7 +11,7 @@ use crate::control::members::Member;
 use crate::control::report::Report;
 use crate::key::Token;
 use crate::local::{Mode, Switch, Switches};
-use crate::observe::Counts;
+use crate::observe::{Counts, Statement};
 use crate::time::duration;
 
 /// The pods' answers to one operation of a [`Fleet`](super::Fleet).
@@ -72,6 +72,7 @@ pub struct PodStatus {
     /// Each watched table and template, and whether the pod has any of its tags.
     pub(super) templates: Vec<(String, String, bool)>,
     slow_pods: Vec<(Token, u64)>,
+    statements: Vec<Statement>,
 }
 
 /// One name in one pod.
@@ -130,6 +131,20 @@ impl Survey {
             *sum = sum.plus(&status.counts);
         }
         sums
+    }
+
+    /// The statements that depend on a whole table or are not stored, the busiest first. Each pod reports up to 64.
+    pub fn statements(&self) -> Vec<Statement> {
+        let mut sums = BTreeMap::new();
+        for statement in self.statuses().flat_map(|status| &status.statements) {
+            let sum = sums
+                .entry((&statement.text, &statement.cause))
+                .or_insert_with(|| Statement { loads: 0, ..statement.clone() });
+            sum.loads = sum.loads.saturating_add(statement.loads);
+        }
+        let mut statements = Vec::from_iter(sums.into_values());
+        statements.sort_by_key(|statement| std::cmp::Reverse(statement.loads));
+        statements
     }
 
     /// The known name that is meant: this one, or the only one that differs just in letter case or by a longer path.
@@ -196,6 +211,7 @@ impl PodStatus {
             advice: report.advice,
             templates: report.templates,
             slow_pods: report.slow_pods,
+            statements: report.statements,
         }
     }
 }

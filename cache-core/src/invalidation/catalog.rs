@@ -27,4 +27,6 @@ pub struct WatchedTable {
     pub templates: Vec<String>,
     /// Why its writes are not being logged. Nothing that depends on it is cached meanwhile.
     pub problem: Option<String>,
+    /// The feed's own tags for the table, each with what an [`Explanation`](crate::Explanation) calls it.
+    pub meanings: Vec<(String, String)>,
 }

@@ -1,10 +1,11 @@
 //! A pod's checks that it has applied all of a feed, as callers wait for them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 
 /// The checks are numbered in the order in which they began.
 #[derive(Default)]
@@ -13,6 +14,13 @@ pub(crate) struct Checks {
     last_passed: watch::Sender<Passed>,
     last_failure: Mutex<Option<Arc<str>>>,
     wanted: Notify,
+    /// Whether the last write that waited for a check gave up.
+    pub has_failed_write: AtomicBool,
+    /// The feed's id and address, if it has an address.
+    place: Option<(String, String)>,
+    /// How many have asked to follow the feed, and have not stopped.
+    followers: AtomicUsize,
+    pub stop: CancellationToken,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -23,6 +31,22 @@ pub(crate) struct Passed {
 }
 
 impl Checks {
+    pub fn new(place: Option<(String, String)>) -> Self {
+        Self { place, followers: 1.into(), ..Self::default() }
+    }
+
+    /// Adds a follower, if these are the checks of that feed and it is still followed.
+    pub fn try_join(&self, place: &(String, String)) -> bool {
+        self.place.as_ref() == Some(place)
+            && self.followers.fetch_update(SeqCst, SeqCst, |it| (it > 0).then(|| it + 1)).is_ok()
+    }
+
+    pub fn leave(&self) {
+        if self.followers.fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1)) == Ok(1) {
+            self.stop.cancel();
+        }
+    }
+
     /// Waits until a check that begins after this call has passed. Concurrent callers share one.
     pub async fn pass_next(&self) -> Passed {
         // First, so that the next check knows that someone waits for it.

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use slab::Slab;
 
 use super::checks::Checks;
 use super::trust::LONGEST_DOUBT;
@@ -22,7 +23,7 @@ const LONGEST_CHECK: Millis = 5_000;
 pub(crate) struct FeedId(usize);
 
 pub(crate) struct Lag {
-    feeds: Mutex<Vec<Progress>>,
+    feeds: Mutex<Slab<Progress>>,
     /// When the first feed passes its `max_lag`, or [`Tick::NEVER`] if none has one. Written under the lock.
     behind_from: AtomicTick,
     /// The same for the feeds without one, and [`LONGEST_DOUBT`].
@@ -68,7 +69,7 @@ impl Lag {
     pub(super) fn add_feed(&self, max_lag: Option<Millis>, checks: Arc<Checks>) -> FeedId {
         let followed_from = Tick::now();
         let mut feeds = self.feeds.lock();
-        feeds.push(Progress {
+        let id = feeds.insert(Progress {
             max_lag,
             followed_from,
             applied_until: None,
@@ -78,7 +79,13 @@ impl Lag {
             checks,
         });
         self.update(&feeds);
-        FeedId(feeds.len() - 1)
+        FeedId(id)
+    }
+
+    pub(super) fn remove_feed(&self, feed: FeedId) {
+        let mut feeds = self.feeds.lock();
+        feeds.remove(feed.0);
+        self.update(&feeds);
     }
 
     pub(super) fn note_applied(&self, feed: FeedId, until: Tick, session: Option<Token>) {
@@ -96,13 +103,14 @@ impl Lag {
         self.feeds.lock()[feed.0].problem = problem;
     }
 
-    fn update(&self, feeds: &[Progress]) {
+    fn update(&self, feeds: &Slab<Progress>) {
+        let feeds = || feeds.iter().map(|(_, feed)| feed);
         let behind_from = |feed: &Progress| {
             let max_lag = feed.max_lag?;
             Some(feed.applied_until.map_or(feed.followed_from, |applied| applied + max_lag))
         };
-        self.behind_from.set(feeds.iter().filter_map(behind_from).min().unwrap_or(Tick::NEVER));
-        let without_limit = feeds.iter().filter(|feed| feed.max_lag.is_none());
+        self.behind_from.set(feeds().filter_map(behind_from).min().unwrap_or(Tick::NEVER));
+        let without_limit = feeds().filter(|feed| feed.max_lag.is_none());
         let applied_until = without_limit.map(|feed| feed.applied_until.unwrap_or(feed.followed_from)).min();
         self.doubted_from.set(applied_until.map_or(Tick::NEVER, |applied| applied + LONGEST_DOUBT));
     }
@@ -129,27 +137,27 @@ impl Lag {
     /// The largest of the feeds' lags. `None` if the pod follows none.
     pub fn current(&self) -> Option<Millis> {
         let now = Tick::now();
-        self.feeds.lock().iter().map(|feed| now - feed.applied_until.unwrap_or(feed.followed_from)).max()
+        self.feeds.lock().iter().map(|(_, feed)| now - feed.applied_until.unwrap_or(feed.followed_from)).max()
     }
 
     /// Whether the pod has a position in every feed that it follows.
     pub fn has_positions(&self) -> bool {
-        self.feeds.lock().iter().all(|feed| feed.applied_until.is_some())
+        self.feeds.lock().iter().all(|(_, feed)| feed.applied_until.is_some())
     }
 
     /// Those of each feed.
     pub fn checks(&self) -> Vec<Arc<Checks>> {
-        self.feeds.lock().iter().map(|feed| Arc::clone(&feed.checks)).collect()
+        self.feeds.lock().iter().map(|(_, feed)| Arc::clone(&feed.checks)).collect()
     }
 
     pub fn problem(&self) -> Option<Arc<str>> {
-        self.feeds.lock().iter().find_map(|feed| feed.problem.clone())
+        self.feeds.lock().iter().find_map(|(_, feed)| feed.problem.clone())
     }
 
     /// Whether a tagged value that was asked for at this moment may still be served.
     pub fn allows_copy(&self, asked_at: Tick, now: Tick) -> bool {
         let behind_from = self.behind_from();
-        let is_young = |feed: &Progress| feed.max_lag.is_none_or(|max_lag| now - asked_at < max_lag);
+        let is_young = |(_, feed): (_, &Progress)| feed.max_lag.is_none_or(|max_lag| now - asked_at < max_lag);
         now < behind_from || (asked_at > behind_from && self.feeds.lock().iter().all(is_young))
     }
 
@@ -163,7 +171,7 @@ impl Lag {
         }
         let (session, now) = (session(), Tick::now());
         let mut is_doubted = false;
-        for feed in self.feeds.lock().iter_mut() {
+        for (_, feed) in self.feeds.lock().iter_mut() {
             is_doubted |= feed.doubts(session, now);
         }
         !is_doubted && now < self.behind_from()

@@ -149,6 +149,11 @@ impl Trust {
         feed
     }
 
+    pub fn remove_feed(&self, feed: FeedId) {
+        self.lag.remove_feed(feed);
+        self.update();
+    }
+
     /// The pod has applied all that was committed before `until`. With a `session`, so has the store.
     pub fn note_applied(&self, feed: FeedId, until: Tick, session: Option<Token>) {
         self.lag.note_applied(feed, until, session);

@@ -14,14 +14,40 @@ use super::catalog::Catalog;
 use super::pattern::{Pattern, first_word};
 use super::spelling::{folded, folded_letters, placeholder_in};
 use super::tag::{Tags, digest_of, table_in, table_tag};
-use crate::key::Digest;
+use crate::key::{Digest, Facet};
 
 /// Bounds the memory of the search for misspelt tags, whose first words may be users' text.
 const MAX_COMPARED: usize = 4_096;
 
+/// The databases and roles that this pod's loads have had at hand.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Sources {
+    #[default]
+    None,
+    One(Facet),
+    Several,
+}
+
+impl Sources {
+    pub fn and(self, source: Facet) -> Self {
+        if self == Self::None || self == Self::One(source) { Self::One(source) } else { Self::Several }
+    }
+
+    fn as_bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::None => None,
+            Self::One(source) => Some(source.as_bytes()),
+            Self::Several => Some(b"several"),
+        }
+    }
+}
+
 pub(crate) struct Watched {
-    /// It is in the name of each stored value's field, so that a value which lacks a broad tag is not read.
+    /// It is in the name of each stored value's field. So a value is not read if it lacks a broad tag, or if its key left
+    /// out a source that is not this pod's only one.
     pub epoch: u64,
+    pub sources: Sources,
+    meanings: HashMap<Digest, String>,
     patterns: Vec<Pattern>,
     /// The places of the patterns, by the word that their tags begin with.
     by_first_word: HashMap<String, Vec<usize>>,
@@ -37,10 +63,20 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
-    pub fn new<'a>(catalogs: impl Iterator<Item = &'a Catalog> + Clone, earlier: Option<&Self>) -> Self {
-        let epochs = BTreeSet::from_iter(catalogs.clone().map(|catalog| catalog.epoch.as_bytes()));
+    pub fn new<'a>(
+        catalogs: impl Iterator<Item = &'a Catalog> + Clone,
+        sources: Sources,
+        earlier: Option<&Self>,
+    ) -> Self {
+        // Pods that have opened different tenants' databases share their values, unless those have templates.
+        let with_templates =
+            catalogs.clone().filter(|catalog| catalog.tables.iter().any(|table| !table.templates.is_empty()));
+        let epochs =
+            BTreeSet::from_iter(with_templates.map(|catalog| catalog.epoch.as_bytes()).chain(sources.as_bytes()));
         let mut watched = Self {
             epoch: Digest::of(&Vec::from_iter(epochs)).as_number(),
+            sources,
+            meanings: HashMap::default(),
             patterns: Vec::new(),
             by_first_word: HashMap::default(),
             without_first_word: Vec::new(),
@@ -55,6 +91,7 @@ impl Watched {
         for table in tables.clone() {
             let mut tags = Vec::from_iter(table.names.iter().map(|name| digest_of(&table_tag(name))));
             watched.table_tags.extend(&tags);
+            watched.meanings.extend(table.meanings.iter().map(|(tag, meaning)| (digest_of(tag), meaning.clone())));
             for template in &table.templates {
                 let pattern = Pattern::of(template);
                 tags.push(pattern.broad_tag);
@@ -106,6 +143,10 @@ impl Watched {
         }
         self.patterns.push(pattern);
         place
+    }
+
+    pub fn meaning_of(&self, tag: &Digest) -> Option<&str> {
+        self.meanings.get(tag).map(String::as_str)
     }
 
     pub fn is_unlogged(&self, tag: &Digest) -> bool {

@@ -5,6 +5,7 @@
 
 mod buffer;
 mod digest;
+mod facet;
 mod foreign;
 #[cfg(feature = "normalize")]
 mod normalized;
@@ -15,6 +16,7 @@ use std::fmt;
 use self::buffer::{Buffer, MAX_KEY_BYTES};
 pub(crate) use self::buffer::{Encoded, SHORT};
 pub(crate) use self::digest::{CodeFingerprint, Digest, Fingerprint, Token};
+pub use self::facet::Facet;
 #[cfg(feature = "normalize")]
 pub use self::normalized::Normalized;
 
@@ -103,12 +105,14 @@ enum Kind {
     Decimal = 34,
     Url = 35,
     Json = 36,
+    Facet = 37,
 }
 
 /// Collects the components of a key.
 pub struct KeyWriter {
     bytes: Buffer,
     too_long: bool,
+    is_in_transaction: bool,
 }
 
 impl KeyWriter {
@@ -135,9 +139,19 @@ impl KeyWriter {
         self.bytes.as_mut()[start - 4..start].copy_from_slice(&length.to_le_bytes());
     }
 
+    /// For the key of a connection that is in a database transaction. The call then runs uncached.
+    pub fn note_transaction(&mut self) {
+        self.is_in_transaction = true;
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_in_transaction(&self) -> bool {
+        self.is_in_transaction
+    }
+
     #[inline(always)]
     pub(crate) fn new() -> Self {
-        Self { bytes: Buffer::default(), too_long: false }
+        Self { bytes: Buffer::default(), too_long: false, is_in_transaction: false }
     }
 
     /// What has been pushed, or `None` past the limit.
@@ -208,12 +222,13 @@ pub(crate) fn encode_key(write: impl FnOnce(&mut KeyWriter)) -> Option<Vec<u8>> 
     key.encoded().map(|key| key.bytes().to_vec())
 }
 
-/// The same for a key that is likely to be long. It spares a copy, and leaves spare capacity.
+/// The same for a key that is likely to be long. It spares a copy, and leaves spare capacity. It is `None` in a
+/// transaction too.
 #[inline]
 pub(crate) fn encode_long_key(write: impl FnOnce(&mut KeyWriter)) -> Option<Vec<u8>> {
-    let mut key = KeyWriter { bytes: Buffer::on_heap(), too_long: false };
+    let mut key = KeyWriter { bytes: Buffer::on_heap(), too_long: false, is_in_transaction: false };
     write(&mut key);
-    key.fits().then(|| key.bytes.into_bytes())
+    (key.fits() && !key.is_in_transaction).then(|| key.bytes.into_bytes())
 }
 
 /// Shows no component, since keys must stay out of logs.

@@ -12,7 +12,8 @@ use super::probe::declare_probes;
 use crate::engine::Transaction;
 
 /// The crates whose connections can be in a transaction without their type showing it.
-const CONNECTION_CRATES: [&str; 6] = ["sqlx", "diesel", "tokio_postgres", "postgres", "rusqlite", "mysql"];
+const CONNECTION_CRATES: [&str; 7] =
+    ["sqlx", "cache_sqlx", "diesel", "tokio_postgres", "postgres", "rusqlite", "mysql"];
 
 /// Like [`Probe`](super::Probe), for a type that may have no size.
 pub struct Argument<T: ?Sized>(PhantomData<fn(&T)>);

@@ -6,6 +6,7 @@ mod metrics;
 mod silent;
 mod slow_pods;
 mod sources;
+mod statements;
 mod stats;
 mod throttle;
 mod totals;
@@ -17,6 +18,7 @@ pub(crate) use self::metrics::{Timings, watch_cache, watch_name};
 #[cfg(not(any(feature = "metrics", feature = "metrics-024")))]
 pub(crate) use self::silent::{Timings, watch_cache, watch_name};
 pub(crate) use self::sources::{CacheSource, NameSource};
+pub use self::statements::Statement;
 pub(crate) use self::stats::Counters;
 pub use self::stats::{Counts, Stats};
 pub(crate) use self::throttle::Throttle;

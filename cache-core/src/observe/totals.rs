@@ -5,6 +5,7 @@
 )]
 
 use super::slow_pods::SlowPods;
+use super::statements::Statements;
 use super::stats::Counter;
 
 /// The labels of [`Totals::invalidations`].
@@ -20,6 +21,7 @@ pub(crate) struct Totals {
     /// The calls to the store that got no answer.
     pub store_errors: [Counter; STORE_ERROR_KINDS.len()],
     pub slow_pods: SlowPods,
+    pub statements: Statements,
 }
 
 impl Totals {

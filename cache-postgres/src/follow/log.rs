@@ -1,18 +1,16 @@
 //! Reads `cache.log` for the cache.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cache_core::feed::{Catalog, ChangeSet, Feed, FeedError, WatchedTable};
 use parking_lot::Mutex;
+use serde::Deserialize;
 use tokio::time::Instant;
-use tokio_postgres::{Row, SimpleQueryMessage, SimpleQueryRow};
 
+use super::driver::{Driver, Row};
 use super::position::Position;
-use crate::connection::{Pool, Server};
 use crate::error::Error;
-
-/// One to relay, one to check the pod's lag, and one to check the tables. Each opens only while the others are busy.
-const CONNECTIONS: usize = 3;
 
 /// Past this, the busiest tables are invalidated whole, which is quicker.
 const MAX_TAGS: u32 = 200_000;
@@ -25,8 +23,8 @@ const IDLE_MAINTENANCE: Duration = Duration::from_secs(15);
 const READ_TIMEOUT: u8 = 4;
 const MAINTENANCE_TIMEOUT: u8 = 55;
 
-pub(super) struct Log {
-    pool: Pool,
+pub(super) struct Log<D> {
+    driver: D,
     identity: String,
     state: Mutex<State>,
 }
@@ -45,12 +43,23 @@ struct State {
 struct Stretch {
     end: Position,
     /// Each has a kind and a value.
-    rows: Vec<SimpleQueryRow>,
+    rows: Vec<Row>,
 }
 
-impl Log {
-    pub fn new(server: Server, identity: String) -> Self {
-        Self { pool: Pool::new(server, CONNECTIONS, None), identity, state: Mutex::default() }
+/// A row of `cache.catalog`. The first has no names, and stands for the whole database.
+#[derive(Deserialize)]
+struct CatalogRow {
+    label: String,
+    names: Option<Vec<String>>,
+    shared_names: Vec<String>,
+    templates: Option<Vec<String>>,
+    problem: Option<String>,
+    meanings: Option<BTreeMap<String, String>>,
+}
+
+impl<D: Driver> Log<D> {
+    pub fn new(driver: D, identity: String) -> Self {
+        Self { driver, identity, state: Mutex::default() }
     }
 
     async fn read(&self, since: Option<&Position>, max_tags: u32) -> Result<Stretch, Error> {
@@ -76,46 +85,48 @@ impl Log {
     }
 
     /// Runs it in a transaction of its own, in one round trip.
-    async fn run(&self, query: &str, timeout: u8) -> Result<Vec<SimpleQueryRow>, Error> {
-        let connection = self.pool.borrow().await?;
+    async fn run(&self, query: &str, timeout: u8) -> Result<Vec<Row>, Error> {
         let sql = format!(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '{timeout}s'; {query}"
         );
-        let result = connection.client().simple_query(&sql).await;
-        let as_row = |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };
-        Ok(connection.finish(result)?.into_iter().filter_map(as_row).collect())
+        self.driver.run(&sql).await
     }
 }
 
-fn parts_of(row: &SimpleQueryRow) -> (&str, &str) {
-    let column = |index: usize| row.try_get(index).ok().flatten().unwrap_or_default();
+fn parts_of(row: &Row) -> (&str, &str) {
+    let column = |index: usize| row.get(index).map_or("", String::as_str);
     (column(0), column(1))
 }
 
-fn catalog_of(rows: &[Row]) -> Result<Catalog, tokio_postgres::Error> {
+fn catalog_of(rows: &[Row]) -> serde_json::Result<Catalog> {
     let mut catalog = Catalog::default();
     for row in rows {
-        let Some(names) = row.try_get("names")? else {
-            catalog.epoch = row.try_get("label")?;
-            catalog.former_names = row.try_get("shared_names")?;
+        let row: CatalogRow = serde_json::from_str(parts_of(row).0)?;
+        let Some(names) = row.names else {
+            (catalog.epoch, catalog.former_names) = (row.label, row.shared_names);
             continue;
         };
         let mut table = WatchedTable::default();
-        table.label = row.try_get("label")?;
+        table.label = row.label;
         table.names = names;
-        table.shared_names = row.try_get("shared_names")?;
-        table.templates = row.try_get("templates")?;
-        table.problem = row.try_get("problem")?;
+        table.shared_names = row.shared_names;
+        table.templates = row.templates.unwrap_or_default();
+        table.problem = row.problem;
+        table.meanings = row.meanings.into_iter().flatten().collect();
         catalog.tables.push(table);
     }
     Ok(catalog)
 }
 
-impl Feed for Log {
+impl<D: Driver> Feed for Log<D> {
     type Position = Position;
 
     fn id(&self) -> &str {
         &self.identity
+    }
+
+    fn address(&self) -> Option<&str> {
+        self.driver.address()
     }
 
     async fn changes(&self, since: Option<&Position>) -> Result<ChangeSet<Position>, FeedError> {
@@ -161,9 +172,7 @@ impl Feed for Log {
         if self.state.lock().fetched_revision.as_ref() == Some(&revision) {
             return Ok(None);
         }
-        let connection = self.pool.borrow().await?;
-        let rows = connection.client().query_typed("SELECT * FROM cache.catalog()", &[]).await;
-        let catalog = connection.finish(rows.and_then(|rows| catalog_of(&rows)))?;
+        let catalog = catalog_of(&self.driver.run("SELECT to_json(row) FROM cache.catalog() AS row").await?)?;
         self.state.lock().fetched_revision = Some(revision);
         Ok(Some(catalog))
     }

@@ -1,5 +1,6 @@
 //! Invalidation from the database's own log of writes. `sql/follow.sql` is the other half.
 
+mod driver;
 mod log;
 mod position;
 mod schema;
@@ -12,10 +13,14 @@ use cache_core::feed::{self, Follower};
 use cache_core::store::CredentialSource;
 use cache_core::{Cache, Credentials};
 
+pub use self::driver::{Driver, Row};
 use self::log::Log;
-pub use self::schema::{FOLLOW_SQL, install};
-use crate::connection::Server;
+pub use self::schema::{FOLLOW_SQL, install, install_with};
+use crate::connection::{Pool, Server};
 use crate::error::Error;
+
+/// One to relay, one to check the pod's lag, and one to check the tables. Each opens only while the others are busy.
+const CONNECTIONS: usize = 3;
 
 /// Makes every write to a watched table invalidate this cache, until that is shut down or dropped.
 ///
@@ -64,12 +69,24 @@ impl Follow {
     async fn begin(self) -> Result<Changes, Error> {
         let mut server = Server::parse(&self.url)?;
         server.credentials = self.credentials;
-        let identity = schema::check(&server.connect().await?).await?;
-        let follower = feed::follow(&self.cache, Log::new(server, identity), self.options)?;
-        // A pod that starts has no write for the others to see.
-        cache_core::Confirm::Store.scope(follower.catch_up()).await?;
-        Ok(Changes(follower))
+        let first = server.connect().await?;
+        follow_with(&self.cache, first, Pool::new(server, CONNECTIONS, None), self.options).await.map(Changes)
     }
+}
+
+/// As [`follow`]. `first` is used on the caller's runtime, and `later` only on the cache's own.
+pub async fn follow_with(
+    cache: &Cache,
+    first: impl Driver,
+    later: impl Driver,
+    options: feed::Options,
+) -> Result<Follower, Error> {
+    let identity = schema::check(&first).await?;
+    drop(first);
+    let follower = feed::follow(cache, Log::new(later, identity), options)?;
+    // A pod that starts has no write for the others to see.
+    cache_core::Confirm::Store.scope(follower.catch_up()).await?;
+    Ok(follower)
 }
 
 impl IntoFuture for Follow {

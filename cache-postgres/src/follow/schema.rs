@@ -1,8 +1,7 @@
 //! Makes the `cache` schema, and checks that a pod can use it.
 
-use tokio_postgres::Row;
-
-use crate::connection::{Connection, Server};
+use super::driver::{Driver, one_row};
+use crate::connection::Server;
 use crate::error::Error;
 
 /// What [`install`] runs, for a migration of your own. It is one statement, and safe to repeat.
@@ -18,7 +17,7 @@ const RIGHTS: &str = "
     FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
     WHERE nspname = 'cache' AND proname IN ('changes', 'maintain', 'revision')";
 
-const IS_ANY_WATCHED: &str = "SELECT count(names) > 0, current_database()::text FROM cache.catalog()";
+const SUMMARY: &str = "SELECT count(names) > 0, current_database(), cache.identity() FROM cache.catalog()";
 
 /// Makes the `cache` schema, or migrates that of an earlier release. Many pods may call it at once.
 ///
@@ -26,24 +25,25 @@ const IS_ANY_WATCHED: &str = "SELECT count(names) > 0, current_database()::text 
 ///
 /// If the database cannot be reached, is older than PostgreSQL 14, or does not let the role create or migrate the schema.
 pub async fn install(url: impl AsRef<str>) -> Result<(), Error> {
-    let server = Server::parse(url.as_ref())?;
-    let connection = server.connect().await?;
+    install_with(&Server::parse(url.as_ref())?.connect().await?).await
+}
+
+/// As [`install`].
+pub async fn install_with(driver: &impl Driver) -> Result<(), Error> {
     // At a stricter level, a pod that had to wait for another would not see what that one made.
-    let sql = format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {FOLLOW_SQL}");
-    connection.client.batch_execute(&sql).await.map_err(Error::from_driver)
+    driver.run(&format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {FOLLOW_SQL}")).await.map(drop)
 }
 
 /// Returns the name of the database's log.
-pub(super) async fn check(connection: &Connection) -> Result<String, Error> {
-    let rights = query_one(connection, RIGHTS).await?;
-    let (is_installed, may_follow, role): (bool, bool, &str) = (rights.get(0), rights.get(1), rights.get(2));
-    if !is_installed {
+pub(super) async fn check(driver: &impl Driver) -> Result<String, Error> {
+    let [is_installed, may_follow, role, is_migrated] = one_row(driver, RIGHTS).await?;
+    if is_installed != "t" {
         return Err(Error::NotInstalled);
     }
-    if !rights.get::<_, bool>(3) {
+    if is_migrated != "t" {
         return Err(Error::NotMigrated);
     }
-    if !may_follow {
+    if may_follow != "t" {
         let sql = format!(
             "GRANT USAGE ON SCHEMA cache TO {role}; GRANT EXECUTE ON FUNCTION cache.changes, cache.maintain TO {role};"
         );
@@ -52,25 +52,14 @@ pub(super) async fn check(connection: &Connection) -> Result<String, Error> {
     // The first check of many tables can take longer than a pod waits to catch up.
     let maintain =
         "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '60s'; SELECT cache.maintain()";
-    connection.client.batch_execute(maintain).await.map_err(Error::from_driver)?;
-    warn_if_nothing_is_watched(connection).await?;
-    query_one(connection, "SELECT cache.identity()").await?.try_get(0).map_err(Error::from_driver)
-}
-
-/// It is no error, since a migration may come later, and `cache.invalidate` needs no watched table.
-async fn warn_if_nothing_is_watched(connection: &Connection) -> Result<(), Error> {
-    let row = query_one(connection, IS_ANY_WATCHED).await?;
-    let (is_any_watched, database): (bool, &str) = (row.get(0), row.get(1));
-    if !is_any_watched {
+    driver.run(maintain).await?;
+    let [is_any_watched, database, identity] = one_row(driver, SUMMARY).await?;
+    // It is no error, since a migration may come later, and `cache.invalidate` needs no watched table.
+    if is_any_watched != "t" {
         tracing::warn!(
             database,
             "no table is watched, so no write invalidates. Run `SELECT cache.watch_all('public')`"
         );
     }
-    Ok(())
-}
-
-async fn query_one(connection: &Connection, sql: &str) -> Result<Row, Error> {
-    let rows = connection.client.query_typed(sql, &[]).await.map_err(Error::from_driver)?;
-    rows.into_iter().next().ok_or_else(|| Error::database("a query gave no row"))
+    Ok(identity)
 }

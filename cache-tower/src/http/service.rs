@@ -107,7 +107,7 @@ where
 {
     // A write whose client leaves while it still waits here has not begun, and is simply dropped.
     let pending = Box::pin(inner.ready_oneshot().await?.call(request));
-    let write = Write::new(settings.catch_up.clone(), tags, Arc::clone(&settings.detached_writes), pending);
+    let write = Write::new(settings.common.cache.clone(), tags, Arc::clone(&settings.detached_writes), pending);
     let response = write.run().await?.map(ResponseBody::streaming);
     Ok(respond::forwarded(&settings, response, ForwardReason::Method, Storage::Unstated))
 }

@@ -19,7 +19,6 @@ use crate::rules::duration::millis;
 use crate::rules::freshness::LayerOptions;
 use crate::rules::targeted::cdn_cache_control;
 use crate::settings::{CommonSettings, Hook, Sightings};
-use crate::writes::CatchUp;
 
 /// What the layer's methods set, and its services read.
 #[derive(Clone)]
@@ -50,7 +49,6 @@ pub(super) struct Settings {
     pub short_enough: Arc<Sightings>,
     pub reloads: Arc<Reloads>,
     pub detached_writes: Arc<Semaphore>,
-    pub catch_up: CatchUp,
     pub tags: Hook<request::Parts, Tags>,
     pub ttl_with: Hook<response::Parts, Duration>,
     pub store_if: Hook<response::Parts, bool>,
@@ -60,7 +58,6 @@ pub(super) struct Settings {
 impl Settings {
     pub fn new(common: CommonSettings) -> Self {
         Self {
-            catch_up: CatchUp::new(common.cache.clone()),
             common,
             cache_status: CacheStatus::default(),
             policy: Policy::new(Duration::ZERO),

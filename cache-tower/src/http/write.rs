@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cache_core::Cache;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::Response;
@@ -13,7 +14,6 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::rules::failure::leaves_outcome_open;
-use crate::writes::CatchUp;
 
 /// How long a write goes on after its client has left, and how many do so in a layer. Past either, it is dropped.
 const DETACHED_TIMEOUT: Duration = Duration::from_secs(60);
@@ -24,7 +24,7 @@ pub(super) const MAX_DETACHED: usize = 1_024;
 /// It runs on its caller's task. If that drops it, it goes on in a task of its own. Purging at once would be too
 /// early, since the database may still commit.
 pub(super) struct Write<B: Send + 'static, E: Send + 'static> {
-    catch_up: CatchUp,
+    cache: Cache,
     tags: Vec<String>,
     detached_permits: Arc<Semaphore>,
     pending: Option<BoxFuture<'static, Result<Response<B>, E>>>,
@@ -32,12 +32,12 @@ pub(super) struct Write<B: Send + 'static, E: Send + 'static> {
 
 impl<B: Send + 'static, E: Send + 'static> Write<B, E> {
     pub fn new(
-        catch_up: CatchUp,
+        cache: Cache,
         tags: Vec<String>,
         detached_permits: Arc<Semaphore>,
         pending: BoxFuture<'static, Result<Response<B>, E>>,
     ) -> Self {
-        Self { catch_up, tags, detached_permits, pending: Some(pending) }
+        Self { cache, tags, detached_permits, pending: Some(pending) }
     }
 
     pub async fn run(mut self) -> Result<Response<B>, E> {
@@ -50,7 +50,7 @@ impl<B: Send + 'static, E: Send + 'static> Write<B, E> {
         }
         // The write has already happened, so an outage must not fail the request. The error is ignored, and the cache
         // keeps retrying the invalidations.
-        _ = tokio::join!(self.catch_up.cache.invalidate_tags(&self.tags), self.catch_up.wait());
+        _ = tokio::join!(self.cache.invalidate_tags(&self.tags), self.cache.catch_up_after_write());
         ending.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
@@ -66,7 +66,7 @@ impl<B: Send + 'static, E: Send + 'static> Drop for Write<B, E> {
         };
         let tags = std::mem::take(&mut self.tags);
         let tags_if = move |may_have_written: &bool| if *may_have_written { tags } else { Vec::new() };
-        runtime.spawn(self.catch_up.cache.invalidate_after_with::<[&str; 0], _, _, _>([], may_have_written, tags_if));
+        runtime.spawn(self.cache.invalidate_after_with::<[&str; 0], _, _, _>([], may_have_written, tags_if));
     }
 }
 

@@ -4,24 +4,23 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use cache_core::Cache;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 
-use super::catch_up::CatchUp;
-
 /// The response body of a [`ReadYourWritesService`](super::ReadYourWritesService).
 pub struct ReadYourWritesBody<B> {
     inner: Pin<Box<B>>,
     /// It is waited for before the trailers are passed on.
-    catch_up: Option<CatchUp>,
+    cache: Option<Cache>,
     trailers: Option<BoxFuture<'static, HeaderMap>>,
 }
 
 impl<B> ReadYourWritesBody<B> {
-    pub(super) fn new(inner: B, catch_up: Option<CatchUp>) -> Self {
-        Self { inner: Box::pin(inner), catch_up, trailers: None }
+    pub(super) fn new(inner: B, cache: Option<Cache>) -> Self {
+        Self { inner: Box::pin(inner), cache, trailers: None }
     }
 }
 
@@ -46,9 +45,9 @@ impl<B: Body> Body for ReadYourWritesBody<B> {
                 Some(Err(error)) => return Poll::Ready(Some(Err(error))),
                 None => return Poll::Ready(None),
             };
-            let Some(catch_up) = self.catch_up.take() else { return Poll::Ready(Some(Ok(Frame::trailers(trailers)))) };
+            let Some(cache) = self.cache.take() else { return Poll::Ready(Some(Ok(Frame::trailers(trailers)))) };
             self.trailers = Some(Box::pin(async move {
-                catch_up.wait().await;
+                cache.catch_up_after_write().await;
                 trailers
             }));
         }

@@ -8,7 +8,6 @@ use http::{HeaderMap, Request, Response, header};
 use tower::{Layer, Service};
 
 use super::body::ReadYourWritesBody;
-use super::catch_up::CatchUp;
 use crate::future::ResponseFuture;
 use crate::target::grpc_path;
 
@@ -34,7 +33,7 @@ use crate::target::grpc_path;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ReadYourWritesLayer {
-    catch_up: CatchUp,
+    cache: Cache,
     /// Each as it was given, and as the path of a gRPC method.
     reads: Arc<Vec<(String, String)>>,
     warning: Arc<Once>,
@@ -48,7 +47,7 @@ impl ReadYourWritesLayer {
     /// Give it the cache that follows the database. Put it outside any layer that commits a request's transaction, and
     /// outside a `GrpcCacheLayer`, whose methods then count as reads.
     pub fn new(cache: Cache) -> Self {
-        Self { catch_up: CatchUp::new(cache), reads: Arc::default(), warning: Arc::new(Once::new()) }
+        Self { cache, reads: Arc::default(), warning: Arc::new(Once::new()) }
     }
 
     /// Names a path or a gRPC method that writes nothing, such as `/search` or `shop.Catalog/Search`. Its answers do not wait.
@@ -66,7 +65,7 @@ impl ReadYourWritesLayer {
     }
 
     fn warn_if_useless(&self) {
-        if self.catch_up.cache.health().lag().is_none() {
+        if self.cache.health().lag().is_none() {
             self.warning.call_once(|| {
                 tracing::warn!(
                     "the cache of a `ReadYourWritesLayer` follows no database, so no write waits for anything"
@@ -117,16 +116,16 @@ where
         self.settings.warn_if_useless();
         let read_mark = ReadMark::default();
         request.extensions_mut().insert(read_mark.clone());
-        let (catch_up, pending) = (self.settings.catch_up.clone(), self.inner.call(request));
+        let (cache, pending) = (self.settings.cache.clone(), self.inner.call(request));
         ResponseFuture::boxed(async move {
             match pending.await {
                 result if read_mark.0.load(Relaxed) => result.map(unchanged),
                 Ok(response) if has_status_in_trailers(response.headers()) => {
-                    Ok(response.map(|body| ReadYourWritesBody::new(body, Some(catch_up))))
+                    Ok(response.map(|body| ReadYourWritesBody::new(body, Some(cache))))
                 }
                 // A request that has failed may still have committed something.
                 result => {
-                    catch_up.wait().await;
+                    cache.catch_up_after_write().await;
                     result.map(unchanged)
                 }
             }

@@ -28,7 +28,8 @@ pub(crate) fn lookup<V: Value>(
 #[inline(never)]
 fn find<V: Value>(engine: &Arc<Engine>, identity: &Identity, key: &KeyWriter) -> Result<V, Miss> {
     let copy = |entry: &Entry, value: &V| serve(engine, entry).then(|| value.clone());
-    match key.encoded().and_then(|key| engine.memory.find(KeyRef(identity.owner, key), copy)) {
+    let encoded = key.encoded().filter(|_| !key.is_in_transaction());
+    match encoded.and_then(|key| engine.memory.find(KeyRef(identity.owner, key), copy)) {
         Some(Some(value)) => Ok(value),
         found => Err(Miss::of_key(engine, identity, key, found.is_some())),
     }

@@ -302,8 +302,10 @@ impl Call {
         if waited.is_some() {
             return waited;
         }
-        let step = self.take_outcome();
-        if step.is_some() {
+        let is_private = waiter.flight.basis().is_some_and(|basis| basis.is_private);
+        // The next load would be private too, so the callers do not take turns at it.
+        let step = if is_private { Some(self.bypass("not-in-key")) } else { self.take_outcome() };
+        if step.is_some() && !is_private {
             self.inform_outer_load();
         }
         self.waiter = None;

@@ -27,7 +27,12 @@ pub(crate) fn take_value(request: &Request, flight: &Flight, mut fetched: Fetche
     let dependencies = flight.plan.dependencies.with_late(Some(std::mem::take(&mut fetched.late)));
     if has_late {
         let since = fetched.attempt.since;
-        flight.set_basis(Basis { dependencies: dependencies.clone(), since, failure_verified_at: None });
+        flight.set_basis(Basis {
+            dependencies: dependencies.clone(),
+            since,
+            failure_verified_at: None,
+            is_private: false,
+        });
     }
     let Some(entry) = decode(request, &fetched, dependencies) else { return retry(fetched.place) };
     if engine.judge().doubts(&entry, Tick::now()) {

@@ -98,4 +98,6 @@ pub(crate) struct Basis {
     pub since: Sequence,
     /// When an error was last known to be current. A value has that in its entry.
     pub failure_verified_at: Option<Tick>,
+    /// The result is only for the caller whose origin gave it.
+    pub is_private: bool,
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::engine::flight::shared::Flight;
 use crate::engine::pod::state::Engine;
 use crate::engine::pod::upkeep;
+use crate::key::{Digest, Fingerprint};
 use crate::remote::{Dependency, Notice};
 
 /// `spared` is the flight that invalidates its own key, in order to store the next value.
@@ -18,6 +19,15 @@ pub(crate) fn apply(engine: &Engine, notice: &Notice, spared: Option<&Flight>) {
         (Notice::Tag(tag, effect), _) => add(tag.fingerprint(), *effect),
         // The pod may never have used the name, and still hold entries from the store that have inherited it.
         (Notice::Name(name, effect), _) => add(Dependency::Name(Arc::clone(name)).digest().fingerprint(), *effect),
-        (Notice::Namespace(effect), _) => engine.names.all().iter().for_each(|name| add(name.fingerprint, *effect)),
+        (Notice::Namespace(effect), _) => {
+            // It comes first, so that a load which begins after its name's record trusts no stamp from before.
+            add(namespace_subject(), *effect);
+            engine.names.all().iter().for_each(|name| add(name.fingerprint, *effect));
+        }
     }
+}
+
+/// What the log has of a namespace's invalidation, for those who depend on no name.
+pub(crate) fn namespace_subject() -> Fingerprint {
+    Digest::of(&[b"namespace"]).fingerprint()
 }

@@ -142,7 +142,7 @@ impl Leader {
     /// An error such as "not found" is outdated by an invalidation just as a value is.
     fn head_of_failure(&self, failure: &Failure, attempt: Attempt) -> Head {
         let request = &self.request;
-        let mut late = self.inputs().map_or_else(Late::none, |inputs| inputs.finish(&request.id, &request.tags));
+        let mut late = self.inputs().map_or_else(Late::none, |inputs| inputs.finish(request));
         late.is_stale = false;
         self.head(late, attempt, Lifetime::exactly(request.policy.error_ttl), failure.weight(), Tick::now(), true)
     }
@@ -164,7 +164,12 @@ impl Leader {
         let dependencies = flight.plan.dependencies.with_late(late.dependencies.ok());
         if has_late || is_failure {
             let failure_verified_at = is_failure.then_some(verified.at);
-            flight.set_basis(Basis { dependencies: dependencies.clone(), since: attempt.since, failure_verified_at });
+            flight.set_basis(Basis {
+                dependencies: dependencies.clone(),
+                since: attempt.since,
+                failure_verified_at,
+                is_private: late.is_private,
+            });
         }
         // Nobody knew the late dependencies while the load ran, so the log is asked about them from its start.
         let mut changes = attempt.checked.changes.and(dependencies.changes_to_late(attempt.since));

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use crate::engine::request::description::Request;
 use crate::engine::request::lifetime;
-use crate::engine::tags::inputs::{Inputs, Late, UNWATCHED};
+use crate::engine::tags::inputs::{Inputs, Late, UNKNOWN_READS, UNWATCHED};
 use crate::local::Reason;
 use crate::remote::add_checksum;
 use crate::time::Lifetime;
@@ -36,7 +36,7 @@ pub(crate) fn prepare(request: &Request, value: &dyn Any, mut inputs: Option<Inp
     if let Some(tags_with) = &request.options.tags_with {
         inputs.get_or_insert_default().add_completed(request.complete(tags_with.call(value)).as_ref());
     }
-    let late = inputs.map_or_else(Late::none, |inputs| inputs.finish(&request.id, &request.tags));
+    let late = inputs.map_or_else(Late::none, |inputs| inputs.finish(request));
     Prepared { decision: decide(request, value, &late, is_leased), late }
 }
 
@@ -55,6 +55,11 @@ fn decide(request: &Request, value: &dyn Any, late: &Late, is_leased: bool) -> D
     let measured = match late.dependencies {
         Ok(_) => measure(request, value, is_leased),
         Err(UNWATCHED) => return Decision::Unstorable("unwatched"),
+        Err(UNKNOWN_READS) => return Decision::Unstorable("unknown-reads"),
+        Err(cause) if late.is_private => {
+            request.name().note_uncacheable(cause);
+            return Decision::Unstorable("not-in-key");
+        }
         Err(cause) => Err(cause),
     };
     match measured {

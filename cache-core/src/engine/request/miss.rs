@@ -53,8 +53,9 @@ impl Miss {
 
     #[cold]
     pub(crate) fn of_key(engine: &Arc<Engine>, identity: &Identity, key: &KeyWriter, had_entry: bool) -> Self {
+        let exclusion = key.is_in_transaction().then_some(Exclusion::Transaction(Transaction::Open));
         let key = key.encoded().map(|key| KeyRef(identity.owner, key).to_owned());
-        Self(Box::new(Missed { engine: Arc::clone(engine), key, exclusion: None, had_entry }))
+        Self(Box::new(Missed { engine: Arc::clone(engine), key, exclusion, had_entry }))
     }
 
     /// Addresses a key without reading it.

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::engine::request::description::Request;
 use crate::invalidation::{MAX_TAGS, TOO_MANY_TAGS, Tags};
-use crate::key::{CodeFingerprint, Digest};
+use crate::key::{CodeFingerprint, Digest, Facet};
 use crate::local::{LateDependencies, SharedSet, VerifiedAt};
 use crate::remote::{Dependency, KeyId};
 use crate::time::Tick;
@@ -16,8 +17,11 @@ const MAX_KEYS: usize = 4_096;
 const MOST_COPIED: usize = 16;
 
 const TOO_MANY_KEYS: &str = "the entry inherits from more than 4,096 keys";
-const INCOMPLETE_INPUT: &str = "the entry inherits from one that has too many tags, or that could not inherit";
+const INCOMPLETE_INPUT: &str = "the entry inherits from one whose dependencies are not all known";
 pub(crate) const UNWATCHED: &str = "the entry depends on a table whose writes are not logged";
+pub(crate) const UNKNOWN_READS: &str = "the entry depends on a query whose reads are not known";
+const LACKS_FACET: &str = "its load uses a database, a role or a setting that its key lacks; make that `Db` an argument that is not \
+                           skipped, or the key of a `keyed` layer";
 pub(crate) const OTHER_CACHE: &str = "the entry inherits from a call on another `Cache`, and cannot follow that";
 
 #[derive(Clone, Default)]
@@ -40,6 +44,10 @@ pub(crate) struct Inputs {
     marked_tags: BTreeSet<Digest>,
     /// The earliest time at which an inherited entry was verified.
     verified_at: Option<Tick>,
+    /// What the key must have.
+    facets: BTreeSet<Facet>,
+    /// The result is right for this load's caller alone, whatever the key has.
+    is_private: bool,
 }
 
 /// What a value depends on, beyond its own key and name and the tags from its arguments.
@@ -47,12 +55,14 @@ pub(crate) struct Late {
     /// Or why they are not all known.
     pub dependencies: Result<LateDependencies, &'static str>,
     pub is_stale: bool,
+    /// The result may differ for another caller with the same key.
+    pub is_private: bool,
     verified_at: Option<Tick>,
 }
 
 impl Late {
     pub fn none() -> Self {
-        Self { dependencies: Ok(LateDependencies::default()), is_stale: false, verified_at: None }
+        Self { dependencies: Ok(LateDependencies::default()), is_stale: false, is_private: false, verified_at: None }
     }
 
     /// A value is no better verified than those that it inherits from. Otherwise each level would be
@@ -97,6 +107,7 @@ impl Inputs {
             merged: Vec::new(),
             code: self.code.clone(),
             marked_tags: self.marked_tags.clone(),
+            facets: self.facets.clone(),
             ..*self
         }
     }
@@ -151,6 +162,19 @@ impl Inputs {
         self.problem.get_or_insert(problem);
     }
 
+    pub fn tags(&self) -> usize {
+        self.tags
+    }
+
+    pub fn add_facets(&mut self, facets: &[Facet]) {
+        self.facets.extend(facets);
+    }
+
+    pub fn keep_private(&mut self) {
+        self.is_private = true;
+        self.give_up(UNKNOWN_READS);
+    }
+
     pub fn note_stale(&mut self) {
         self.is_stale = true;
     }
@@ -172,8 +196,14 @@ impl Inputs {
         }
     }
 
-    /// For the entry with this key and these tags from its arguments.
-    pub fn finish(mut self, key: &KeyId, early_tags: &Tags) -> Late {
+    /// For the entry of this request.
+    pub fn finish(mut self, request: &Request) -> Late {
+        let (key, early_tags) = (&request.id, &request.tags);
+        let is_keyed =
+            |facet: &Facet| facet.is_in(request.key.components()) || request.engine.catalogs.is_only_source(facet);
+        if !self.facets.iter().all(is_keyed) {
+            (self.is_private, self.problem) = (true, Some(LACKS_FACET));
+        }
         let is_early = |tag: &Digest| early_tags.contains(tag);
         let has_tag = |tag: &Digest| {
             is_early(tag)
@@ -201,6 +231,6 @@ impl Inputs {
                 executable: None,
             }),
         };
-        Late { dependencies, is_stale, verified_at: self.verified_at }
+        Late { dependencies, is_stale, is_private: self.is_private, verified_at: self.verified_at }
     }
 }

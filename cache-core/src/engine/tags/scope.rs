@@ -42,6 +42,8 @@ struct State {
     /// The flights that calls inside this load wait for.
     waits_for: Slab<Arc<Flight>>,
     is_monitored: bool,
+    /// The statements for which it has been counted, by their place in the pod's list.
+    statements: Vec<usize>,
 }
 
 impl LoadScope {
@@ -141,6 +143,24 @@ impl LoadScope {
                 break;
             }
         }
+    }
+
+    /// For what holds for every load around this one too, even for one that does not inherit.
+    pub fn change_all_inputs(&self, change: impl Fn(&mut Inputs)) {
+        self.and_outer().for_each(|load| change(&mut load.inputs.lock()));
+    }
+
+    /// The most tags that it has, or any load around it.
+    pub fn most_tags(&self) -> usize {
+        self.and_outer().map(|load| load.inputs.lock().tags()).max().unwrap_or(0)
+    }
+
+    /// Says whether this is the first time for the statement.
+    pub fn note_statement(&self, place: usize) -> bool {
+        let statements = &mut self.state.lock().statements;
+        let is_new = !statements.contains(&place);
+        statements.extend(is_new.then_some(place));
+        is_new
     }
 
     pub fn nearest_leased(&self) -> Option<&Self> {
