@@ -38,6 +38,8 @@ pub enum Command {
         /// Shows this name alone, pod by pod
         name: Option<String>,
     },
+    /// Lists the statements that depend on a whole table or are not stored, with their share of the loads
+    Statements,
     /// Invalidates entries on every pod
     Purge {
         #[command(subcommand)]

@@ -6,6 +6,7 @@ mod connection;
 mod doctor;
 mod output;
 mod pods;
+mod statements;
 mod stats;
 mod target;
 mod watch;
@@ -46,6 +47,7 @@ async fn run(command: Command, fleet: &Fleet, namespace: &str, output: Output) -
     match command {
         Command::Pods => pods::run(fleet, output).await,
         Command::Stats { name } => stats::run(fleet, name.as_deref(), output).await,
+        Command::Statements => statements::run(fleet, output).await,
         Command::Purge { target } => change::invalidate(fleet, Invalidation::Purge, &target, namespace, output).await,
         Command::Stale { target } => change::invalidate(fleet, Invalidation::Stale, &target, namespace, output).await,
         Command::Off(switched) => change::set_mode(fleet, switched.name(), Mode::Off, output).await,
