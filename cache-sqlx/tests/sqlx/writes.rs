@@ -147,3 +147,19 @@ async fn a_read_or_a_write_to_an_unwatched_table_does_not_wait_for_the_log() {
         tokio::time::timeout(std::time::Duration::from_secs(3), pod.write(sql)).await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn a_write_whose_caller_leaves_still_invalidates() {
+    let server = database(BLOG).await;
+    let pod = Pod::alone(&server).await;
+    pod.store(NAME, &[int(1)]).await;
+    let mut gate = pod.db.pool().begin().await.unwrap();
+    execute(&mut *gate, "SELECT FROM users FOR UPDATE").await.unwrap();
+    let is_waiting = async || server.run("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1";
+    tokio::select! {
+        _ = rename_by("execute", &pod.db, "Lovelace") => panic!("the row is locked"),
+        () = eventually("the write is with the database", is_waiting) => {}
+    }
+    gate.rollback().await.unwrap();
+    eventually("the entry has the new name", async || pod.read(NAME, &[int(1)]).await.rows == ["Lovelace"]).await;
+}

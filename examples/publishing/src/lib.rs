@@ -1,17 +1,10 @@
-//! A small publishing service. Renaming an author updates every page that shows the name, and no other.
+//! A small publishing service with several tenants, and no tag in it.
 //!
-//! Each read names what it was built from, and the database says which rows have changed. No write
-//! invalidates anything. They meet in these tags:
+//! Each query goes through a `Db`, so the cache knows which rows a page was built from. Renaming an author updates the
+//! pages that show the name, and signing out takes effect on every pod at once.
 //!
-//! | Tag | Stands for |
-//! |---|---|
-//! | `author:{id}` | an author's row, or that there is none |
-//! | `article:{id}` | an article's row, or that there is none |
-//! | `articles` | any article |
-//! | `articles-by:{author_id}` | any article of one author |
-//! | `featured` | the editor's choice for the front page |
-//!
-//! Start with `reads.rs` and `schema.sql`. Then `routes.rs` puts the pages behind the layer.
+//! Start with `reads.rs` and `schema.sql`. Then `sessions.rs` gives each request its tenant, and `routes.rs` puts the pages
+//! behind the layer.
 
 pub mod database;
 mod editing;
@@ -20,6 +13,7 @@ mod model;
 mod pages;
 mod reads;
 mod routes;
+mod sessions;
 mod writes;
 
 pub use crate::routes::router;

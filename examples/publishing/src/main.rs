@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::Context;
 use cache_core::Cache;
+use cache_sqlx::Db;
 use clap::Parser;
 use example_publishing::{database, router};
 use tokio::net::TcpListener;
@@ -27,18 +28,18 @@ async fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
 
-    let db = database::open(&arguments.database).await.context("cannot open --database")?;
+    let pool = database::open(&arguments.database).await.context("cannot open --database")?;
     let mut builder = Cache::builder().namespace("publishing");
     if let Some(url) = arguments.store {
         builder = builder.redis(url);
     }
     let cache = builder.build().context("cannot use --store")?;
-    cache_postgres::follow(&cache, &arguments.database).await?;
+    let db = Db::new(&cache, pool).await?;
 
     let address = arguments.listen;
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot --listen on {address}"))?;
     print_tour(listener.local_addr()?);
-    axum::serve(listener, router(db, cache.clone())).with_graceful_shutdown(interrupted()).await?;
+    axum::serve(listener, router(&db, cache.clone())).with_graceful_shutdown(interrupted()).await?;
     cache.shutdown().await;
     Ok(())
 }
@@ -46,9 +47,11 @@ async fn main() -> anyhow::Result<()> {
 fn print_tour(address: SocketAddr) {
     println!("Listening on {address}");
     println!();
-    println!("Read three pages, rename an author, and read them again. Cache-Status says which were hits.");
-    println!("  curl -i {address}/ {address}/articles/1 {address}/articles/2");
-    println!("  curl -X PUT -d 'Ada Lovelace' {address}/authors/1/name");
+    println!("Sign in, read two pages, rename an author, and read them again. Cache-Status says which were hits.");
+    let login = r#"{"email": "editor@times.example", "password": "secret"}"#;
+    println!("  TOKEN=$(curl -s --json '{login}' {address}/session)");
+    println!("  curl -i --oauth2-bearer $TOKEN {address}/articles/1 {address}/articles/2");
+    println!("  curl --oauth2-bearer $TOKEN -X PUT -d 'Ada Lovelace' {address}/authors/1/name");
     println!("A write that passes no pod works too.");
     println!("  psql URL -c \"UPDATE authors SET name = 'Ada King' WHERE id = 1\"");
 }

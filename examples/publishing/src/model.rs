@@ -42,3 +42,9 @@ pub struct Draft {
     pub title: String,
     pub body: String,
 }
+
+#[derive(Deserialize)]
+pub struct Login {
+    pub email: String,
+    pub password: String,
+}

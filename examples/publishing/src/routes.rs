@@ -3,18 +3,20 @@
 use std::time::Duration;
 
 use axum::Router;
+use axum::middleware::from_fn_with_state;
 use axum::routing::{delete, get, post, put};
 use cache_core::Cache;
-use cache_tower::{CacheLayer, ReadYourWritesLayer, ScopeLayer};
-use sqlx::PgPool;
+use cache_sqlx::Db;
+use cache_tower::{CacheLayer, ScopeLayer};
 
-use crate::{editing, pages};
+use crate::{editing, pages, sessions};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-pub fn router(db: PgPool, cache: Cache) -> Router {
-    // Whatever invalidates a cached call that a handler made now invalidates that handler's page too.
-    let page_cache = CacheLayer::public(cache.clone()).ttl(HOUR);
+pub fn router(db: &Db, cache: Cache) -> Router {
+    let db = db.with_setting("role", "publishing");
+    // A request's `Db` has its tenant, so the users of one tenant share a page.
+    let page_cache = CacheLayer::keyed(cache.clone(), |parts| parts.extensions.get::<Db>().cloned()).ttl(HOUR);
     let pages = Router::new()
         .route("/", get(pages::front))
         .route("/articles", get(pages::newest))
@@ -28,10 +30,14 @@ pub fn router(db: PgPool, cache: Cache) -> Router {
         .route("/articles", post(editing::publish))
         .route("/articles", delete(editing::delete_articles))
         .route("/articles/{id}/title", put(editing::retitle))
-        .route("/articles/{id}/feature", post(editing::feature))
-        // Without this, an editor who reloads within a few milliseconds could still see the old page.
-        .route_layer(ReadYourWritesLayer::new(cache.clone()));
+        .route("/articles/{id}/feature", post(editing::feature));
 
-    // The reads must use the layer's cache. The scope gives it to them in place of the global one.
-    pages.merge(editing).with_state(db).layer(ScopeLayer::new(cache))
+    pages
+        .merge(editing)
+        // It is outside the cache's layer, since a hit must not skip it.
+        .route_layer(from_fn_with_state(db.clone(), sessions::authenticate))
+        .route("/session", post(sessions::sign_in).delete(sessions::sign_out))
+        .with_state(db)
+        // The reads must use the layer's cache. The scope gives it to them in place of the global one.
+        .layer(ScopeLayer::new(cache))
 }

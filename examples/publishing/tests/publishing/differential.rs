@@ -45,8 +45,9 @@ async fn run(seed: u64) {
 
         for _ in 0..READS_AFTER_EACH_WRITE {
             let path = visitors.path();
-            let cached = visitors.pod(&site).get(&path).await;
-            let uncached = site.uncached.get(&path).await;
+            let paper = visitors.paper();
+            let cached = visitors.pod(&site).with_token(paper).get(&path).await;
+            let uncached = site.uncached.with_token(paper).get(&path).await;
             assert!(!uncached.is_hit);
             assert!(!uncached.page.status.is_server_error(), "{path} failed");
             assert_eq!(cached.page, uncached.page, "seed {seed}, step {step}: {path} differs after {write:?}");
@@ -60,16 +61,16 @@ async fn run(seed: u64) {
     assert!(hits * 3 >= reads * 2, "seed {seed}: only {hits} of {reads} reads were hits");
 }
 
-/// Returns once the write has returned and its notices have arrived. The reads that race with it may get
+/// The reads that race with it may get
 /// the old page or the new, so they are not compared. But none of them may leave an old page behind.
 async fn write_among_readers(site: &Site, visitors: &mut Visitors, write: &Write) {
     let mut reads = Vec::new();
     for _ in 0..RACING_READS {
-        let pod = visitors.pod(site);
+        let pod = visitors.pod(site).with_token(visitors.paper());
         let path = visitors.path();
         reads.push(async move { pod.get(&path).await });
     }
-    let writer = visitors.pod(site);
+    let writer = visitors.pod(site).with_token(visitors.paper());
     let (_, written) = join(join_all(reads), writer.send(write.method, &write.path, &write.body)).await;
 
     let status = written.page.status;
@@ -77,7 +78,6 @@ async fn write_among_readers(site: &Site, visitors: &mut Visitors, write: &Write
     if status == StatusCode::CREATED {
         visitors.note_created(&write.path, written.page.text.parse().unwrap());
     }
-    site.catch_up().await;
 }
 
 #[derive(Debug)]
@@ -101,6 +101,10 @@ impl Visitors {
 
     fn pod<'a>(&mut self, site: &'a Site) -> &'a Pod {
         self.random.choice(&site.pods).unwrap()
+    }
+
+    fn paper(&mut self) -> &'static str {
+        self.random.choice(["times", "times", "post"]).unwrap()
     }
 
     fn path(&mut self) -> String {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use test_servers::{Postgres, Process, Redis, wait_for};
 
-use crate::pod::HOST;
+use crate::pod::{HOST, SESSIONS};
 
 const AUTHOR: &str = "example_publishing::reads::author";
 
@@ -31,7 +31,9 @@ impl Deployment {
             let first_line = BufReader::new(process.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
             (process, first_line.strip_prefix("Listening on ").unwrap().to_owned())
         };
-        Self { pods: (0..3).map(start_pod).collect(), postgres, redis }
+        let pods = (0..3).map(start_pod).collect();
+        postgres.run(SESSIONS);
+        Self { pods, postgres, redis }
     }
 
     fn cachectl(&self, arguments: &str) -> Value {
@@ -59,6 +61,11 @@ impl Deployment {
         self.pods.iter().map(|(_, address)| Reader(BufReader::new(TcpStream::connect(address).unwrap()))).collect()
     }
 
+    fn rename_without_a_trace(&self, name: &str) {
+        let forget = "DELETE FROM cache.log WHERE xid = pg_current_xact_id()";
+        self.postgres.run(&format!("UPDATE authors SET name = '{name}' WHERE id = 2; {forget}"));
+    }
+
     fn pages_with(&self, path: &str, words: &str) -> usize {
         self.readers().iter_mut().map(|reader| reader.send("GET", path, "")).filter(|page| page.contains(words)).count()
     }
@@ -69,8 +76,10 @@ struct Reader(BufReader<TcpStream>);
 
 impl Reader {
     fn send(&mut self, method: &str, path: &str, body: &str) -> String {
-        let request =
-            format!("{method} {path} HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        let request = format!(
+            "{method} {path} HTTP/1.1\r\nHost: {HOST}\r\nAuthorization: Bearer times\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
         self.0.get_mut().write_all(request.as_bytes()).unwrap();
         let head = Vec::from_iter((&mut self.0).lines().map(Result::unwrap).take_while(|line| !line.is_empty()));
         assert!(head[0].starts_with("HTTP/1.1 2"), "{method} {path}: {head:?}");
@@ -82,15 +91,11 @@ impl Reader {
 }
 
 #[test]
-fn an_operator_finds_and_mends_a_function_whose_table_is_no_longer_watched() {
+fn an_operator_finds_and_mends_a_function_whose_answer_is_wrong() {
     let site = Deployment::start();
     assert_eq!(site.pages_with("/authors/2", "Alan"), 3);
     assert_eq!(site.cachectl("pods")["pods"].as_array().unwrap().len(), 3);
-    site.postgres.run("SELECT cache.unwatch('authors')");
-    // That invalidates the table's entries one last time.
-    wait_for("the pods forget the template", || !site.cachectl("doctor").to_string().contains("`author:{id}` on"));
-    assert_eq!(site.pages_with("/authors/2", "Alan"), 3);
-    site.postgres.run("UPDATE authors SET name = 'Turing' WHERE id = 2");
+    site.rename_without_a_trace("Turing");
     assert_eq!(site.pages_with("/authors/2", "Alan"), 3, "the page is wrong");
 
     site.cachectl("verify 100%");
@@ -101,7 +106,7 @@ fn an_operator_finds_and_mends_a_function_whose_table_is_no_longer_watched() {
     site.cachectl("verify default");
 
     site.pages_with("/authors/2", "");
-    site.postgres.run("UPDATE authors SET name = 'Alan M.' WHERE id = 2");
+    site.rename_without_a_trace("Alan M.");
     assert_eq!(site.pages_with("/authors/2", "Alan M."), 0, "the page is wrong again");
     let switched = site.cachectl("off author");
     assert_eq!((switched["name"].as_str(), switched["confirmed"].as_u64()), (Some(AUTHOR), Some(3)));
@@ -109,10 +114,23 @@ fn an_operator_finds_and_mends_a_function_whose_table_is_no_longer_watched() {
     assert_eq!(site.pages_with("/authors/2", "Alan M."), 3);
     assert_eq!(site.counted("bypassed").first().map(|(name, _)| name.as_str()), Some(AUTHOR));
 
-    site.postgres.run("SELECT cache.watch('authors', 'author:{id}')");
     assert_eq!(site.cachectl("on author")["confirmed"], 3);
     site.postgres.run("UPDATE authors SET name = 'A. M. Turing' WHERE id = 2");
     wait_for("the pages follow", || site.pages_with("/authors/2", "A. M. Turing") == 3);
+}
+
+#[test]
+fn an_operator_sees_which_statement_is_not_stored_and_the_fix() {
+    let site = Deployment::start();
+    assert_eq!(site.pages_with("/", "Ada"), 3);
+    assert_eq!(site.cachectl("statements")["statements"], Value::Array(Vec::new()));
+
+    site.postgres.run("SELECT cache.unwatch('papers'); UPDATE papers SET featured_id = 2");
+    wait_for("the pods notice", || site.pages_with("/", "One square") == 3);
+    let listed = &site.cachectl("statements")["statements"][0];
+    assert_eq!((&listed["text"], &listed["is_stored"]), (&"SELECT featured_id FROM papers".into(), &false.into()));
+    assert!(listed["cause"].as_str().unwrap().ends_with("SELECT cache.watch('public.papers')"), "{listed}");
+    assert!(listed["share_of_loads"].as_f64().is_some_and(|share| share > 0.2 && share < 1.0), "{listed}");
 }
 
 #[test]
@@ -130,7 +148,7 @@ fn at_length_with_the_watch_in_place_100_000_verified_hits_among_writes_show_no_
             let mut random = fastrand::Rng::with_seed(seed);
             scope.spawn(move || {
                 while goes_on() {
-                    let id = random.u8(1..=4);
+                    let id = random.u8(1..=3);
                     let paths = ["/".into(), "/articles".into(), format!("/articles/{id}"), format!("/authors/{id}")];
                     reader.send("GET", &random.choice(paths).unwrap(), "");
                 }
@@ -139,7 +157,7 @@ fn at_length_with_the_watch_in_place_100_000_verified_hits_among_writes_show_no_
         let writer = scope.spawn(|| {
             let (mut editors, mut writes) = (site.readers(), 0);
             while goes_on() {
-                let (id, text) = (writes % 4 + 1, format!("text {writes}"));
+                let (id, text) = (writes % 3 + 1, format!("text {writes}"));
                 let path = if writes % 7 < 3 { format!("/authors/{id}/name") } else { format!("/articles/{id}/title") };
                 editors[writes % 3].send("PUT", &path, &text);
                 writes += 1;

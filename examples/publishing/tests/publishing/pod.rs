@@ -4,16 +4,21 @@ use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::http::{Request, StatusCode};
 use cache_core::Cache;
-use cache_postgres::Changes;
+use cache_sqlx::Db;
 use sqlx::PgPool;
 use tower::ServiceExt;
 
 /// All pods get the same host, as they would behind a load balancer. It is part of a page's key.
 pub const HOST: &str = "news.example";
 
+/// Opens a session for each paper, whose token is the paper's name.
+pub const SESSIONS: &str = "INSERT INTO sessions SELECT tenant, email FROM accounts";
+
+#[derive(Clone)]
 pub struct Pod {
-    pub changes: Changes,
-    pub router: Router,
+    pub cache: Cache,
+    router: Router,
+    token: String,
 }
 
 /// What a reader sees.
@@ -29,9 +34,14 @@ pub struct Answer {
 }
 
 impl Pod {
-    pub async fn new(db: PgPool, url: &str, cache: Cache) -> Self {
-        let changes = cache_postgres::follow(&cache, url).await.unwrap();
-        Self { router: example_publishing::router(db, cache), changes }
+    /// Its requests come from the paper `times`.
+    pub async fn new(pool: PgPool, cache: Cache) -> Self {
+        let db = Db::new(&cache, pool).await.unwrap();
+        Self { router: example_publishing::router(&db, cache.clone()), cache, token: "times".to_owned() }
+    }
+
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { token: token.to_owned(), ..self.clone() }
     }
 
     pub async fn get(&self, path: &str) -> Answer {
@@ -41,6 +51,7 @@ impl Pod {
     pub async fn send(&self, method: &str, path: &str, body: &str) -> Answer {
         let request = Request::builder().method(method).uri(path);
         let request = request.header("host", HOST).header("content-type", "application/json");
+        let request = request.header("authorization", format!("Bearer {}", self.token));
         let request = request.body(Body::from(body.to_owned())).unwrap();
         let response = self.router.clone().oneshot(request).await.unwrap();
 

@@ -17,16 +17,20 @@ fn the_program_fills_an_empty_database_and_ends_on_an_interrupt() {
     let first_line = BufReader::new(process.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
     let address = first_line.strip_prefix("Listening on ").unwrap();
 
-    assert!(front_page(address).contains("; stored"));
-    assert!(front_page(address).contains("; hit"));
+    let signed_in = send(address, "POST /session", "", r#"{"email": "Editor@times.example", "password": "secret"}"#);
+    let token = signed_in.lines().last().unwrap();
+    assert!(send(address, "GET /", token, "").contains("; stored"));
+    assert!(send(address, "GET /", token, "").contains("; hit"));
 
     process.interrupt();
     assert!(process.0.wait().unwrap().success());
 }
 
-fn front_page(address: &str) -> String {
+fn send(address: &str, target: &str, token: &str, body: &str) -> String {
     let mut client = TcpStream::connect(address).unwrap();
-    write!(client, "GET / HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\n\r\n").unwrap();
+    write!(client, "{target} HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\nAuthorization: bearer {token}\r\n")
+        .unwrap();
+    write!(client, "Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
     let mut response = String::new();
     client.read_to_string(&mut response).unwrap();
     response

@@ -1,31 +1,27 @@
-//! Renaming an author changes the pages that show the name. Every other page stays a hit.
+//! Renaming an author changes the pages that show the name. The other articles and profiles stay hits.
 
 use axum::http::StatusCode;
 
 use crate::site::Site;
 
-const PAGES: [&str; 11] = [
+/// They depend on all of the paper's authors.
+const LISTS: [&str; 2] = ["/", "/articles"];
+
+const PAGES: [&str; 9] = [
     "/",
     "/articles",
     "/articles/1",
     "/articles/2",
     "/articles/3",
-    "/articles/4",
     "/articles/5",
     "/authors/1",
     "/authors/2",
     "/authors/3",
-    "/authors/4",
 ];
 
 #[tokio::test]
-async fn renaming_the_featured_author_changes_the_front_page_and_not_the_newest_list() {
+async fn renaming_the_featured_author_changes_the_front_page() {
     assert_renaming_changes(1, "Ada", &["/", "/articles/1", "/authors/1"]).await;
-}
-
-#[tokio::test]
-async fn renaming_an_author_of_an_old_article_leaves_the_front_page_a_hit() {
-    assert_renaming_changes(2, "Alan", &["/articles/2", "/authors/2"]).await;
 }
 
 #[tokio::test]
@@ -47,13 +43,14 @@ async fn a_renaming_in_psql_reaches_every_pod() {
 }
 
 #[tokio::test]
-async fn an_editor_sees_a_renaming_at_once() {
+async fn an_editor_sees_a_renaming_at_once_on_another_pod() {
     let site = Site::start().await;
-    for (round, pod) in site.pods.iter().cycle().take(12).enumerate() {
-        pod.get("/").await;
+    for round in 0..12 {
+        let (pod, other) = (&site.pods[round % 3], &site.pods[(round + 1) % 3]);
+        other.get("/").await;
         let name = format!("Ada {round}.");
         pod.send("PUT", "/authors/1/name", &name).await;
-        assert!(pod.get("/").await.page.text.contains(&name));
+        assert!(other.get("/").await.page.text.contains(&name));
     }
 }
 
@@ -73,7 +70,6 @@ async fn assert_renaming_changes(author_id: i64, old_name: &str, showing_name: &
     let writer = &site.pods[2];
     let renamed = writer.send("PUT", &format!("/authors/{author_id}/name"), "Anonymous").await;
     assert_eq!(renamed.page.status, StatusCode::NO_CONTENT);
-    site.catch_up().await;
 
     for (path, old_text) in PAGES.into_iter().zip(old_texts) {
         let mut misses = 0;
@@ -83,7 +79,7 @@ async fn assert_renaming_changes(author_id: i64, old_name: &str, showing_name: &
             misses += usize::from(!answer.is_hit);
         }
         // The first pod builds a changed page, and the others find it in Redis.
-        let expected_misses = usize::from(showing_name.contains(&path));
+        let expected_misses = usize::from(showing_name.contains(&path) || LISTS.contains(&path));
         assert_eq!(misses, expected_misses, "misses of {path}");
     }
 }
