@@ -24,6 +24,7 @@ pages! {
     redis_keys = "docs/redis-keys.md"
     rfc_9111 = "docs/rfc-9111.md"
     service = "docs/service.md"
+    sql = "docs/sql.md"
     stores = "docs/stores.md"
     testing = "docs/testing.md"
     tuning = "docs/tuning.md"
