@@ -1033,10 +1033,25 @@ BEGIN
     EXECUTE format('DROP FUNCTION cache.%I() CASCADE', gone);
 END $$;
 
-CREATE FUNCTION cache.code_of(function regprocedure) RETURNS text STABLE SET search_path = pg_catalog, pg_temp
-RETURN (SELECT encode(sha256(convert_to(prosrc, getdatabaseencoding())), 'hex') FROM pg_proc WHERE oid = function);
+-- A function, and each of the user's that it may call at any depth. That goes by the words in their bodies, so it errs towards too many.
+CREATE FUNCTION cache.bodies_of(function regprocedure) RETURNS TABLE (name name, body text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE called (name, body) AS (
+        SELECT proname, coalesce(pg_get_function_sqlbody(oid), prosrc) FROM pg_proc WHERE oid = function
+        UNION
+        SELECT proname, coalesce(pg_get_function_sqlbody(oid), prosrc)
+        FROM called, regexp_matches(body, '(?:"([^"]+)"|([\w$]+))\s*\(', 'g') AS word
+        JOIN pg_proc ON proname = coalesce(word[1], lower(word[2] COLLATE "C"))::name
+        WHERE oid >= 16384 AND pronamespace <> 'cache'::regnamespace
+    )
+    TABLE called
+$$;
 
--- Declares that a function reads no tables but these, and writes none. It holds until the function's body changes.
+CREATE FUNCTION cache.code_of(function regprocedure) RETURNS text STABLE SET search_path = pg_catalog, pg_temp RETURN (
+    SELECT encode(sha256(convert_to(string_agg(body, ' ' ORDER BY body COLLATE "C"), getdatabaseencoding())), 'hex') FROM cache.bodies_of(function)
+);
+
+-- Declares that a function reads no tables but these, and writes none. It holds until its body changes, or that of a function in it.
 --
 -- Like a watch, it is kept in a function's first line, so that it survives a dump.
 CREATE FUNCTION cache.function_reads(function regprocedure, VARIADIC tables regclass[] DEFAULT '{}') RETURNS void
@@ -1088,6 +1103,11 @@ CREATE FUNCTION cache.number_of(id xid) RETURNS bigint STABLE RETURN (age('3'::x
 
 CREATE FUNCTION cache.is_temporary(schema oid) RETURNS boolean STABLE RETURN schema = pg_my_temp_schema() OR pg_is_other_temp_schema(schema);
 
+-- The rows that came with the server have the version 1, which has no age.
+CREATE FUNCTION cache.text_search_versions() RETURNS SETOF xid LANGUAGE sql STABLE AS $$
+    SELECT xmin FROM pg_catalog.pg_ts_config_map WHERE xmin <> 1 UNION ALL SELECT xmin FROM pg_catalog.pg_ts_dict WHERE xmin <> 1
+$$;
+
 -- Changes with any migration. It is what a check costs while the schema stands still.
 CREATE FUNCTION cache.signature() RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
@@ -1111,6 +1131,7 @@ BEGIN
         (SELECT sum(hashtext(concat(oid, nspname, nspowner, nspacl))) FROM pg_namespace WHERE nspname !~ '^pg_'),
         (SELECT sum(cache.number_of(xmin)) FROM pg_inherits),
         (SELECT sum(cache.number_of(xmin)) FROM pg_enum),
+        (SELECT sum(cache.number_of(xmin)) FROM cache.text_search_versions() AS xmin),
         (SELECT sum(cache.number_of(xmin)) FROM pg_policy),
         (SELECT sum(srrelid::bigint) FROM pg_subscription_rel)
     );
@@ -1212,11 +1233,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
         -- A new function with the same name may fit a call better.
         UNION ALL SELECT 'function ' || proname, concat(functions.xmin, rights) FROM functions LEFT JOIN schemas ON schemas.oid = pronamespace
         UNION ALL SELECT 'schema ' || schema, version FROM contents
+        UNION ALL SELECT 'types', xmin::text FROM pg_enum
+        UNION ALL SELECT 'types', a.xmin::text FROM pg_attribute a JOIN pg_class c ON c.oid = attrelid WHERE relkind = 'c'
         -- Every entry has its role's tag. So that also stands for "$user" in the search path, and for what can change the
         -- meaning of any expression.
         UNION ALL SELECT 'role ' || oid, concat(rolname, rolsuper, rolbypassrls, rolinherit, version, (
             SELECT sum(cache.number_of(xmin)) FROM (
                 SELECT xmin FROM pg_operator WHERE oid >= 16384 UNION ALL SELECT xmin FROM pg_cast WHERE oid >= 16384
+                UNION ALL SELECT cache.text_search_versions()
                 UNION ALL SELECT xmin FROM functions WHERE proname IN (SELECT proname FROM pg_proc WHERE oid < 16384)
             ) AS language
         )) FROM pg_roles LEFT JOIN contents ON schema = rolname
@@ -1288,8 +1312,11 @@ BEGIN
         INSERT INTO cache.definitions SELECT * FROM changed WHERE fingerprint IS NOT NULL
     )
     SELECT ARRAY(SELECT cache.own_tag(name) FROM changed) INTO redefined;
-    -- A prepared statement goes on using a table or a function that a new one hides. A change to any schema has all parsed again.
-    IF last.epoch IS NOT NULL AND EXISTS (SELECT FROM unnest(redefined) AS tag WHERE starts_with(tag, cache.own_tag('schema '))) THEN
+    -- A prepared statement goes on using a table or a function that a new one hides, and the policies of a role that has been
+    -- revoked. A change to any schema has all parsed again.
+    IF last.epoch IS NOT NULL AND EXISTS (
+        SELECT FROM unnest(redefined) AS tag WHERE starts_with(tag, cache.own_tag('schema ')) OR starts_with(tag, cache.own_tag('role '))
+    ) THEN
         GRANT USAGE ON SCHEMA cache TO CURRENT_USER;
     END IF;
 
@@ -1406,9 +1433,15 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET j
 $$;
 
 -- What cache.function_reads has declared for a function's present body, or NULL. A table that is gone is 0.
+-- A setting is NULL if the body changes one, or reads one whose name is not a literal.
 CREATE FUNCTION cache.declaration_of(function regprocedure) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT jsonb_build_object('definition', 'function ' || proname, 'tables', ARRAY(
+    SELECT jsonb_build_object('definitions', ARRAY(
+        SELECT 'function ' || name FROM cache.bodies_of(function) UNION SELECT 'function ' || proname
+    ), 'settings', ARRAY(
+        SELECT lower(found[1]) FROM cache.bodies_of(function),
+            regexp_matches(body, $r$\mset_config\s*\(|\mcurrent_setting\s*\((?:\s*'+([^']+)'+\s*(?:::\s*text\s*)?[,)])?$r$, 'gi') AS found
+    ), 'tables', ARRAY(
         SELECT coalesce((
             SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
             WHERE relname = (parse_ident(name))[2]::pg_catalog.name AND nspname = (parse_ident(name))[1]
@@ -1561,7 +1594,7 @@ REVOKE ALL ON FUNCTION
     cache.trim_for_writer, cache.unwatch, cache.update_watch, cache.watch, cache.watch_all, cache.write_logger
 FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION
-    cache.catalog, cache.code_of, cache.declaration_of, cache.identity, cache.is_checked, cache.own_tag, cache.revision, cache.watch_id,
+    cache.bodies_of, cache.catalog, cache.code_of, cache.declaration_of, cache.identity, cache.is_checked, cache.own_tag, cache.revision, cache.watch_id,
     cache.watch_of
 TO PUBLIC;
 FOR item IN

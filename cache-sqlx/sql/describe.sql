@@ -3,7 +3,8 @@
 -- It runs in a transaction that is rolled back, with the role and the search path that the statement has. The statement
 -- is never run. It comes as an argument, so an error does not put its text in the server's log.
 
-SET LOCAL lock_timeout = '2s';
+-- There are few connections for this, so a locked table must not hold up the statements on other tables.
+SET LOCAL lock_timeout = '100ms';
 SET LOCAL statement_timeout = '5s';
 SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = error;
@@ -116,7 +117,7 @@ BEGIN
     watches := coalesce(jsonb_object_agg(oid, cache.watch_of(oid)), '{}') FROM pg_class WHERE oid = ANY (relations) AND relkind IN ('r', 'p');
     operators := ARRAY(SELECT DISTINCT (regexp_matches(trees, ':opno (\d+)', 'g'))[1]::oid);
     used_types := ARRAY(
-        SELECT (regexp_matches(trees, ':(?:consttype|resulttype|funcresulttype|opresulttype|coalescetype|array_typeid) (\d+)', 'g'))[1]::oid
+        SELECT (regexp_matches(trees, ':(?:consttype|resulttype|funcresulttype|opresulttype|coalescetype|array_typeid|row_typeid) (\d+)', 'g'))[1]::oid
         UNION SELECT jsonb_path_query(watches, '$.*.keys[*].columns[*].type')::text::oid
         UNION SELECT unnest(ARRAY[oprleft, oprright]) FROM pg_operator WHERE oid = ANY (operators)
     );
@@ -184,9 +185,7 @@ BEGIN
                     SELECT array_remove(ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn, aggmfinalfn]::oid[], 0)::bigint[]
                     FROM pg_aggregate WHERE aggfnoid::oid = p.oid
                 ),
-                'declaration', declarations -> p.oid::text || jsonb_build_object('settings', ARRAY(
-                    SELECT lower((regexp_matches(prosrc, $r$current_setting\s*\(\s*'+([^']+)$r$, 'gi'))[1])
-                ))
+                'declaration', declarations -> p.oid::text
             )), '{}')
             FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace WHERE p.oid = ANY (functions)
         ),

@@ -89,10 +89,23 @@ fn is_keyed(name: &str) -> bool {
     name.contains('.') || !(name.ends_with("_timeout") || ["application_name", "work_mem"].contains(&name))
 }
 
-/// `SET` takes no snapshot, so the user can still choose the isolation level. But it would take a whole path for one schema.
+/// `SET` takes no snapshot, so the user can still choose the isolation level.
 fn set_local(name: &str, value: &str) -> String {
-    match name {
-        "search_path" => format!("; SELECT pg_catalog.set_config('search_path', {}, true)", literal(value)),
-        _ => format!("; SET LOCAL {} = {}", Vec::from_iter(name.split('.').map(identifier)).join("."), literal(value)),
-    }
+    let values = if name == "search_path" { schemas_in(value) } else { vec![value.to_owned()] };
+    let name = Vec::from_iter(name.split('.').map(identifier)).join(".");
+    format!("; SET LOCAL {name} = {}", Vec::from_iter(values.iter().map(|value| literal(value))).join(", "))
+}
+
+/// `SET` takes each schema of a path by itself, with its quotes taken off.
+fn schemas_in(path: &str) -> Vec<String> {
+    let mut is_quoted = false;
+    let parts = path.split(|character| {
+        is_quoted ^= character == '"';
+        character == ',' && !is_quoted
+    });
+    let unquoted = |part: &str| match part.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(quoted) => quoted.replace("\"\"", "\""),
+        None => part.to_ascii_lowercase(),
+    };
+    parts.map(str::trim).map(unquoted).collect()
 }

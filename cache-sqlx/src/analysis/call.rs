@@ -15,11 +15,12 @@ const TRIM_TO_TEXT: Oid = 401;
 
 /// The built-in functions that are not immutable, and still read no table. Volatility is no guide, since `now` and
 /// `table_to_xml` are both stable. The clock and chance are what `ttl` is for.
-const HARMLESS_PREFIXES: [&str; 13] = [
+const HARMLESS_PREFIXES: [&str; 14] = [
     "array_",
     "concat",
     "convert",
     "date",
+    "enum_",
     "interval_",
     "json",
     "pg_sleep",
@@ -183,8 +184,11 @@ impl<'a> Walker<'a> {
         match (&function.declaration, &function.parts, &function.body) {
             (Some(declaration), ..) => {
                 self.variations += 1;
-                self.definitions.insert(declaration.definition.clone());
-                self.settings.extend(declaration.settings.iter().cloned());
+                self.definitions.extend(declaration.definitions.iter().cloned());
+                self.settings.extend(declaration.settings.iter().flatten().cloned());
+                if declaration.settings.contains(&None) {
+                    self.refuse(Cause::UnknownSetting);
+                }
                 for table in &declaration.tables {
                     match table {
                         0 => self.refuse(Cause::Declaration(function.signature.clone())),

@@ -54,14 +54,18 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
-    /// Whether the answer may differ for another caller with the same key.
+    /// Whether the answer may differ for another caller with the same key. Whatever is not known may read a setting.
     pub fn is_private(&self) -> bool {
-        match self {
-            Self::NoQuery | Self::Setting(_) | Self::UnknownSetting | Self::Transaction | Self::Session => true,
-            // A table that only the caller's connection has is a temporary one.
-            Self::Failed(code) => code == "42P01",
-            _ => false,
-        }
+        !matches!(
+            self,
+            Self::Unwatched(_)
+                | Self::Unlogged { .. }
+                | Self::Unwatchable(..)
+                | Self::IgnoredColumn(_)
+                | Self::Writes
+                | Self::OtherCache
+                | Self::OtherTask
+        )
     }
 }
 

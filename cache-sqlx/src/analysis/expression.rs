@@ -60,7 +60,14 @@ impl Walker<'_> {
     fn condition_with(&mut self, node: &Tree, level: &Level<'_>, columns: &[Value]) -> Rc<Condition> {
         let found = self.descend(|walker| match (node.kind(), node.get("boolop").as_word(), node.list("args")) {
             ("BOOL", operator @ ("and" | "or"), parts) => {
-                let parts = Vec::from_iter(parts.iter().map(|part| walker.condition_with(part, level, columns)));
+                let was_guarded = walker.is_guarded;
+                let parts = Vec::from_iter(parts.iter().map(|part| {
+                    let condition = walker.condition_with(part, level, columns);
+                    let tests_parameter = matches!(&*condition, Condition::Constant(it) if it.has_parameter);
+                    walker.is_guarded |= tests_parameter && part.kind() != "NULLTEST";
+                    condition
+                }));
+                walker.is_guarded = was_guarded;
                 Some(Rc::new(if operator == "and" { Condition::All(parts) } else { Condition::Any(parts) }))
             }
             ("OP" | "SCALARARRAYOP", _, [left, right]) => {
@@ -197,6 +204,10 @@ impl Walker<'_> {
             self.variations += 1;
         }
         match inner.constant {
+            // The probe has no guard, and its error would put the value in the server's log.
+            Some(constant) if self.is_guarded && constant.has_parameter && node.kind() == "COERCEVIAIO" => {
+                Value::default()
+            }
             Some(constant) => {
                 let to = to.filter(|to| self.variations == variations && to.kind != 'd');
                 Value::of_constant(to.and_then(|to| Constant::of_parts(&[constant], [""; 3], &to.name)))

@@ -147,10 +147,10 @@ pub(super) struct Function {
 /// What the user has said with `cache.function_reads`.
 #[derive(Deserialize)]
 pub(super) struct Declaration {
-    pub definition: String,
+    pub definitions: Vec<String>,
     pub tables: Vec<Oid>,
-    /// Those that its body plainly reads.
-    pub settings: Vec<String>,
+    /// Those in its body, and in the bodies of the functions that it names. `None` is one that cannot be told.
+    pub settings: Vec<Option<String>>,
 }
 
 #[derive(Deserialize)]

@@ -72,6 +72,8 @@ pub(super) struct Walker<'a> {
     /// The functions that have been walked, and whether each varies.
     pub calls: BTreeMap<(Oid, Context), bool>,
     pub schemas: BTreeSet<&'a str>,
+    /// Whether an earlier test of a parameter decides if this part is evaluated, as in `$1 ~ '^\d+$' AND id = $1::int`.
+    pub is_guarded: bool,
     depth: usize,
     steps: usize,
 }
@@ -103,6 +105,7 @@ impl<'a> Walker<'a> {
             variations: 0,
             calls: BTreeMap::new(),
             schemas: BTreeSet::new(),
+            is_guarded: false,
             depth: 0,
             steps: 0,
         }
@@ -127,6 +130,9 @@ impl<'a> Walker<'a> {
         let own_place = path.iter().position(|name| name == "$user").filter(|_| self.schemas.iter().any(is_elsewhere));
         let earlier = &path[..path.iter().rposition(is_used).max(own_place).unwrap_or(0)];
         self.definitions.extend(earlier.iter().filter(|name| *name != "$user").map(|name| format!("schema {name}")));
+        if self.facts.types.keys().any(|oid| *oid >= FIRST_USER_OID) {
+            self.definitions.insert("types".to_owned());
+        }
         self
     }
 

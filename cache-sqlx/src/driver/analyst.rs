@@ -137,7 +137,10 @@ impl Analyst {
         self.pool.set_connect_options((*db.pool().connect_options()).clone().disable_statement_logging());
         // Unless it gets to the end, the connection is closed, and so its transaction is rolled back.
         let mut connection = scopeguard::guard(self.pool.acquire().await?, |mut it| it.close_on_drop());
-        let begin = format!("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE{}; {DESCRIBE_SQL}", db.settings.sql());
+        let begin = format!(
+            "BEGIN{}; SET TRANSACTION ISOLATION LEVEL READ COMMITTED READ WRITE; {DESCRIBE_SQL}",
+            db.settings.sql()
+        );
         ask(&mut connection, &begin).await?;
 
         let (pieces, numbers) = around_parameters(query.text());

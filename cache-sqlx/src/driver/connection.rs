@@ -29,8 +29,6 @@ pub struct Connection {
     pub(super) has_written: bool,
     /// The load in which its transaction began. Only that load knows that the snapshot is no older than itself.
     pub(super) began_in: WeakLoad,
-    /// As they were when it was last outside a transaction.
-    writers: Option<Arc<Writers>>,
 }
 
 /// A connection from [`Db::acquire`]. It goes back to the pool when it is dropped.
@@ -39,14 +37,7 @@ pub struct PooledConnection(pub(super) Connection);
 
 impl Connection {
     pub(super) fn new(raw: PoolConnection<Postgres>, db: Db) -> Self {
-        Self {
-            raw,
-            db,
-            is_in_plain_transaction: false,
-            has_written: false,
-            began_in: WeakLoad::default(),
-            writers: None,
-        }
+        Self { raw, db, is_in_plain_transaction: false, has_written: false, began_in: WeakLoad::default() }
     }
 
     /// Begins a transaction, or a savepoint inside one.
@@ -67,22 +58,20 @@ impl Connection {
         PgTransactionManager::get_transaction_depth(&self.raw)
     }
 
-    /// They are not asked for in a transaction, which a query of ours would give its snapshot too soon.
-    pub(super) async fn writers(&mut self) -> Result<Arc<Writers>, Error> {
-        if !self.is_in_transaction() {
-            self.writers = self.db.shared.writers.get();
-        }
-        if let Some(writers) = &self.writers {
-            return Ok(Arc::clone(writers));
-        }
+    /// `None` after a migration, in a transaction. A query of ours would give that its snapshot too soon.
+    pub(super) async fn writers(&mut self) -> Result<Option<Arc<Writers>>, Error> {
         let shared = &self.db.shared;
+        let known = shared.writers.get();
+        if known.is_some() || self.is_in_transaction() {
+            return Ok(known);
+        }
         let stamp = shared.follower.stamp().with([shared.tag_prefix.clone() + MIGRATION]);
         let mut writers = Writers::default();
         for row in ask(&mut self.raw, WRITERS_SQL).await? {
             let names = if row.try_get::<&str, _>(0)? == "quiet" { &mut writers.quiet } else { &mut writers.writing };
             names.insert(row.try_get(1)?);
         }
-        Ok(Arc::clone(self.writers.insert(shared.writers.keep(writers, stamp, None))))
+        Ok(Some(shared.writers.keep(writers, stamp, None)))
     }
 }
 

@@ -13,7 +13,7 @@ use super::release::postgres::PgQueryResult;
 use super::release::preparing;
 use super::transaction::{Held, Transaction};
 use super::{Error, Execute, Executor, PgRow, Postgres, Query};
-use crate::text::{Control, Script};
+use crate::text::{Control, Script, Writers};
 
 /// A query that fails on the replica before it has given this many rows is sent to the primary.
 const ROWS_HELD_BACK: usize = 10_000;
@@ -121,7 +121,10 @@ async fn try_replica<'e, 'q: 'e>(db: &Db, query: Query<'q>, reading: &Reading) -
 }
 
 async fn run<'e, 'q: 'e>(mut held: Held<'e>, query: Query<'q>, reading: Option<Reading>) -> Result<Items<'e>, Error> {
-    let script = Script::of(query.text(), &*held.writers().await?);
+    let script = match held.writers().await? {
+        Some(writers) => Script::of(query.text(), &writers),
+        None => Script { may_write: true, ..Script::of(query.text(), &Writers::default()) },
+    };
     if script.control.is_some() && !held.db.settings.is_empty() {
         return Err(Error::Configuration(PLAIN_TRANSACTION.into()));
     }

@@ -102,3 +102,39 @@ async fn a_temporary_table_that_hides_a_watched_one_is_not_stored() {
     );
     assert_eq!(names.peek(&()).await.unwrap(), None);
 }
+
+#[tokio::test]
+async fn a_type_or_a_text_search_configuration_that_no_table_has_is_a_dependency_too() {
+    let server = database(
+        "CREATE TYPE status AS ENUM ('draft'); CREATE TYPE pair AS (a int);
+         CREATE TEXT SEARCH CONFIGURATION words (COPY = english)",
+    )
+    .await;
+    let pod = Pod::alone(&server).await;
+    for (sql, migration) in [
+        ("SELECT enum_range(NULL::status)::text", "ALTER TYPE status ADD VALUE 'live'"),
+        ("SELECT enum_first(NULL::status)::text", "ALTER TYPE status RENAME VALUE 'draft' TO 'new'"),
+        ("SELECT to_json(ROW(1)::pair)::text", "ALTER TYPE pair RENAME ATTRIBUTE a TO b"),
+        (
+            "SELECT to_tsvector('words', 'foxes')::text",
+            "ALTER TEXT SEARCH CONFIGURATION words ALTER MAPPING FOR asciiword WITH simple",
+        ),
+    ] {
+        let before = pod.store(sql, &[]).await;
+        pod.after(&server, migration).await;
+        assert_ne!(pod.store(sql, &[]).await, before, "{migration}");
+    }
+}
+
+#[tokio::test]
+async fn a_commit_waits_for_a_table_that_was_watched_after_its_transaction_began() {
+    let server = database(BLOG).await;
+    let pod = Pod::alone(&server).await;
+    pod.after(&server, "CREATE TABLE late AS SELECT text 'old' AS word").await;
+    let mut transaction = pod.db.begin().await.unwrap();
+    pod.after(&server, "SELECT cache.watch_all('public')").await;
+    pod.store("TABLE late", &[]).await;
+    execute(&mut *transaction, "UPDATE late SET word = 'new'").await.unwrap();
+    transaction.commit().await.unwrap();
+    assert_eq!(pod.read("TABLE late", &[]).await.rows, ["new"]);
+}

@@ -108,3 +108,11 @@ async fn no_value_reaches_a_log() {
     }
     assert!(!server.run("TABLE cache.log").contains("hunter2"));
 }
+
+#[tokio::test]
+async fn a_cast_that_the_query_guards_does_not_fail_in_the_probe() {
+    let server = database(BLOG).await;
+    let pod = Pod::alone(&server).await;
+    let sql = "SELECT title FROM articles WHERE slug = $1 OR ($1 ~ '^[0-9]+$' AND id = $1::int)";
+    assert_eq!(pod.store(sql, &[text("tape")]).await, ["Tape"]);
+}

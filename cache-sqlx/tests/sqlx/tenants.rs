@@ -169,3 +169,72 @@ async fn a_database_for_each_tenant_keeps_them_apart() {
     cache.catch_up().await.unwrap();
     assert!(globex.try_read(NOTES, &[]).await.is_err());
 }
+
+const HELPERS: &str = "
+    CREATE FUNCTION tenant() RETURNS text LANGUAGE plpgsql AS $$ BEGIN RETURN current_setting('app.tenant', true); END $$;
+    CREATE FUNCTION is_mine(t text) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RETURN t = Tenant (); END $$;
+    ALTER POLICY own ON notes USING (is_mine(tenant))";
+
+#[tokio::test]
+async fn a_setting_that_a_function_hides_keeps_the_answer_from_waiters_and_from_the_cache() {
+    let (server, pod) = start().await;
+    let shared = pod.cache.named::<(), Vec<String>>("hidden", Policy::new(HOUR).sync());
+    for migration in [HELPERS, "SELECT cache.function_reads('is_mine(text)')"] {
+        pod.after(&server, migration).await;
+        let joined = || pod.cache.stats().of("hidden").loads_coalesced;
+        let (gate, before) = (Semaphore::new(0), joined());
+        let read = async |tenant| {
+            let mut connection = pod.db.acquire().await.unwrap();
+            execute(&mut *connection, &format!("SET app.tenant = '{tenant}'")).await.unwrap();
+            let load = async || {
+                drop(gate.acquire().await);
+                fetch(&mut *connection, NOTES, &[]).await
+            };
+            shared.get_or_load_borrowed(&(), load).await.unwrap().concat()
+        };
+        let open = async {
+            eventually("one waits for the other", async || joined() > before).await;
+            gate.add_permits(1);
+        };
+        let (acme, globex, ()) = tokio::join!(read("acme"), read("globex"), open);
+        assert_eq!([acme, globex], ["anvils", "globes"], "{migration}");
+    }
+
+    // The declaration was of the old helper too.
+    let acme = pod.with(pod.db.with_setting("app.tenant", "acme"));
+    assert_eq!(acme.store(NOTES, &[]).await, ["anvils"]);
+    pod.after(&server, "CREATE OR REPLACE FUNCTION tenant() RETURNS text RETURN 'globex'").await;
+    assert_eq!(acme.read(NOTES, &[]).await.rows, ["globes"]);
+    assert_eq!(acme.peek(NOTES, &[]).await, None);
+}
+
+#[tokio::test]
+async fn a_role_that_is_revoked_takes_its_rows_along_from_a_prepared_statement() {
+    let (server, pod) = start().await;
+    server.run("CREATE ROLE staff; GRANT staff TO app; ALTER POLICY own ON notes TO staff USING (true)");
+    let pool = PgPoolOptions::new().max_connections(1).connect(&server.url().replace("postgres@", "app@")).await;
+    let pod = pod.with(Db::new(&pod.cache, pool.unwrap()).await.unwrap());
+    pod.cache.catch_up().await.unwrap();
+    assert_eq!(pod.store(NOTES, &[]).await, ["anvils", "globes"]);
+    pod.after(&server, "REVOKE staff FROM app").await;
+    assert_eq!(pod.store(NOTES, &[]).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn no_setting_gets_in_the_way_of_a_transaction_or_of_the_analysis() {
+    let server = database(&format!(r#"{BLOG} CREATE SCHEMA "A, ""b""""#)).await;
+    let pod = Pod::alone(&server).await;
+    for (name, value, shown) in [
+        ("search_path", r#" "A, ""b""" ,PUBLIC,$user"#, r#""A, ""b""", public, "$user""#),
+        ("transaction_read_only", "on", "on"),
+        ("transaction_isolation", "serializable", "serializable"),
+    ] {
+        let pod = pod.with(pod.db.with_setting(name, value));
+        assert_eq!(pod.store(NAME, &[int(1)]).await, ["Ada"]);
+        let mut transaction = pod.db.begin().await.unwrap();
+        execute(&mut *transaction, "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE").await.unwrap();
+        let found: String =
+            sqlx::query_scalar("SELECT current_setting($1)").bind(name).fetch_one(&mut *transaction).await.unwrap();
+        assert_eq!(found, shown);
+    }
+}

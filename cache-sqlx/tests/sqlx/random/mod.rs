@@ -5,6 +5,7 @@
 mod query;
 mod schema;
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use cache_core::Cache;
@@ -85,13 +86,15 @@ async fn run_seed(server: &Postgres, seed: u64, tally: &mut Tally) {
         execute(&mut oracle, "SET ROLE reader; SET app.tenant = 1").await.unwrap();
     }
 
-    let mut entries = Vec::new();
+    let (mut entries, mut drawn) = (Vec::new(), HashSet::new());
     while entries.len() < QUERIES * ENTRIES_OF_QUERY {
         let sql = Writer::new(&mut random, &schema.sources, true).statement();
         let number_type = random.u8(..);
         let all = Vec::from_iter((0..ENTRIES_OF_QUERY).map(|_| query::arguments(&mut random, number_type)));
+        // sqlx prepares a text once, with the types of its first arguments.
+        let is_new = drawn.insert(sql.clone());
         // PostgreSQL refuses some, such as a full join that has no equality.
-        if fetch(&mut oracle, &sql, &all[0]).await.is_ok() {
+        if is_new && fetch(&mut oracle, &sql, &all[0]).await.is_ok() {
             entries.extend(all.into_iter().map(|arguments| Entry {
                 sql: sql.clone(),
                 arguments,

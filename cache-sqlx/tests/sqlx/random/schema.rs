@@ -43,7 +43,15 @@ impl Schema {
         while schema.sources.len() < TABLES * 3 + VIEWS {
             let name = format!("w{}", schema.sources.len());
             let options = pick(random, &["", "", "WITH (security_barrier)", "WITH (security_invoker)"]);
-            let query = Writer::new(random, &schema.sources, false).query(&[], 1);
+            let query = match schema.has_policies && random.bool() {
+                // Through it, the reader follows a key from rows that it may not see.
+                true => format!(
+                    "SELECT x.id, x.a, y.b, y.s, y.d, y.v FROM t{} AS x JOIN t{} AS y ON y.id = x.a",
+                    random.usize(..TABLES),
+                    random.usize(..TABLES)
+                ),
+                false => Writer::new(random, &schema.sources, false).query(&[], 1),
+            };
             if schema.try_add(connection, &format!("CREATE VIEW {name} {options} AS {query}; TABLE {name}")).await {
                 schema.sources.push(name);
             }
