@@ -123,7 +123,7 @@ fn under_load(server: &Postgres, tags_per_second: u64, measure: impl FnOnce()) {
     print_alone("tags a second that were written meanwhile", RUNTIME.block_on(writer).unwrap());
 }
 
-fn write_rate(server: &Postgres, table: &str, options: &str) -> f64 {
+pub fn write_rate(server: &Postgres, table: &str, options: &str) -> f64 {
     let script = tempfile::NamedTempFile::new().unwrap();
     let text = format!("\\set id random(1, 100000)\nUPDATE {table} SET price = price + 1 WHERE id = :id;\n");
     std::fs::write(&script, text).unwrap();

@@ -15,6 +15,7 @@ mod ours;
 mod proxy;
 mod scaling;
 mod shared;
+mod sql;
 mod stores;
 mod waiters;
 mod writes;
@@ -50,6 +51,7 @@ enum Part {
     Redis,
     Stores,
     Follow,
+    Sql,
     Writes,
     Bulk,
     LateTags,
@@ -96,6 +98,7 @@ fn main() {
             Part::Redis => shared::run(&Redis::start()),
             Part::Stores => stores::run(&Redis::start()),
             Part::Follow => follow::run(),
+            Part::Sql => sql::run(&Redis::start()),
             Part::Writes => writes::run(&Redis::start()),
             Part::Bulk => bulk::run(&Redis::start()),
             Part::LateTags => late_tags::run(&Redis::start()),
