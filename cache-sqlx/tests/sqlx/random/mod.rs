@@ -37,7 +37,7 @@ async fn cached_answers_never_differ_from_the_database() {
 }
 
 #[tokio::test]
-#[ignore = "takes minutes: tests/full long"]
+#[ignore = "takes minutes: tests/full narrowing"]
 async fn at_length_a_million_cached_answers_do_not_differ() {
     let tally = run(seeds(3..1_000), 1_000_000).await;
     assert!(tally.pairs >= 1_000_000 && tally.narrowed_pairs > 100_000, "{tally:?}");

@@ -1,6 +1,7 @@
 use cache_core::{Cache, cached};
+use cache_sqlx::Db;
 use futures_util::future::join_all;
-use sqlx::{Connection, SqliteConnection, SqlitePool};
+use sqlx::{Connection, Executor, PgPool, SqliteConnection, SqlitePool};
 
 #[cached(sync, ttl = "45s", stale = "15m", skip(pool), name = "title")]
 async fn title(pool: &SqlitePool, id: i64) -> sqlx::Result<String> {
@@ -43,5 +44,35 @@ async fn a_call_in_a_transaction_runs_uncached() {
         transaction.rollback().await.unwrap();
         assert_eq!(stock(connection).await, 1);
         sqlx::query("UPDATE products SET stock = 2").execute(&mut *connection).await.unwrap();
+    }
+}
+
+#[cached(sync, ttl = "1h", name = "name")]
+async fn name(db: &Db, id: i32) -> sqlx::Result<String> {
+    sqlx::query_scalar("SELECT name FROM users WHERE id = $1").bind(id).fetch_one(db).await
+}
+
+#[tokio::test]
+async fn a_db_learns_the_rows_of_its_queries() {
+    let (server, cache) = (test_servers::Postgres::start(), Cache::default());
+    let pool = PgPool::connect(&server.url()).await.unwrap();
+    cache_sqlx::install(&pool).await.unwrap();
+    server.run("CREATE TABLE users (id int PRIMARY KEY, name text); SELECT cache.watch_all('public')");
+    let db = Db::new(&cache, pool).await.unwrap();
+    db.execute("INSERT INTO users VALUES (1, 'Ada'), (2, 'Alan')").await.unwrap();
+
+    for db in [db.with_setting("app.tenant", "acme"), db] {
+        let names = async || [cache.scope(name(&db, 1)).await.unwrap(), cache.scope(name(&db, 2)).await.unwrap()];
+        let [first, second] = names().await;
+        let loads = cache.stats().of("name").loads_started;
+        let mut transaction = db.begin().await.unwrap();
+        sqlx::query("UPDATE users SET name = name || '!' WHERE id = $1")
+            .bind(1)
+            .execute(&mut *transaction)
+            .await
+            .unwrap();
+        transaction.commit().await.unwrap();
+        assert_eq!(names().await, [first + "!", second]);
+        assert_eq!(cache.stats().of("name").loads_started, loads + 1);
     }
 }
