@@ -28,8 +28,21 @@ pub async fn run(fleet: &Fleet, name: Option<&str>, output: Output) -> anyhow::R
         Some(name) => ("POD", by_pod(&survey, &survey.find_name(name)?)),
         None => ("NAME", by_name(&survey)),
     };
-    let header =
-        [label, "MODE", "CALLS", "HIT RATIO", "WAITED", "LOADS", "FAILED", "MEAN LOAD", "VERIFIED", "DIFFERENCES"];
+    let header = [
+        label,
+        "MODE",
+        "CALLS",
+        "HIT RATIO",
+        "WAITED",
+        "LOADS",
+        "FAILED",
+        "MEAN LOAD",
+        "LIMIT",
+        "QUEUED",
+        "REJECTED",
+        "VERIFIED",
+        "DIFFERENCES",
+    ];
     let mut text = output::table(header, rows.iter().map(Row::cells)) + &output::settings(&survey);
 
     let silent = Vec::from_iter(survey.pods.iter().filter(|pod| pod.status.is_none()).map(Pod::label));
@@ -76,7 +89,7 @@ impl Row {
         }
     }
 
-    fn cells(&self) -> [String; 10] {
+    fn cells(&self) -> [String; 13] {
         [
             self.pod.as_ref().unwrap_or(&self.name).clone(),
             self.mode.map_or_else(|| "mixed".to_owned(), |mode| mode.to_string()),
@@ -86,6 +99,9 @@ impl Row {
             self.counts.loads_started.to_string(),
             self.counts.loads_failed.to_string(),
             or_dash(self.mean_load_ms.map(|time| format!("{time:.1} ms"))),
+            or_dash(Some(self.counts.concurrency_limit).filter(|limit| *limit > 0)),
+            self.counts.loads_queued.to_string(),
+            self.counts.rejected.to_string(),
             self.counts.verified.to_string(),
             self.counts.differences.to_string(),
         ]

@@ -19,7 +19,8 @@ pub enum Error {
         reason: Arc<str>,
     },
 
-    /// `max_concurrent_loads` loads are running and the queue behind them is full.
+    /// The origin is overloaded, and the load's turn has not come within its `timeout` or `load_limit`. Or the queue behind
+    /// `max_concurrent_loads` is full.
     #[error("too many loads are running and queued")]
     Overloaded,
 

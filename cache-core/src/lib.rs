@@ -44,6 +44,8 @@ mod invalidation;
 
 mod local;
 
+mod admission;
+
 mod remote;
 
 mod value;

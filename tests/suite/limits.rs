@@ -15,7 +15,8 @@ use crate::support::*;
 async fn loads_are_capped_and_the_queue_is_bounded_also_in_an_outage_and_after_a_flush() {
     let store = MemoryStore::new();
     let link = store.link();
-    let cache = Cache::builder().memory(&link).max_concurrent_loads(8).max_queued_loads(500).build().unwrap();
+    let builder = Cache::builder().memory(&link).adaptive_limit(false);
+    let cache = builder.max_concurrent_loads(8).max_queued_loads(500).build().unwrap();
     for (round, situation) in (0..).zip(["well", "down", "flushed"]) {
         let origin = Origin::default();
         let (pod, gate) = (Items::new(cache.clone(), sync_for(HOUR), &origin), origin.hold_all());

@@ -41,6 +41,8 @@ mod locks;
 mod model;
 mod operating;
 mod outages;
+#[cfg(feature = "paused-clock")]
+mod overload;
 mod plain_reads;
 mod redis_contents;
 mod redis_format;

@@ -115,7 +115,7 @@ async fn a_lock_does_not_queue_behind_a_burst_of_reads() {
     const READS_AT_ONCE: usize = 1_024;
     let redis = Redis::start();
     let proxy = Proxy::to(redis.port).await;
-    let cache = through(&proxy).store_timeout(HOUR).build().unwrap();
+    let cache = through(&proxy).store_timeout(HOUR).adaptive_limit(false).build().unwrap();
     let pod = Items::new(cache, sync_for(HOUR).lease(HOUR), &Origin::default());
     // Redis learns the scripts.
     pod.get(u64::MAX).await;

@@ -69,6 +69,7 @@ pub struct CacheBuilder {
     max_bytes: Option<u64>,
     max_concurrent_loads: Option<usize>,
     max_queued_loads: usize,
+    adaptive_limit: bool,
     max_background_loads: usize,
     on_removal: Option<RemovalListener>,
 }
@@ -94,6 +95,7 @@ impl Default for CacheBuilder {
             max_bytes: None,
             max_concurrent_loads: None,
             max_queued_loads: 1024,
+            adaptive_limit: true,
             max_background_loads: 64,
             on_removal: None,
         }
@@ -316,7 +318,13 @@ impl CacheBuilder {
         Self { on_removal: Some(RemovalListener::new(listener)), ..self }
     }
 
-    /// The most loads that run at once in this pod, over all keys. No limit by default.
+    /// Whether a name's loads queue once its origin slows down under them. It is on by default.
+    pub fn adaptive_limit(self, adaptive_limit: bool) -> Self {
+        Self { adaptive_limit, ..self }
+    }
+
+    /// The most loads that run at once in this pod, over all names, whatever [their own limits](Self::adaptive_limit) allow.
+    /// There is no such ceiling by default.
     pub fn max_concurrent_loads(self, loads: usize) -> Self {
         Self { max_concurrent_loads: Some(loads), ..self }
     }
@@ -351,7 +359,7 @@ impl CacheBuilder {
             },
             on_removal: self.on_removal,
             trust: if connect.is_some() { Trust::new(self.max_disconnected) } else { Trust::complete() },
-            permits: Permits::new(self.max_concurrent_loads, self.max_queued_loads),
+            permits: Permits::new(self.max_concurrent_loads, self.max_queued_loads, self.adaptive_limit),
             max_background_loads: self.max_background_loads,
             on_outage: self.on_outage,
             confirm: self.confirm,

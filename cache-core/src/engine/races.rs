@@ -64,7 +64,7 @@ impl Row {
             limits: Size { entries: ENTRIES_AND_REACH, bytes: u64::MAX },
             log_reach: ENTRIES_AND_REACH,
             trust: Trust::complete(),
-            permits: Permits::new(None, 0),
+            permits: Permits::new(None, 0, false),
             max_background_loads: 0,
             on_outage: OnOutage::Bypass,
             confirm: Default::default(),

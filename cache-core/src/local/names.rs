@@ -14,6 +14,7 @@ use super::known_code::KnownCode;
 use super::log::Log;
 use super::shared_set::SetAllowance;
 use super::switches::{AtomicSwitch, Mode, Switch, Switches};
+use crate::admission::Gate;
 use crate::key::{CodeFingerprint, Fingerprint};
 use crate::observe::{self, Counters, Counts, NameSource, Throttle, Timings};
 use crate::remote::Dependency;
@@ -42,6 +43,7 @@ pub(crate) struct Name {
     /// Spares a miss the lock of `overridden`.
     is_overridden: AtomicBool,
     overridden: RwLock<Option<Arc<Durations>>>,
+    pub gate: Arc<Gate>,
     pub counters: Counters,
     pub timings: Timings,
     pub warnings: Throttle,
@@ -111,7 +113,8 @@ impl NameSource for Name {
     }
 
     fn counts(&self) -> Counts {
-        self.counters.read()
+        let (concurrency_limit, loads_queued) = self.gate.gauges();
+        Counts { concurrency_limit, loads_queued, ..self.counters.read() }
     }
 
     fn attach_to_recorder(&self) {
@@ -251,7 +254,7 @@ impl Names {
     }
 
     pub fn counts(&self) -> BTreeMap<String, Counts> {
-        self.all().iter().map(|name| (name.text.to_string(), name.counters.read())).collect()
+        self.all().iter().map(|name| (name.text.to_string(), name.counts())).collect()
     }
 }
 
@@ -269,6 +272,7 @@ impl Tables {
                 has_handle: AtomicBool::new(false),
                 is_overridden: AtomicBool::new(false),
                 overridden: RwLock::default(),
+                gate: Gate::new(),
                 counters: Counters::default(),
                 timings: Timings::of(text),
                 warnings: Throttle::default(),

@@ -94,6 +94,10 @@ impl ResponseError for Error {
 
     /// The text is left out, since it can name a store or quote the origin's error.
     fn error_response(&self) -> HttpResponse {
-        HttpResponse::new(self.status_code())
+        let mut response = HttpResponse::build(self.status_code());
+        if self.status_code() == StatusCode::SERVICE_UNAVAILABLE {
+            response.insert_header(("retry-after", "1"));
+        }
+        response.finish()
     }
 }

@@ -50,6 +50,16 @@ impl Counter {
     }
 }
 
+/// A figure that is kept elsewhere, and filled in when the counts are read.
+#[derive(Default)]
+pub(crate) struct Gauge;
+
+impl Gauge {
+    fn get(&self) -> u64 {
+        0
+    }
+}
+
 macro_rules! counters {
     ($($(#[$doc:meta])* $name:ident: $counter:ty,)*) => {
         #[derive(Default)]
@@ -110,7 +120,7 @@ counters! {
     leases_contended: Counter,
     /// Calls that stopped waiting because a time limit passed.
     timeouts: Counter,
-    /// Loads that did not start because the queue was full or the store was down.
+    /// Loads that did not start because their turn did not come in time, the queue was full or the store was down.
     rejected: Counter,
     /// Calls answered uncached because the key, the value or the number of tags was past its
     /// limit, or because the value did not encode.
@@ -137,6 +147,10 @@ counters! {
     verified: Counter,
     /// Entries that differed from the origin's answer, and that nothing invalidated within 3 s.
     differences: Counter,
+    /// How many loads may run at present, because the origin has slowed down under them. It is 0 while there is no limit.
+    concurrency_limit: Gauge,
+    /// How many loads wait for their turn at present.
+    loads_queued: Gauge,
 }
 
 impl Counts {

@@ -160,7 +160,7 @@ fn create_refresh(Caller { request, member, .. }: &Caller, entry: &Arc<Entry>) -
         let mut plan = request.plan(Purpose::Refresh);
         plan.is_reserved = batch.is_some();
         let start = Start { old: held, background_slot: Some(slot), ..Start::default() };
-        let flight = Flight::new(plan, engine.permits.claim(batch.map(|batch| &batch.claim)), start, None);
+        let flight = Flight::new(plan, request.background_claim(batch.map(|batch| &batch.claim)), start, None);
         shard.flights_mut().add(&flight);
         Some(flight)
     })?;

@@ -54,6 +54,7 @@ impl Entrant<'_> {
             |plan: &Plan| !plan.is_reserved && plan.dependencies.has_these_early_tags(request.tags.digests());
         let joiner = |flight: &Flight| Joiner { assurance, not_before, is_candidate: is_candidate(&flight.plan) };
         let flight = flights.join(&request.target, request.engine.judge(), joiner)?;
+        flight.permit.iter().for_each(|claim| claim.add_caller());
         let role = if is_candidate(&flight.plan) { Role::Candidate } else { Role::Bystander };
         Some(Waiter { flight: Arc::clone(flight), role })
     }
@@ -65,7 +66,7 @@ impl Entrant<'_> {
         let purpose = Purpose::Read(AgeLimit { wants_young: demand.age.wants_young, ..age });
         let plan =
             Plan { is_reserved: member.is_some(), assurance: demand.assurance, uses_store, ..request.plan(purpose) };
-        let permit = engine.permits.claim(member.as_ref().map(|member| &member.batch.claim));
+        let permit = request.claim(member.as_ref().map(|member| &member.batch.claim), outer.is_some());
         let leads = engine.shared.is_none() && permit.is_none() && start.queued_behind.is_empty();
         let flight = Flight::new(plan, permit, start, leads.then_some(&engine.trust));
         Entered { waiter: Waiter { flight, role: Role::Creator }, leads }

@@ -292,10 +292,8 @@ impl Call {
             let mut waiting = pin!(waiter.wait(caller));
             poll_fn(|context| match waiting.as_mut().poll(context) {
                 Poll::Ready(leader) => Poll::Ready(leader.map(Step::Load)),
-                Poll::Pending => {
-                    let stand_in = || stand_in(&caller.request, waiter, *demand);
-                    poll_deadline(deadline, &caller.request, stand_in, context).map(|it| Some(Step::Answer(it)))
-                }
+                Poll::Pending => poll_deadline(deadline, &caller.request, Some(waiter), *demand, context)
+                    .map(|it| Some(Step::Answer(it))),
             })
             .await
         };
@@ -395,7 +393,7 @@ impl Call {
     /// Gives another answer once the caller's time limit has passed.
     pub fn poll_deadline(&mut self, context: &mut Context<'_>) -> Poll<Answer> {
         let Self { caller: Caller { request, .. }, waiter, deadline, demand, .. } = self;
-        poll_deadline(deadline, request, || stand_in(request, waiter.as_ref()?, *demand), context)
+        poll_deadline(deadline, request, waiter.as_ref(), *demand, context)
     }
 
     /// Ready once the shorter of the caller's time limits has passed.
@@ -416,9 +414,12 @@ impl Call {
         self.waiter.as_ref()?.wait(&self.caller).await
     }
 
-    /// If this call created a flight whose load has not begun, gives up its part in that.
+    /// If this call created a flight whose load has not begun, gives up its part in that. An origin that is overloaded has
+    /// no room for a load that nobody waits for.
     pub fn take_unfinished_flight(&mut self) -> Option<Waiter> {
-        self.waiter.take_if(|waiter| waiter.role == Role::Creator && waiter.flight.stage() < Stage::Loading)
+        self.waiter.take_if(|Waiter { flight, role }| {
+            *role == Role::Creator && flight.stage() < Stage::Loading && !flight.is_held_back()
+        })
     }
 }
 

@@ -17,9 +17,11 @@ use crate::time::{Tick, Window};
 pub(super) fn poll_deadline(
     deadline: &mut Option<Box<Deadline>>,
     request: &Request,
-    stand_in: impl Fn() -> Option<Arc<Entry>>,
+    waiter: Option<&Waiter>,
+    demand: Demand,
     context: &mut Context<'_>,
 ) -> Poll<Answer> {
+    let stand_in = || stand_in(request, waiter?, demand);
     let serve = |old| serve_stand_in(request, old);
     let answer = match deadline.as_mut().map(|deadline| deadline.poll(context)) {
         None | Some(Passed::Nothing) => None,
@@ -32,6 +34,10 @@ pub(super) fn poll_deadline(
             return stand_in().filter(is_servable).map(serve).map_or(Poll::Pending, Poll::Ready);
         }
         Some(Passed::Soft) => stand_in().map(serve),
+        Some(Passed::Hard) if waiter.is_some_and(|waiter| waiter.flight.is_held_back()) => {
+            request.counters().rejected.increment();
+            return Poll::Ready(stand_in().map_or_else(|| Answer::Failure(Error::Overloaded.into()), serve));
+        }
         Some(Passed::Hard) => Some(stand_in().map_or_else(|| Answer::Failure(Error::Timeout.into()), serve)),
     };
     let Some(answer) = answer else { return Poll::Pending };

@@ -20,7 +20,7 @@ use crate::engine::tags::citations::{self, Invalid, Valid};
 use crate::error::Error;
 use crate::key::Token;
 use crate::remote::{Lease, LeaseRequest, Marked, Next, Outage, OutageKind, Read, Reply, Stored, TagVersions, Want};
-use crate::time::{Tick, Window};
+use crate::time::{Tick, Window, duration};
 
 /// How many values in a row a flight turns down for what they cite, before it loads for itself.
 const MOST_REJECTED_VALUES: usize = 4;
@@ -84,7 +84,8 @@ impl Fetch {
 
     pub async fn wait_for_permit(&self) -> Result<(), Error> {
         let Some(claim) = &self.flight.permit else { return Ok(()) };
-        Box::pin(claim.acquire(self.request.options.takes_cache_errors)).await
+        let patience = self.request.options.takes_cache_errors.then(|| duration(self.request.policy.load_limit));
+        Box::pin(claim.acquire(patience)).await
     }
 
     fn uses_store(&self) -> bool {

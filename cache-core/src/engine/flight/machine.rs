@@ -73,6 +73,8 @@ pub(crate) enum Effect {
     Load,
     /// Nobody is left to take the next step, so end the flight.
     GiveUp,
+    /// The load goes on, though nobody waits for it.
+    Orphan,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,7 +110,11 @@ impl Machine {
             }
             (stage, Event::CandidateLeft) => {
                 self.candidates -= 1;
-                (stage, if is_before_load && self.candidates == 0 { Effect::GiveUp } else { Effect::Nothing })
+                match stage {
+                    _ if self.candidates > 0 => (stage, Effect::Nothing),
+                    Loading => (stage, Effect::Orphan),
+                    _ => (stage, if is_before_load { Effect::GiveUp } else { Effect::Nothing }),
+                }
             }
             (Unstarted, Event::Polled { is_candidate: true }) => (Fetching, Effect::Fetch),
             (Fetched, Event::Polled { .. }) => (Decoding, Effect::Decode),

@@ -10,6 +10,7 @@ use super::machine::{Effect, Event, Machine, PROBES_PER_LEASE, Stage, When};
 use super::messages::{Action, Health, Joiner, LoadEnd, Progress};
 use super::outcome::Outcome;
 use super::plan::{Attempt, Basis, Fetched, Grant, Hints, Plan, Purpose};
+use crate::admission::Turn;
 use crate::engine::limits::permits::Claim;
 use crate::engine::serve::demand::Assurance;
 use crate::engine::serve::verdict::Judge;
@@ -22,7 +23,7 @@ use crate::time::{AtomicTick, Millis, Tick};
 
 pub(crate) struct Flight {
     pub plan: Plan,
-    /// `None` if loads have no cap.
+    /// `None` if its load needs neither a turn nor a permit.
     pub permit: Option<Box<Claim>>,
     /// Whether the caller that runs the load is being polled.
     pub loader: Liveness,
@@ -182,7 +183,24 @@ impl Flight {
 
     /// For a candidate. Says whether it was the last, so that the flight is to end.
     pub fn leave(&self) -> bool {
-        self.outcome().is_none() && self.state.lock().machine.step(Event::CandidateLeft) == Effect::GiveUp
+        if self.outcome().is_some() {
+            return false;
+        }
+        let effect = self.state.lock().machine.step(Event::CandidateLeft);
+        if let Some(turn) = self.turn().filter(|_| effect == Effect::Orphan) {
+            turn.note_orphaned();
+        }
+        effect == Effect::GiveUp
+    }
+
+    #[inline]
+    pub fn turn(&self) -> Option<Arc<Turn>> {
+        self.permit.as_ref()?.turn()
+    }
+
+    /// Whether its load waits for its turn.
+    pub fn is_held_back(&self) -> bool {
+        self.turn().is_some_and(|turn| turn.is_queued())
     }
 
     /// Its callers have waited for one load already, so they must not wait for another pod's too.

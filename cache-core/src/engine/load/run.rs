@@ -14,6 +14,7 @@ use tracing::field::Empty;
 
 use super::answer::{Answer, Source};
 use super::leader::Leader;
+use crate::admission::Ending;
 use crate::engine::flight::shared::Flight;
 use crate::error::Error;
 use crate::value::AnyValue;
@@ -35,6 +36,9 @@ impl Load {
     pub fn begin(leader: Leader) -> Self {
         let request = &leader.request;
         request.counters().loads_started.increment();
+        if let Some(turn) = leader.flight.turn() {
+            turn.begin();
+        }
         let id = &request.id;
         let span = tracing::info_span!("cache.load", name = &*id.name, digest = %id.digest, outcome = Empty);
         Self { leader, span, began: Some(Instant::now()) }
@@ -62,6 +66,7 @@ impl Load {
 
     /// Stores the value, and waits until the store has replied.
     pub async fn succeed(&self, value: AnyValue) -> Result<Answer, Panic> {
+        self.end_turn(Ending::Succeeded);
         let prepared = self.run_users_code(|| self.leader.prepare(&*value))?;
         let answer = self.leader.answer_with(self.leader.store(value, prepared)).await;
         self.span
@@ -71,6 +76,7 @@ impl Load {
 
     /// The error stays with its caller. The others get what its type allows.
     pub fn fail(&self, error: &dyn Any) {
+        self.end_turn(Ending::Failed);
         let options = &self.leader.request.options;
         let cloned = options.clone_error.as_ref().and_then(|clone| clone.call(error));
         let failure = cloned.unwrap_or_else(|| (options.error.share)(error));
@@ -89,10 +95,18 @@ impl Load {
     fn run_users_code<R>(&self, run: impl FnOnce() -> R) -> Result<R, Panic> {
         let result = self.span.in_scope(|| catch_unwind(AssertUnwindSafe(|| self.leader.enter(run))));
         if result.is_err() {
+            self.end_turn(Ending::Failed);
             self.span.record("outcome", "panicked");
             self.leader.fail(Error::Panicked.into(), true);
         }
         result
+    }
+
+    #[inline]
+    fn end_turn(&self, ending: Ending) {
+        if let Some(claim) = &self.flight().permit {
+            claim.end_turn(ending);
+        }
     }
 
     fn record_time(&mut self) {
@@ -101,6 +115,7 @@ impl Load {
             let time = began.elapsed();
             name.counters.load_micros.add(time.as_micros() as u64);
             name.timings.record_load(time);
+            name.gate.note_time(time);
         }
     }
 }

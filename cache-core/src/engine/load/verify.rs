@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::batch::Batch;
-use crate::engine::limits::permits::{Claim, share};
+use crate::engine::limits::permits::{Claim, Loan, share};
 use crate::engine::request::description::Request;
 use crate::engine::serve::demand::{AgeLimit, Assurance, Demand};
 use crate::engine::tags::context::{self, Context};
@@ -38,19 +38,19 @@ pub(crate) struct Check {
 impl Check {
     /// For a caller in shadow mode, who runs the origin anyway.
     pub fn in_shadow(request: &Arc<Request>, entry: Arc<Entry>) -> Self {
-        let context = context::load().is_none().then(|| Context::of_scope(LoadScope::of_check(request, None)));
+        let context =
+            context::load().is_none().then(|| Context::of_scope(LoadScope::of_check(request, Loan::default())));
         Self { request: Arc::clone(request), entry, context, turn: None }
     }
 
     /// `None` if the entry is being checked, or a cap has no room. A check never queues.
     pub fn sampled(request: &Arc<Request>, entry: &Arc<Entry>, batch: Option<&Batch>) -> Option<Self> {
-        let engine = &request.engine;
         let slot = share(batch.map(|batch| &batch.background_slot), || take_slot(request))?;
-        let claim = engine.permits.claim(batch.map(|batch| &batch.claim));
+        let claim = request.background_claim(batch.map(|batch| &batch.claim));
         if !claim.as_ref().is_none_or(|claim| claim.try_acquire()) || !entry.check().try_begin() {
             return None;
         }
-        let permit = claim.as_ref().and_then(|claim| claim.permit());
+        let permit = claim.as_ref().map(|claim| Loan::of(claim)).unwrap_or_default();
         if let Some(batch) = batch {
             batch.scope.lend(permit.clone());
         }

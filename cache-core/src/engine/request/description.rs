@@ -6,8 +6,10 @@ use super::account::Account;
 use super::miss::{Exclusion, Miss, Missed, Transaction};
 use super::options::Options;
 use super::warming::{self, Warming};
+use crate::admission::Urgency;
 use crate::engine::flight::machine::Stage;
 use crate::engine::flight::plan::{Plan, Purpose, Target};
+use crate::engine::limits::permits::{BatchClaim, Claim};
 use crate::engine::pod::state::Engine;
 use crate::engine::serve::demand::Assurance;
 use crate::error::Error;
@@ -15,7 +17,7 @@ use crate::invalidation::{self, TOO_MANY_TAGS, Tags, Watched};
 use crate::local::{Dependencies, Entry, Identity, Key, LateDependencies, MakeEntry, Mode, Name, Reason, Variant};
 use crate::observe::Counters;
 use crate::remote::{Dependency, Effect, KeyId, Notice, Stored, strip_checksum};
-use crate::time::{Policy, Share};
+use crate::time::{Policy, Share, duration};
 use crate::value::AnyValue;
 
 /// Why a call is answered uncached.
@@ -213,6 +215,20 @@ impl Request {
             let loading = shard.flights.of(&self.target).iter().filter(|flight| flight.stage() >= Stage::Loading);
             loading.map(|flight| flight.lease().is_some()).max()
         })
+    }
+
+    /// For a load that a caller waits for.
+    #[inline]
+    pub fn claim(&self, batch: Option<&Arc<BatchClaim>>, is_nested: bool) -> Option<Box<Claim>> {
+        let urgency = || match self.warming {
+            Some(_) => Urgency::Warming,
+            None => Urgency::Caller { timeout: self.policy.timeout.map(duration), is_nested },
+        };
+        self.engine.permits.claim(&self.name().gate, urgency, batch)
+    }
+
+    pub fn background_claim(&self, batch: Option<&Arc<BatchClaim>>) -> Option<Box<Claim>> {
+        self.engine.permits.claim(&self.name().gate, || Urgency::Background, batch)
     }
 
     /// For a flight that this call creates.

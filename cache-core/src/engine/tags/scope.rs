@@ -9,8 +9,9 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::inputs::Inputs;
+use crate::admission::Turn;
 use crate::engine::flight::shared::{Flight, RunningLoad};
-use crate::engine::limits::permits::LoadPermit;
+use crate::engine::limits::permits::{LoadPermit, Loan};
 use crate::engine::request::description::Request;
 use crate::key::{Digest, Token};
 use crate::local::Entry;
@@ -35,7 +36,7 @@ struct State {
     first_key: Option<Digest>,
     other_keys: Option<HashSet<Digest>>,
     leases: Vec<LeaseHandle>,
-    permit: Option<Weak<LoadPermit>>,
+    loan: Loan,
     previous: Option<Arc<Entry>>,
     /// The caches that have handled every notice from before the leases were granted.
     caught_up: Vec<Token>,
@@ -59,17 +60,16 @@ impl LoadScope {
     }
 
     /// For a run of the origin whose result is only compared. No other load is around it.
-    pub fn of_check(request: &Arc<Request>, permit: Option<Weak<LoadPermit>>) -> Arc<Self> {
+    pub fn of_check(request: &Arc<Request>, loan: Loan) -> Arc<Self> {
         let scope = Self::new(request.engine.id, None);
         scope.request.get_or_init(|| Arc::clone(request));
         scope.state.lock().first_key = Some(request.id.digest);
-        scope.lend(permit);
+        scope.lend(loan);
         scope
     }
 
-    /// The calls inside may borrow this permit.
-    pub fn lend(&self, permit: Option<Weak<LoadPermit>>) {
-        self.state.lock().permit = permit;
+    pub fn lend(&self, loan: Loan) {
+        self.state.lock().loan = loan;
     }
 
     /// Notes that the load is for this flight, or also for it.
@@ -77,7 +77,7 @@ impl LoadScope {
         flight.set_load(Arc::<Self>::downgrade(self));
         let key = request.id.digest;
         let lease = flight.lease();
-        let permit = flight.permit.as_ref().and_then(|claim| claim.permit());
+        let loan = flight.permit.as_deref().map(Loan::of).unwrap_or_default();
         let previous = flight.old();
         self.request.get_or_init(|| Arc::clone(request));
         let mut state = self.state.lock();
@@ -89,7 +89,7 @@ impl LoadScope {
             state.leases.push(lease);
             state.caught_up.clear();
         }
-        state.permit = permit;
+        state.loan = loan;
         state.previous = previous;
     }
 
@@ -169,7 +169,7 @@ impl LoadScope {
 
     /// The permit of the nearest load in this cache.
     pub fn permit_in(&self, engine: Token) -> Option<Weak<LoadPermit>> {
-        self.and_outer().find(|scope| scope.engine == engine)?.state.lock().permit.clone()
+        self.and_outer().find(|scope| scope.engine == engine)?.state.lock().loan.permit.clone()
     }
 
     pub fn lease_count(&self) -> usize {
@@ -194,8 +194,11 @@ impl LoadScope {
 
     /// Notes that a call inside this load waits for `flight`, until the result is dropped.
     pub fn wait_for(self: &Arc<Self>, flight: &Arc<Flight>) -> WaitEdge {
-        let index = self.state.lock().waits_for.insert(Arc::clone(flight));
-        WaitEdge { scope: Arc::clone(self), index }
+        let mut state = self.state.lock();
+        let (index, turn) = (state.waits_for.insert(Arc::clone(flight)), state.loan.turn.clone());
+        drop(state);
+        turn.upgrade().into_iter().for_each(|turn| turn.set_waiting(true));
+        WaitEdge { scope: Arc::clone(self), index, turn }
     }
 
     /// Says whether the caller is to start a monitor: the load holds a lease, and has none yet.
@@ -229,10 +232,12 @@ impl RunningLoad for LoadScope {
 pub(crate) struct WaitEdge {
     scope: Arc<LoadScope>,
     index: usize,
+    turn: Weak<Turn>,
 }
 
 impl Drop for WaitEdge {
     fn drop(&mut self) {
         let _flight = self.scope.state.lock().waits_for.remove(self.index);
+        self.turn.upgrade().into_iter().for_each(|turn| turn.set_waiting(false));
     }
 }

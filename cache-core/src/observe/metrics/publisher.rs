@@ -64,6 +64,7 @@ pub fn publish_metrics() {
         totals.iter().for_each(|totals| of_process.add(totals));
         for name in names.extract_if(.., |name| Arc::strong_count(name) == 1) {
             add(ended, &*name);
+            ended.entry(Arc::clone(name.name())).and_modify(|counts| counts.concurrency_limit = 0);
         }
         engines.retain(|engine| engine.strong_count() > 0);
         (engines.clone(), names.clone(), ended.clone())

@@ -66,7 +66,7 @@ pub(super) fn of_name(name: &Arc<str>, counts: &Counts) -> Vec<Reading> {
         ("cache_load_coalesced_total", counts.loads_coalesced, "Calls that waited for another's load"),
         ("cache_load_failed_total", counts.loads_failed, "Loads that failed, panicked or passed their limit"),
         ("cache_timeouts_total", counts.timeouts, "Calls that stopped waiting at a time limit"),
-        ("cache_rejected_total", counts.rejected, "Loads refused for a full queue or an outage"),
+        ("cache_rejected_total", counts.rejected, "Loads refused for an overload or an outage"),
         ("cache_bypassed_total", counts.bypassed, "Calls that went past the cache"),
         ("cache_calls_total", counts.calls(), "Reads, however they were answered"),
         ("cache_stale_hits_total", counts.stale_hits, "Calls answered at once with a stale value from memory"),
@@ -79,7 +79,18 @@ pub(super) fn of_name(name: &Arc<str>, counts: &Counts) -> Vec<Reading> {
         ("redis_lock_contended_total", counts.leases_contended, "Times that this pod found a lease taken"),
     ];
     let others = others.map(|(series, count, description)| counter(series, count, description));
-    hits.into_iter().chain(refusals).chain(others).collect()
+    let gauges = [
+        (
+            "cache_concurrency_limit",
+            counts.concurrency_limit,
+            "Loads that may run while the origin is overloaded, or 0",
+        ),
+        ("cache_loads_queued", counts.loads_queued, "Loads that wait for their turn"),
+    ];
+    let gauges = gauges.map(|(series, count, description)| {
+        Reading::new(series, description, Value::Gauge(count as usize)).labelled("name", Arc::clone(name))
+    });
+    hits.into_iter().chain(refusals).chain(others).chain(gauges).collect()
 }
 
 pub(super) fn of_process(caches: &[Arc<dyn CacheSource>], totals: &Totals) -> Vec<Reading> {
