@@ -110,6 +110,17 @@ impl Database {
         Ok((sales > 0).then_some(ProductView { id, title, sales, customers, revenue_cents }))
     }
 
+    /// What a customer has spent. No index helps, so it reads every sale.
+    pub async fn spending(&self, customer: i64) -> sqlx::Result<i64> {
+        let sql = format!("SELECT coalesce(sum(cents), 0) FROM {}_sales WHERE customer = $1", self.tables.prefix());
+        sqlx::query_scalar(AssertSqlSafe(sql)).bind(customer).fetch_one(&self.pool).await
+    }
+
+    /// A query that costs nothing, so its time is all waiting.
+    pub async fn ping(&self) -> sqlx::Result<()> {
+        self.pool.execute("SELECT 1").await.map(drop)
+    }
+
     /// Returns after the commit.
     pub async fn rename(&self, tenant: &str, id: i64, title: &str) -> sqlx::Result<()> {
         let sql = format!(

@@ -1,23 +1,21 @@
 //! Stampedes the catalog service once per way of caching, and compares what the database saw.
 
-mod clients;
+mod expiry;
+mod flush;
 mod pod;
-mod report;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use clap::{Parser, value_parser};
-use example_catalog::database::{POOL_SIZE, SALES, Tables};
+use clap::{Parser, ValueEnum, value_parser};
+use example_catalog::Mode;
+use example_catalog::database::{SALES, Tables};
 use example_catalog::sharing::Sharing;
-use example_catalog::{Mode, TTL};
-use futures_util::future::try_join_all;
 use sqlx::{AnyConnection, Connection};
 use tokio::time::timeout;
 
-use crate::pod::{Pod, Settings};
-use crate::report::Row;
+use crate::pod::Settings;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -34,14 +32,25 @@ struct Arguments {
     /// A PostgreSQL database, such as postgres://user@127.0.0.1/shop. The run makes and drops two tables
     #[arg(long, value_name = "URL")]
     database: Option<String>,
-    /// How many clients call each pod
+    /// How many clients call each pod for the hot key
     #[arg(long, default_value_t = 200, value_parser = value_parser!(u16).range(1..=1000))]
     clients: u16,
-    /// How long each mode runs
+    /// How long each mode runs for the hot key
     #[arg(long, default_value_t = 7, value_parser = value_parser!(u64).range(4..=600))]
     seconds: u64,
+    /// Prints just one of the two tables
+    #[arg(long, value_name = "TABLE", ignore_case = true)]
+    only: Option<Table>,
     #[arg(long, hide = true)]
     as_pod: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Table {
+    /// One hot key that keeps expiring
+    Expiry,
+    /// Many keys, and a flush
+    Flush,
 }
 
 #[tokio::main]
@@ -66,7 +75,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    rlimit::increase_nofile_limit(u64::from(arguments.pods) * u64::from(arguments.clients) + 1024)?;
+    rlimit::increase_nofile_limit(u64::from(arguments.pods) * u64::from(arguments.clients) + 8192)?;
     let (directory, tables) = (tempfile::tempdir()?, Tables::random());
     let embedded = format!("sqlite://{}?mode=rwc", directory.path().join("catalog.db").display());
     let database = arguments.database.as_deref().map_or(embedded, |url| url.trim().to_owned());
@@ -74,7 +83,7 @@ async fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if arguments.pods > 1 && sharing.store.is_none() {
         sharing.store = Some(directory.path().join("cache.db").display().to_string());
     }
-    let settings = Settings { mode: Mode::Sync, database, tables, sharing };
+    let settings = Settings { mode: Mode::Sync, is_adaptive: true, row: 0, database, tables, sharing };
     settings.cache().await.context("cannot use --store")?;
     let mut connection = match timeout(CONNECT_TIMEOUT, AnyConnection::connect(&settings.database)).await {
         Ok(Ok(connection)) => connection,
@@ -85,37 +94,20 @@ async fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let compare = async {
         eprintln!("Generating {SALES} sales in {}", connection.backend_name());
         tables.create(&mut connection).await.context("cannot create tables in --database")?;
-        compare_modes(arguments, settings).await
+        if arguments.only != Some(Table::Flush) {
+            expiry::compare(arguments, &settings).await?;
+        }
+        if arguments.only != Some(Table::Expiry) {
+            flush::compare(arguments.pods, &settings).await?;
+        }
+        Ok(())
     };
-    let rows = tokio::select! {
+    let compared = tokio::select! {
         biased;
         _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
-        rows = compare => rows,
+        compared = compare => compared,
     };
     let dropped =
         tables.drop(&mut connection).await.with_context(|| format!("cannot drop the tables {}_*", tables.prefix()));
-    let rows = rows?;
-
-    let (pods, clients, seconds) = (arguments.pods, arguments.clients, arguments.seconds);
-    println!(
-        "Pods: {pods}, each with {clients} clients and a pool of {POOL_SIZE}. TTL {TTL:?}, {seconds} s per mode.\n"
-    );
-    println!("{}", report::table(&rows));
-    rows.iter().try_for_each(Row::check)?;
-    dropped
-}
-
-async fn compare_modes(arguments: &Arguments, settings: Settings) -> anyhow::Result<Vec<Row>> {
-    let mut modes = vec![Mode::CheckThenLoad, Mode::Local, Mode::Sync, Mode::SyncStale, Mode::Layer];
-    modes.retain(|mode| *mode != Mode::Local || settings.sharing.store.is_some());
-    let mut rows = Vec::new();
-    for (step, &mode) in (1..).zip(&modes) {
-        eprintln!("[{step}/{}] {}", modes.len(), report::label(mode));
-        let settings = Settings { mode, ..settings.clone() };
-        let pods = try_join_all((0..arguments.pods).map(|_| Pod::start(&settings))).await?;
-        let addresses: Vec<_> = pods.iter().flat_map(|pod| [pod.address].repeat(arguments.clients.into())).collect();
-        let requests = clients::stampede(&addresses, Duration::from_secs(arguments.seconds)).await?;
-        rows.push(Row::new(mode, &try_join_all(pods.into_iter().map(Pod::finish)).await?, &requests));
-    }
-    Ok(rows)
+    compared.and(dropped)
 }

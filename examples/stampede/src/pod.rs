@@ -18,12 +18,17 @@ use tokio::net::TcpSocket;
 use tokio::process::{Child, ChildStdout, Command};
 use tokio::time::sleep;
 
+use crate::flush;
+
 const GLANCE: Duration = Duration::from_millis(10);
 
 /// Sent through a pipe, since the URLs may hold passwords.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
     pub mode: Mode,
+    pub is_adaptive: bool,
+    /// Gives each row of a table a namespace of its own, and so an empty cache.
+    pub row: u32,
     pub database: String,
     pub tables: Tables,
     pub sharing: Sharing,
@@ -37,11 +42,17 @@ pub struct Findings {
 }
 
 impl Settings {
-    /// An empty cache: each mode of each run has a namespace of its own.
+    pub fn for_row(&self, mode: Mode, is_adaptive: bool) -> Self {
+        Self { mode, is_adaptive, row: fastrand::u32(..), ..self.clone() }
+    }
+
     pub async fn cache(&self) -> anyhow::Result<Cache> {
         // Here the store competes for a core with every pod and client, so it gets a longer deadline.
         let builder = self.sharing.apply_to(Cache::builder())?.store_timeout(Duration::from_secs(2));
-        let cache = builder.namespace(format!("{}:{:?}", self.tables.prefix(), self.mode)).build()?;
+        let cache = builder
+            .adaptive_limit(self.is_adaptive)
+            .namespace(format!("{}:{}", self.tables.prefix(), self.row))
+            .build()?;
         loop {
             match cache.health().connection() {
                 Connection::Connecting => sleep(GLANCE).await,
@@ -86,13 +97,9 @@ pub async fn serve() -> anyhow::Result<()> {
     let listener = socket.listen(1024)?;
     println!("{}", serde_json::to_string(&listener.local_addr()?)?);
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    tokio::spawn(
-        axum::serve(
-            listener,
-            example_catalog::router(Catalog { cache: cache.clone(), database: database.clone() }, settings.mode),
-        )
-        .into_future(),
-    );
+    let catalog = Catalog { cache: cache.clone(), database: database.clone() };
+    let router = example_catalog::router(catalog.clone(), settings.mode).merge(flush::router(catalog, settings.mode));
+    tokio::spawn(axum::serve(listener, router).into_future());
 
     let watched = cache.clone();
     let cold_misses = tokio::spawn(async move {

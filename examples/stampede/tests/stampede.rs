@@ -10,12 +10,17 @@ fn stampede(arguments: &str) -> Command {
     command
 }
 
-/// Each mode's queries per expiry.
-fn per_expiry(arguments: &str) -> Vec<f64> {
+/// The first number in one column of each row.
+fn column(arguments: &str, column: usize) -> Vec<f64> {
     let output = stampede(arguments).output().unwrap();
     let table = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{table}{}", String::from_utf8_lossy(&output.stderr));
-    table.lines().filter_map(|line| line.split('|').nth(3)?.trim().parse().ok()).collect()
+    table.lines().filter_map(|line| line.split('|').nth(column)?.split_whitespace().next()?.parse().ok()).collect()
+}
+
+/// Each mode's queries per expiry.
+fn per_expiry(arguments: &str) -> Vec<f64> {
+    column(&format!("--only expiry {arguments}"), 3)
 }
 
 fn tables(postgres: &Postgres) -> String {
@@ -45,6 +50,9 @@ fn at_length_a_fleet_runs_one_query_per_expiry_and_leaves_nothing_behind() {
         let fleet = per_expiry(&format!("--pods 8 --clients 50 {store}"));
         assert!(fleet[1] > 6.0 && fleet[2..] == [1.0; 3], "{store}: {fleet:?}");
     }
+
+    let answers = column(&format!("--only flush {servers}"), 2);
+    assert!(answers.len() == 3 && answers[2] > 0.0, "{answers:?}");
 
     let subscribers = || redis.run::<Vec<String>>("PUBSUB CHANNELS *:pod:*").len();
     for is_interrupted in [true, false] {

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use comfy_table::{CellAlignment, Table, presets};
 use example_catalog::{Mode, TTL};
 
-use crate::clients::Request;
+use super::clients::Request;
 use crate::pod::Findings;
 
 /// The request that starts a query begins a little before it.
