@@ -12,9 +12,8 @@ use super::descent::{Descent, LOWEST, Verdict, target_at};
 use super::round::{Ending, Reading, Round, Seconds, Ticket, level_of};
 use super::usual::{Arrivals, Usual};
 
-/// How many loads may run before a round has ended, and at least how many after that.
-const FIRST_ALLOWANCE: f64 = 4.0;
-const ALLOWANCE: f64 = 8.0;
+/// How many loads may run without being a surge, until the name has been seen to bear more. A small pool has no more than this.
+const ALLOWANCE: f64 = 4.0;
 
 /// A surge is held back this long at most, unless its loads slow down.
 const PATIENCE: Seconds = 0.4;
@@ -71,10 +70,10 @@ pub(super) struct Limit {
 impl Limit {
     pub fn new() -> Self {
         let mut round = Round::default();
-        round.restart(FIRST_ALLOWANCE as usize);
+        round.restart(ALLOWANCE as usize);
         Self {
             phase: Phase::Open,
-            value: FIRST_ALLOWANCE,
+            value: ALLOWANCE,
             running: 0,
             resting: VecDeque::new(),
             usual: None,
@@ -117,7 +116,7 @@ impl Limit {
             Some(limit) if self.taken() >= limit / 2.0 => self.full_at = now,
             limit => {
                 self.take(now);
-                self.value = limit.unwrap_or(self.value.max(self.taken() + FIRST_ALLOWANCE));
+                self.value = limit.unwrap_or(self.value.max(self.taken() + ALLOWANCE));
                 return true;
             }
         }
