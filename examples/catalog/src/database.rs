@@ -53,7 +53,12 @@ impl Tables {
              CREATE TABLE IF NOT EXISTS {prefix}_titles
              (tenant TEXT, product BIGINT, title TEXT NOT NULL, PRIMARY KEY (tenant, product))"
         );
-        connection.execute(AssertSqlSafe(sql)).await.map(drop)
+        connection.execute(AssertSqlSafe(sql)).await?;
+        if connection.backend_name() == "PostgreSQL" {
+            // A query that gets workers only while the server is idle would hide what the server can do.
+            connection.execute(AssertSqlSafe(format!("ALTER TABLE {prefix}_sales SET (parallel_workers = 0)"))).await?;
+        }
+        Ok(())
     }
 
     pub async fn drop(self, connection: &mut AnyConnection) -> sqlx::Result<()> {

@@ -23,14 +23,14 @@ const MODES: [(&str, Mode, bool); 3] = [
 
 // Both are in proportion to the queries that the database ends in a second, so that the run is alike on any machine.
 const REQUESTS: f64 = 5.0;
-const CUSTOMERS: f64 = 8.0;
+const CUSTOMERS: f64 = 12.0;
 
 const GAUGING: Duration = Duration::from_secs(1);
-const WARMING: Duration = Duration::from_secs(3);
+const WARMING: Duration = Duration::from_secs(4);
 
 // The time before and after the flush.
 const BEFORE: Duration = Duration::from_secs(2);
-const AFTER: Duration = Duration::from_secs(8);
+const AFTER: Duration = Duration::from_secs(10);
 
 pub async fn compare(pods: u16, settings: &Settings) -> anyhow::Result<()> {
     let (mut rows, mut capacity, mut best) = (Vec::new(), 0.0, 0.0);

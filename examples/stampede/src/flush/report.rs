@@ -12,7 +12,7 @@ use super::{AFTER, BEFORE};
 /// For this long after the flush, more is asked of the database than it can do, in every mode.
 const OVERLOAD: Duration = Duration::from_secs(3);
 
-/// The hit ratio is back at this share of what it was before the flush, over this much time.
+/// The hit ratio is back at this share of what the modes had before the flush, over this much time.
 const RECOVERED: f64 = 0.9;
 const WINDOW: Duration = Duration::from_secs(1);
 
@@ -22,7 +22,9 @@ pub struct Row {
     /// Those whose result some client got.
     queries_per_second: f64,
     uncached_waits: Vec<Duration>,
-    recovery: Option<Duration>,
+    hit_ratio_before: f64,
+    /// For each tenth of a second after the flush, that of the last window.
+    hit_ratios: Vec<(Duration, f64)>,
 }
 
 impl Row {
@@ -32,10 +34,9 @@ impl Row {
             let hits = begun_in(span.clone()).filter(|it| it.loaded_at.is_some_and(|loaded_at| loaded_at < it.began));
             hits.count() as f64 / begun_in(span).count().max(1) as f64
         };
-        let wanted = RECOVERED * hit_ratio(flushed_at - BEFORE..flushed_at);
         let moments = (0..).map(|tenth| Duration::from_millis(100 * tenth)).take_while(|it| *it + WINDOW <= AFTER);
-        let recovery =
-            moments.map(|it| it + WINDOW).find(|it| hit_ratio(flushed_at + *it - WINDOW..flushed_at + *it) >= wanted);
+        let hit_ratios =
+            moments.map(|it| (it + WINDOW, hit_ratio(flushed_at + it..flushed_at + it + WINDOW))).collect();
 
         let overload = flushed_at..flushed_at + OVERLOAD;
         let loads =
@@ -47,7 +48,8 @@ impl Row {
             answers_per_second: answers.count() as f64 / OVERLOAD.as_secs_f64(),
             queries_per_second: BTreeSet::from_iter(loads).len() as f64 / OVERLOAD.as_secs_f64(),
             uncached_waits: waits,
-            recovery,
+            hit_ratio_before: hit_ratio(flushed_at - BEFORE..flushed_at),
+            hit_ratios,
         }
     }
 }
@@ -62,14 +64,16 @@ pub fn table(rows: &[Row], best: f64) -> Table {
         "uncached query, ms\np50 / p99".to_owned(),
         "hit ratio\nback after".to_owned(),
     ]);
+    let wanted = RECOVERED * rows.iter().map(|row| row.hit_ratio_before).sum::<f64>() / rows.len() as f64;
     for row in rows {
+        let recovery = row.hit_ratios.iter().find(|(_, ratio)| *ratio >= wanted);
         let wait = |percent: usize| row.uncached_waits[row.uncached_waits.len() * percent / 100].as_millis();
         table.add_row([
             row.label.to_owned(),
             format!("{:.0}", row.answers_per_second),
             format!("{:.0}%", 100.0 * row.queries_per_second / best),
             format!("{} / {}", wait(50), wait(99)),
-            row.recovery.map_or(format!("over {AFTER:?}"), |time| format!("{:.1}s", time.as_secs_f64())),
+            recovery.map_or(format!("over {AFTER:?}"), |(time, _)| format!("{:.1}s", time.as_secs_f64())),
         ]);
     }
     table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
