@@ -12,6 +12,15 @@ tests:
           - exp_labels: { job: shop, name: price, severity: warning }
             exp_annotations: { summary: "price runs its origin five times as often as in the last hour" }
 
+  # A new name with a steady rate is no surge, at any age.
+  - interval: 1m
+    input_series:
+      - { series: 'cache_load_started_total{job="shop", name="new"}', values: _x60 0+6000x60 }
+    alert_rule_test:
+      - { alertname: CacheLoadSurge, eval_time: 63m }
+      - { alertname: CacheLoadSurge, eval_time: 68m }
+      - { alertname: CacheLoadSurge, eval_time: 77m }
+
   - interval: 1m
     input_series:
       - { series: 'cache_load_started_total{job="shop", name="price"}', values: 0+10x30 }

@@ -2,11 +2,13 @@
 groups:
   - name: cache
     rules:
+      # A name that is younger than 15 minutes has had too few loads in the last hour to compare with.
       - alert: CacheLoadSurge
         expr: >
           sum by (job, name) (rate(cache_load_started_total[2m])) > 5
           and sum by (job, name) (rate(cache_load_started_total[2m]))
             > 5 * sum by (job, name) (rate(cache_load_started_total[1h]))
+          and sum by (job, name) (cache_load_started_total offset 15m)
         for: 1m
         labels: { severity: warning }
         annotations:
