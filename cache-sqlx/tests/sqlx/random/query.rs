@@ -99,7 +99,7 @@ impl<'a> Writer<'a> {
             ),
             4 => {
                 let (start, table) = (self.source(), self.source());
-                let condition = self.condition(Scope { own: &[start.clone()], outer }, 0);
+                let condition = self.condition(Scope { own: std::slice::from_ref(&start), outer }, 0);
                 format!(
                     "WITH RECURSIVE r AS (SELECT * FROM {start} WHERE {condition} UNION \
                      SELECT r.id, r.b, r.a, r.s, r.d, n.v FROM r JOIN {table} AS n ON n.id = r.a) SELECT * FROM r"
@@ -175,7 +175,7 @@ impl<'a> Writer<'a> {
                 }
                 _ => self.item(outer, depth),
             };
-            let link = self.link(&[alias.clone()], &own);
+            let link = self.link(std::slice::from_ref(&alias), &own);
             own.push(alias);
             let scope = Scope { own: &own, outer };
             let condition = match self.random.u8(..8) {
