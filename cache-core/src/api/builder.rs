@@ -423,7 +423,8 @@ impl CacheBuilder {
                 let store = Arc::clone(store);
                 let driver = Driver::thread()?;
                 let own = driver.clone();
-                let connect = move |host| Arc::new(polled::Client::new(store, &namespace, deadline, host, own)) as _;
+                let connect =
+                    move |host| Arc::new(polled::Client::new(store, &namespace, deadline, heartbeat, host, own)) as _;
                 (driver, Some(Box::new(connect)))
             }
             #[cfg(feature = "redis")]

@@ -151,7 +151,8 @@ fn clocks(survey: &Survey) -> Finding {
         let seconds = offset.unsigned_abs() / 1_000;
         (offset.unsigned_abs() > CLOCK_TOLERANCE_MS).then(|| format!("{seconds} s {direction} the store"))
     };
-    let fix = "run NTP on the pods and the store. Lifetimes do not depend on it, but HTTP's `Date` and `Expires` do";
+    let fix = "run NTP on the pods and the store. HTTP's `Date` and `Expires` depend on it, and with Memcached or DynamoDB so do \
+               lifetimes and leases, by up to 3 s";
     match describe_pods(survey, off) {
         Some(off) => Finding::warning("clocks", off, fix),
         None => Finding::ok("clocks", "the pods are within 2 s of the store"),

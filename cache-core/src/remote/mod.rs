@@ -18,6 +18,7 @@ pub(crate) mod memory;
 #[cfg(feature = "redis")]
 mod message;
 mod notice;
+pub(crate) mod payload;
 pub(crate) mod polled;
 mod protocol;
 pub(crate) mod records;
@@ -27,7 +28,6 @@ mod roster;
 mod steps;
 pub mod store;
 
-pub(crate) use self::checksum::{add_checksum, strip_checksum};
 pub use self::connection::Connection;
 pub(crate) use self::control::{ControlStore, EvictionPolicy};
 pub use self::credentials::Credentials;

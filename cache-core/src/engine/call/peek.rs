@@ -63,7 +63,7 @@ pub(crate) async fn peek(request: &Arc<Request>) -> Result<Peeked, Error> {
         return Ok(Peeked::Absent);
     }
     inherit::note_result(outer, request, Some(&late));
-    let Some(value) = request.decode(&stored) else { return Ok(Peeked::Absent) };
+    let Some((value, _)) = request.decode(&stored) else { return Ok(Peeked::Absent) };
     let remaining = lifetime::of_stored(request, &*value, stored.remaining, terms);
     Ok(if limit.allows(remaining.at(0), stored.is_marked) { Peeked::InStore(value, remaining) } else { Peeked::Absent })
 }

@@ -83,8 +83,7 @@ fn keep_as_old(request: &Request, flight: &Flight, old: Arc<Entry>) {
 
 fn decode(request: &Request, fetched: &Fetched, dependencies: Dependencies) -> Option<Arc<Entry>> {
     let Fetched { stored, terms, attempt, .. } = fetched;
-    let value = request.decode(stored)?;
-    let length = stored.bytes.len();
+    let (value, length) = request.decode(stored)?;
     let deadlines = lifetime::of_stored(request, &*value, stored.remaining, *terms).starting(attempt.verified.at);
     let mut verified = attempt.verified;
     if dependencies.has_tags() {

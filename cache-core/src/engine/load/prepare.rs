@@ -6,7 +6,7 @@ use crate::engine::request::description::Request;
 use crate::engine::request::lifetime;
 use crate::engine::tags::inputs::{Inputs, Late, UNKNOWN_READS, UNWATCHED};
 use crate::local::Reason;
-use crate::remote::add_checksum;
+use crate::remote::payload;
 use crate::time::Lifetime;
 use crate::value::{Encoded, Kind, MAX_VALUE_BYTES, check_reads_back};
 
@@ -85,7 +85,7 @@ fn measure(request: &Request, value: &dyn Any, is_leased: bool) -> Result<(usize
         let length = encoded.bytes.len();
         let weight = options.weigh(value, Some(length)).unwrap_or(length);
         let is_readable = check_readable(request, value, &encoded.bytes);
-        add_checksum(&mut encoded.bytes);
+        encoded.bytes = payload::pack(encoded.bytes);
         return Ok((weight, is_readable.then_some(encoded)));
     }
     let weight = options.weigh(value, None).map_err(|_| DOES_NOT_ENCODE)?;

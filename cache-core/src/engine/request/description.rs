@@ -16,7 +16,7 @@ use crate::error::Error;
 use crate::invalidation::{self, TOO_MANY_TAGS, Tags, Watched};
 use crate::local::{Dependencies, Entry, Identity, Key, LateDependencies, MakeEntry, Mode, Name, Reason, Variant};
 use crate::observe::Counters;
-use crate::remote::{Dependency, Effect, KeyId, Notice, Stored, strip_checksum};
+use crate::remote::{Dependency, Effect, KeyId, Notice, Stored, payload};
 use crate::time::{Policy, Share, duration};
 use crate::value::AnyValue;
 
@@ -257,15 +257,15 @@ impl Request {
         late.code.iter().all(|code| names.code.has(*code) || (!code.has_version() && has_yet_to_meet_some()))
     }
 
-    /// Runs the user's codec, so it must not be called on the driver.
-    pub fn decode(&self, stored: &Stored) -> Option<AnyValue> {
+    /// Runs the user's codec, so it must not be called on the driver. Returns the length of the value's encoding too.
+    pub fn decode(&self, stored: &Stored) -> Option<(AnyValue, usize)> {
         let value_type = &self.options.value;
-        let value = strip_checksum(&stored.bytes).and_then(|bytes| {
+        let value = payload::unpack(&stored.bytes).and_then(|bytes| {
             // The fingerprint does not show every change to an opaque part, so another build may have stored this.
             let is_whole = |value: &AnyValue| {
                 !self.variant.outline.has_opaque_part || value_type.encodes_to(&**value, bytes.len())
             };
-            value_type.decode(bytes).ok().filter(is_whole)
+            Some((value_type.decode(&bytes).ok().filter(is_whole)?, bytes.len()))
         });
         if value.is_none() && self.counters().undecodable.increment() == 0 {
             tracing::warn!(

@@ -89,7 +89,7 @@ impl Server {
             Self::Memory(store) => Box::new(store.link().open(namespace.clone(), heartbeat, listener.clone())),
             Self::Polled(store) => {
                 let store = Arc::new(store.clone());
-                Box::new(polled::Client::new(store, &namespace, DEADLINE, host.clone(), Driver::Caller))
+                Box::new(polled::Client::new(store, &namespace, DEADLINE, heartbeat, host.clone(), Driver::Caller))
             }
             Self::Redis(redis) => open(Urls::Single(redis.url())),
             Self::Cluster(cluster) => open(Urls::Cluster(cluster.urls())),

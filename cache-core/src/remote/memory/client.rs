@@ -10,7 +10,7 @@ use super::faults::FaultSwitches;
 use super::server::Server;
 use super::subscriber::Subscriber;
 use crate::key::{Digest, Token};
-use crate::remote::records::{Layout, Operations, Records, roster};
+use crate::remote::records::{Layout, Operations, Records, Registrar};
 use crate::remote::store::{Snapshot, Swap};
 use crate::remote::{
     Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, KeyId, Listener, Notice,
@@ -28,6 +28,7 @@ pub(crate) struct Client {
     faults: Arc<FaultSwitches>,
     subscriber: Arc<Subscriber>,
     subscriber_task: Singleton,
+    registrar: Registrar,
     tasks: Tasks,
 }
 
@@ -49,6 +50,7 @@ impl Client {
             faults,
             subscriber,
             subscriber_task: Singleton::default(),
+            registrar: Registrar::default(),
             tasks: Tasks::new(Driver::Caller),
         }
     }
@@ -148,11 +150,11 @@ impl Remote for Client {
     }
 
     async fn enlist(&self, name: &str, time: Millis) -> Result<(), Outage> {
-        roster::enlist(self, self.pod, name, time).await
+        self.registrar.enlist(self, self.pod, name, time).await
     }
 
     async fn call_roll(&self, number: Option<Token>) -> Result<Roster, Outage> {
-        let mut roster = roster::read(self).await?;
+        let mut roster = self.registrar.read(self).await?;
         let Some(number) = number else { return Ok(roster) };
         for other in self.server.subscribers_of(&self.namespace) {
             if other.pod != self.pod && other.is_subscribed() {

@@ -37,10 +37,7 @@ impl Table {
         let now = Tick::now();
         let state = self.state.lock();
         let time = Duration::from_millis((FIRST_TIME + (now - self.started)).unsigned_abs());
-        Snapshot {
-            now: SystemTime::UNIX_EPOCH + time,
-            records: keys.iter().map(|key| state.get(key, now).cloned()).collect(),
-        }
+        Snapshot::new(SystemTime::UNIX_EPOCH + time, keys.iter().map(|key| state.get(key, now).cloned()).collect())
     }
 
     pub fn swap_now(&self, swaps: &[Swap]) -> Vec<bool> {

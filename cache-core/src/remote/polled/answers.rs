@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 use super::breaker::{Breaker, Priority};
 use super::log::Message;
+use super::pace::TIME_TO_ANSWER;
 use crate::key::{Digest, Token};
 use crate::remote::records::{Layout, Records, Slot, Waiters, Wake};
 use crate::remote::{LONGEST_PLACE, Listener, Outage, Roster};
@@ -22,7 +23,7 @@ const ROLL_CALL: [u8; 32] = [0; 32];
 const READ_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A writer that still waits after this long has called again.
-const LONGEST_READING: Millis = 200;
+const LONGEST_READING: Millis = TIME_TO_ANSWER + 100;
 
 pub(super) fn roll_call(number: Token) -> Message {
     Message::Wake(Wake { waiters: Waiters::One(number), key: Digest::from_bytes(ROLL_CALL) })
@@ -88,7 +89,7 @@ impl Answers {
             loop {
                 self.has_called.notified().await;
                 while let Some(pods) = self.missing() {
-                    sleep(READ_INTERVAL).await;
+                    sleep(READ_INTERVAL.max(self.breaker.store.poll_interval())).await;
                     _ = self.read(&pods).await;
                 }
             }

@@ -33,6 +33,8 @@ pub(crate) trait AnyStore: Send + Sync {
     fn read<'a>(&'a self, keys: &'a [String]) -> BoxFuture<'a, Result<Snapshot, StoreError>>;
     fn swap<'a>(&'a self, swaps: &'a [Swap]) -> BoxFuture<'a, Result<Vec<bool>, StoreError>>;
     fn persist(&self) -> BoxFuture<'_, Result<(), StoreError>>;
+    fn changed<'a>(&'a self, key: &'a str) -> BoxFuture<'a, ()>;
+    fn poll_interval(&self) -> Duration;
     fn sweep(&self) -> BoxFuture<'_, Result<(), StoreError>>;
 }
 
@@ -47,6 +49,14 @@ impl<S: Store> AnyStore for S {
 
     fn persist(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         Box::pin(Store::persist(self))
+    }
+
+    fn changed<'a>(&'a self, key: &'a str) -> BoxFuture<'a, ()> {
+        Box::pin(Store::changed(self, key))
+    }
+
+    fn poll_interval(&self) -> Duration {
+        Store::poll_interval(self)
     }
 
     fn sweep(&self) -> BoxFuture<'_, Result<(), StoreError>> {

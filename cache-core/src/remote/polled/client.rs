@@ -10,18 +10,19 @@ use super::answers::roll_call;
 use super::breaker::{AnyStore, Breaker, Lane, Priority};
 use super::log::Message;
 use super::namespaces;
+use super::pace::TIME_TO_ANSWER;
 use super::publisher::Publisher;
-use super::subscriber::{POLL_INTERVAL, Subscriber};
+use super::subscriber::Subscriber;
 use crate::key::{Digest, Token};
 use crate::observe::Throttle;
-use crate::remote::records::{Layout, Operations, Records, Wake, roster};
+use crate::remote::records::{Layout, Operations, Records, Registrar, Wake};
 use crate::remote::store::{Snapshot, StoreError, Swap};
 use crate::remote::{
     Change, Citation, Commit, Committed, Connection, ControlStore, Cursor, Dependency, Effect, Host, KeyId,
     LONGEST_STEPS, MAX_STEP_ATTEMPTS, Next, Notice, Outage, Read, Release, Remote, Reply, Roster, Version, Want,
 };
 use crate::runtime::{Driver, Tasks};
-use crate::time::{Millis, millis};
+use crate::time::Millis;
 
 const NOTICES_AT_ONCE: usize = 1_024;
 
@@ -36,6 +37,7 @@ pub(crate) struct Client {
     breaker: Arc<Breaker>,
     publisher: Arc<Publisher>,
     subscriber: Arc<Subscriber>,
+    registrar: Arc<Registrar>,
     send_wake: Box<dyn Fn(Wake) + Send + Sync>,
     started: std::sync::Once,
     tasks: Tasks,
@@ -46,6 +48,7 @@ impl Client {
         store: Arc<dyn AnyStore>,
         namespace: &str,
         deadline: Duration,
+        heartbeat: Duration,
         Host { listener, totals }: Host,
         driver: Driver,
     ) -> Self {
@@ -53,7 +56,7 @@ impl Client {
         let layout = Arc::new(Layout::new(namespace));
         let breaker = Arc::new(Breaker::new(store, deadline, totals));
         let publisher = Arc::new(Publisher::new(Arc::clone(&breaker), Arc::clone(&layout), pod, driver.clone()));
-        let subscriber = Arc::new(Subscriber::new(Arc::clone(&breaker), Arc::clone(&layout), pod, listener));
+        let subscriber = Arc::new(Subscriber::new(Arc::clone(&breaker), Arc::clone(&layout), pod, heartbeat, listener));
         let for_wakes = Arc::clone(&publisher);
         let send_wake = Box::new(move |wake| drop(for_wakes.publish(Message::Wake(wake))));
         let started = std::sync::Once::new();
@@ -64,6 +67,7 @@ impl Client {
             breaker,
             publisher,
             subscriber,
+            registrar: Arc::default(),
             send_wake,
             started,
             tasks: Tasks::new(driver),
@@ -80,6 +84,10 @@ impl Client {
 
     async fn writing(&self, bytes: usize) -> Lane<'_> {
         self.breaker.turn(Priority::Write, bytes).await
+    }
+
+    fn controls(&self) -> Controls {
+        Controls { breaker: Arc::clone(&self.breaker), layout: Arc::clone(&self.layout) }
     }
 
     fn upkeep(&self) -> Lane<'_> {
@@ -119,8 +127,14 @@ impl Client {
     }
 }
 
-async fn keep_sweeping(breaker: Arc<Breaker>) {
-    let warnings = Throttle::default();
+/// The records of the fleet itself, such as the roster.
+struct Controls {
+    breaker: Arc<Breaker>,
+    layout: Arc<Layout>,
+}
+
+async fn keep_sweeping(controls: Controls, registrar: Arc<Registrar>) {
+    let (breaker, warnings) = (&controls.breaker, Throttle::default());
     loop {
         sleep(Duration::from_millis(fastrand::u64(SWEEP_INTERVAL))).await;
         // It runs during an outage too, since it may be what makes room in a full store.
@@ -131,6 +145,10 @@ async fn keep_sweeping(breaker: Arc<Breaker>) {
             && warnings.is_due()
         {
             tracing::warn!(%error, "the store's expired records were not swept");
+        }
+        // This takes dead pods off the roster before a write has to wait for them.
+        if registrar.needs_watching() && breaker.outage().is_none() {
+            _ = registrar.read(&controls).await;
         }
     }
 }
@@ -147,7 +165,7 @@ impl Remote for Client {
         self.started.call_once(|| {
             self.tasks.spawn_until_stopped(Arc::clone(&self.subscriber).run());
             self.tasks.spawn_until_stopped(Arc::clone(&self.subscriber.answers).run());
-            self.tasks.spawn_until_stopped(keep_sweeping(Arc::clone(&self.breaker)));
+            self.tasks.spawn_until_stopped(keep_sweeping(self.controls(), Arc::clone(&self.registrar)));
         });
     }
 
@@ -221,11 +239,11 @@ impl Remote for Client {
     }
 
     async fn enlist(&self, name: &str, time: Millis) -> Result<(), Outage> {
-        roster::enlist(self, self.pod, name, time).await
+        self.registrar.enlist(self, self.pod, name, time).await
     }
 
     async fn call_roll(&self, number: Option<Token>) -> Result<Roster, Outage> {
-        let roster = roster::read(self).await?;
+        let roster = self.registrar.read(self).await?;
         if let Some(number) = number.filter(|_| roster.pods.iter().any(|pod| pod.id != self.pod)) {
             self.publisher.publish(roll_call(number)).await?;
             self.subscriber.answers.expect(number, &roster);
@@ -234,7 +252,7 @@ impl Remote for Client {
     }
 
     fn time_to_answer(&self) -> Millis {
-        2 * millis(POLL_INTERVAL)
+        TIME_TO_ANSWER
     }
 
     async fn cursors(&self, feed: &Digest) -> Result<Vec<Cursor>, Outage> {
@@ -281,13 +299,24 @@ impl Remote for Client {
 }
 
 #[async_trait]
-impl Records for Client {
+impl Records for Controls {
     async fn read(&self, keys: &[String]) -> Result<Snapshot, Outage> {
-        self.upkeep().read(&self.layout.control_keys(keys)).await
+        self.breaker.lane(Priority::Upkeep).read(&self.layout.control_keys(keys)).await
     }
 
     async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, Outage> {
-        self.upkeep().swap(&self.layout.control_swaps(swaps)).await
+        self.breaker.lane(Priority::Upkeep).swap(&self.layout.control_swaps(swaps)).await
+    }
+}
+
+#[async_trait]
+impl Records for Client {
+    async fn read(&self, keys: &[String]) -> Result<Snapshot, Outage> {
+        self.controls().read(keys).await
+    }
+
+    async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, Outage> {
+        self.controls().swap(swaps).await
     }
 }
 

@@ -13,9 +13,10 @@ use crate::remote::records::{Attempts, Layout, Records, Slot, Wake, time_of};
 use crate::remote::store::Swap;
 use crate::remote::{Notice, Outage};
 use crate::time::{Millis, Tick};
+use crate::value::{Codec, MessagePack};
 
-/// The head's batches move to a page once they weigh this much. Each unit is about 50 bytes.
-const PAGE_WEIGHT: usize = 64;
+/// The head's batches move to a page before it would be longer than this. Every poll reads it, and DynamoDB counts in 4 KB.
+const PAGE_BYTES: usize = 3_600;
 
 const PAGE_LIFETIME: Millis = 30_000;
 const HEAD_LIFETIME: Millis = 24 * 60 * 60 * 1_000;
@@ -116,7 +117,9 @@ impl Log<'_> {
         if batch.messages.is_empty() {
             head.latest_subscriber = batch.id;
         }
-        if head.page.weight() >= PAGE_WEIGHT {
+        let length: usize =
+            [MessagePack::encode(&head), MessagePack::encode(batch)].iter().flatten().map(Vec::len).sum();
+        if length > PAGE_BYTES && !head.page.batches.is_empty() {
             head.page = self.turn_page(head.page).await?;
         }
         head.page.batches.push(batch.clone());
@@ -160,10 +163,6 @@ impl Head {
 impl Page {
     fn last_id(&self) -> Token {
         self.batches.last().map_or(self.after, |batch| batch.id)
-    }
-
-    fn weight(&self) -> usize {
-        self.batches.iter().map(|batch| 1 + batch.messages.iter().map(Message::weight).sum::<usize>()).sum()
     }
 }
 

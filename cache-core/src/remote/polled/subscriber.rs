@@ -5,21 +5,19 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::answers::{Answers, number_of_roll_call};
 use super::breaker::{Breaker, Priority};
 use super::history::{History, Unread};
 use super::log::{Batch, Log, Message, News};
+use super::pace::{Occasion, Pace};
 use super::timeline::{self, Sighting};
 use crate::key::Token;
 use crate::remote::records::Layout;
 use crate::remote::{ANNOUNCEMENT_TIMEOUT, CLOCK_TOLERANCE, Listener, Notice, Outage};
 use crate::runtime::Backoff;
 use crate::time::{AtomicTick, Millis, Tick, millis};
-
-pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
-const POLL_INTERVAL_WHILE_WAITING: Duration = Duration::from_millis(10);
 
 /// A waiter asks the store again within this time, and then says anew that it waits.
 const WAIT: Millis = 600;
@@ -28,6 +26,7 @@ pub(super) struct Subscriber {
     breaker: Arc<Breaker>,
     layout: Arc<Layout>,
     pod: Token,
+    heartbeat: Duration,
     listener: Weak<dyn Listener>,
     /// A token from before the last poll, or `None` if that failed. A pod's tokens only grow, so comparing
     /// them tells whether the poll began after some other event.
@@ -57,12 +56,19 @@ struct Announcement {
 }
 
 impl Subscriber {
-    pub fn new(breaker: Arc<Breaker>, layout: Arc<Layout>, pod: Token, listener: Weak<dyn Listener>) -> Self {
+    pub fn new(
+        breaker: Arc<Breaker>,
+        layout: Arc<Layout>,
+        pod: Token,
+        heartbeat: Duration,
+        listener: Weak<dyn Listener>,
+    ) -> Self {
         Self {
             answers: Arc::new(Answers::new(Arc::clone(&breaker), Arc::clone(&layout), pod, Weak::clone(&listener))),
             breaker,
             layout,
             pod,
+            heartbeat,
             listener,
             last_poll: watch::Sender::new(None),
             poll_now: Notify::new(),
@@ -93,9 +99,12 @@ impl Subscriber {
         let _ends_waits = scopeguard::guard(&self.last_poll, |polls| _ = polls.send_replace(None));
         let mut progress = Progress::default();
         let mut backoff = Backoff::default();
+        let (store, head) = (&self.breaker.store, self.layout.log_head());
+        let (mut pace, mut occasion, mut changed) = (Pace::new(self.heartbeat), Occasion::Asked, store.changed(&head));
         loop {
             self.end_abandoned(&mut progress);
-            let began = Token::new();
+            let (began, earliest_next, position) =
+                (Token::new(), Instant::now() + store.poll_interval(), progress.position);
             let result = self.poll(&mut progress).await;
             if result.is_ok() {
                 self.repeat(&self.unread.take_missed_by(began));
@@ -109,9 +118,19 @@ impl Subscriber {
                     continue;
                 }
             }
-            let is_waiting = Tick::now() < self.waits_until.get();
-            let interval = if is_waiting { POLL_INTERVAL_WHILE_WAITING } else { POLL_INTERVAL };
-            _ = timeout(interval, self.poll_now.notified()).await;
+            pace.note(occasion, progress.position != position);
+            occasion = tokio::select! {
+                biased;
+                () = &mut changed => Occasion::Woken,
+                () = self.poll_now.notified() => Occasion::Asked,
+                () = sleep(pace.pause(Tick::now() < self.waits_until.get())) => Occasion::Timer,
+            };
+            if occasion == Occasion::Woken {
+                changed = store.changed(&head);
+            }
+            if Instant::now() < earliest_next {
+                sleep_until(earliest_next).await;
+            }
         }
     }
 

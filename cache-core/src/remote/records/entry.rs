@@ -4,10 +4,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::locks::Place;
-use super::slot::Slot;
+use super::slot::{Slot, time_of};
 use super::versions::Versions;
 use crate::key::Token;
-use crate::remote::store::Swap;
+use crate::remote::store::{Snapshot, Swap};
 use crate::remote::{
     CLOCK_TOLERANCE, Change, Commit, Committed, Dependency, Effect, Format, LeaseRequest, Next, Read, Release, Reply,
     Stored, Version, Want,
@@ -43,6 +43,10 @@ struct Value {
     bytes: Vec<u8>,
     failures: u32,
     retry_at: Millis,
+    /// Only where pods have clocks of their own, since the deadlines then do not show a mark to all of them. It takes as much
+    /// room either way, so a record that fits can be marked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    is_marked: Option<bool>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,6 +82,7 @@ pub(super) struct Entry {
     slot: Slot<EntryRecord>,
     pub record: EntryRecord,
     pub now: Millis,
+    has_shared_clock: bool,
     pub is_changed: bool,
     /// They are woken once the change is stored.
     pub to_wake: Waiters,
@@ -90,13 +95,15 @@ pub(super) struct Current {
 }
 
 impl Entry {
-    pub fn new(mut slot: Slot<EntryRecord>, now: Millis) -> Self {
+    /// The slot is from this snapshot.
+    pub fn new(mut slot: Slot<EntryRecord>, snapshot: &Snapshot) -> Self {
+        let (now, has_shared_clock) = (time_of(snapshot), snapshot.has_shared_clock);
         let mut record = slot.content.take().unwrap_or_default();
         // A value from the future shows that the clock has gone back, so it would live too long.
         let is_sound = |value: &Value| value.deadlines.born <= now + CLOCK_TOLERANCE && value.deadlines.end() > now;
         record.values.retain(is_sound);
         record.failed_load.take_if(|failed| failed.until <= now);
-        let mut entry = Self { slot, record, now, is_changed: false, to_wake: Waiters::Nobody };
+        let mut entry = Self { slot, record, now, has_shared_clock, is_changed: false, to_wake: Waiters::Nobody };
         if let Some(lease) = &mut entry.record.lease
             && lease.until > now.saturating_add(lease.length).saturating_add(CLOCK_TOLERANCE)
         {
@@ -196,6 +203,7 @@ impl Entry {
             bytes: commit.bytes.to_vec(),
             failures: 0,
             retry_at: 0,
+            is_marked: (!self.has_shared_clock).then_some(is_marked),
         });
         (if is_marked { Committed::StoredAsStale } else { Committed::Stored }, Some(lifetime.end()))
     }
@@ -228,12 +236,14 @@ impl Entry {
 
     pub fn invalidate(&mut self, effect: Effect) {
         let now = self.now;
-        self.is_changed |= !self.record.values.is_empty();
+        // A value that has ended by this pod's clock may be alive by another's.
+        self.is_changed |= !self.record.values.is_empty() || !self.has_shared_clock && self.slot.token.is_some();
         if effect == Effect::Remove {
             self.record.values.clear();
         }
         for value in &mut self.record.values {
             value.deadlines = value.remaining(now).marked_stale(0).map(|length| now.saturating_add(length));
+            value.is_marked = value.is_marked.map(|_| true);
         }
         match &mut self.record.lease {
             Some(lease) if effect == Effect::MarkStale && lease.has_stale_window => {
@@ -320,7 +330,8 @@ impl Value {
 
     fn remaining(&self, now: Millis) -> Lifetime {
         // The bounds keep a damaged record from overflowing a sum.
-        self.deadlines.map(|deadline| deadline.clamp(0, 2 * now + (1 << 40)) - now)
+        let remaining = self.deadlines.map(|deadline| deadline.clamp(0, 2 * now + (1 << 40)) - now);
+        if self.is_marked == Some(true) { remaining.marked_stale(0) } else { remaining }
     }
 }
 

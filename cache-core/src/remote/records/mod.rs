@@ -15,12 +15,13 @@ mod entry;
 mod layout;
 mod locks;
 mod operations;
-pub(crate) mod roster;
+mod roster;
 mod slot;
 mod versions;
 
 pub(crate) use self::entry::Waiters;
 pub(crate) use self::layout::{Layout, MAX_NAMESPACE_BYTES};
 pub(crate) use self::operations::{Operations, Wake};
+pub(crate) use self::roster::Registrar;
 pub(crate) use self::slot::{Attempts, Records, Slot, time_of};
 pub(crate) use self::versions::namespace_version;

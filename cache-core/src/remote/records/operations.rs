@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::{Current, Entry, Waiters};
 use super::layout::Layout;
 use super::locks;
-use super::slot::{Attempts, Records, Slot, time_of};
+use super::slot::{Attempts, Records, Slot};
 use super::versions::{NAMESPACE, Versions};
 use crate::key::{Digest, Token};
 use crate::remote::store::Swap;
@@ -169,18 +169,17 @@ impl Operations<'_> {
         keys.push(self.layout.entry(&key.digest));
 
         let mut snapshot = self.records.read(&keys).await?;
-        let now = time_of(&snapshot);
         let slot = Slot::new(keys.pop().unwrap_or_default(), snapshot.records.pop().flatten());
-        versions.fill(snapshot.records, now);
-        Ok((Entry::new(slot, now), Current { dependencies, versions }))
+        versions.fill(&mut snapshot);
+        Ok((Entry::new(slot, &snapshot), Current { dependencies, versions }))
     }
 
     async fn update<T>(self, key: &KeyId, change: impl Fn(&mut Entry) -> T) -> Result<T, Outage> {
         let mut attempts = Attempts::default();
         loop {
             attempts.next().await?;
-            let (slot, now) = Slot::read(self.records, self.layout.entry(&key.digest)).await?;
-            let mut entry = Entry::new(slot, now);
+            let (slot, snapshot) = Slot::read_with_snapshot(self.records, self.layout.entry(&key.digest)).await?;
+            let mut entry = Entry::new(slot, &snapshot);
             let answer = change(&mut entry);
             if self.save(key, &entry).await? {
                 return Ok(answer);
@@ -203,14 +202,17 @@ impl Operations<'_> {
         while !open.is_empty() {
             attempts.next().await?;
             let keys = Vec::from_iter(open.iter().map(|(key, _)| self.layout.entry(key)));
-            let snapshot = self.records.read(&keys).await?;
-            let now = time_of(&snapshot);
+            let mut snapshot = self.records.read(&keys).await?;
+            let records = std::mem::take(&mut snapshot.records);
             let mut swaps = Vec::new();
             let mut changed = Vec::new();
-            for ((digest, effect), (key, record)) in open.drain(..).zip(keys.into_iter().zip(snapshot.records)) {
-                let mut entry = Entry::new(Slot::new(key, record), now);
+            for ((digest, effect), (key, record)) in open.drain(..).zip(keys.into_iter().zip(records)) {
+                // The store may have hidden it by this pod's clock, and show it to others.
+                let deletion =
+                    (record.is_none() && !snapshot.has_shared_clock).then(|| Swap::Delete { key: key.clone() });
+                let mut entry = Entry::new(Slot::new(key, record), &snapshot);
                 entry.invalidate(effect);
-                if let Some(swap) = entry.to_swap() {
+                if let Some(swap) = entry.to_swap().or(deletion) {
                     swaps.push(swap);
                     changed.push((digest, effect, entry.to_wake));
                 }

@@ -45,8 +45,12 @@ impl<R: Serialize + DeserializeOwned> Slot<R> {
 
     /// Returns the store's time too.
     pub async fn read(records: &dyn Records, key: String) -> Result<(Self, Millis), Outage> {
+        Self::read_with_snapshot(records, key).await.map(|(slot, snapshot)| (slot, time_of(&snapshot)))
+    }
+
+    pub async fn read_with_snapshot(records: &dyn Records, key: String) -> Result<(Self, Snapshot), Outage> {
         let mut snapshot = records.read(std::slice::from_ref(&key)).await?;
-        Ok((Self::new(key, snapshot.records.pop().flatten()), time_of(&snapshot)))
+        Ok((Self::new(key, snapshot.records.pop().flatten()), snapshot))
     }
 
     /// It succeeds only if the record is still as it was read.

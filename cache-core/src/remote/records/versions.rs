@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::layout::Layout;
 use super::slot::{Attempts, Records, Slot, time_of};
 use crate::key::{Digest, Token};
-use crate::remote::store::Record;
+use crate::remote::store::{Record, Snapshot, Swap};
 use crate::remote::{Change, Dependency, Outage, Version};
 use crate::time::{MarkHistory, Millis};
 
@@ -34,6 +34,7 @@ pub(crate) fn namespace_version(record: Option<Record>) -> Option<Token> {
 pub(super) struct Versions {
     slots: BTreeMap<Digest, Slot<VersionRecord>>,
     now: Millis,
+    has_shared_clock: bool,
 }
 
 impl Versions {
@@ -49,7 +50,7 @@ impl Versions {
 
     pub fn under(layout: &Layout, digests: impl IntoIterator<Item = Digest>) -> Self {
         let unread = |digest| (digest, Slot::new(layout.version(&digest), None));
-        Self { slots: digests.into_iter().map(unread).collect(), now: 0 }
+        Self { slots: digests.into_iter().map(unread).collect(), now: 0, has_shared_clock: true }
     }
 
     pub fn keys(&self) -> Vec<String> {
@@ -57,17 +58,15 @@ impl Versions {
     }
 
     /// Takes what the store has under [`keys`](Self::keys).
-    pub fn fill(&mut self, records: Vec<Option<Record>>, now: Millis) {
-        for (slot, record) in self.slots.values_mut().zip(records) {
+    pub fn fill(&mut self, snapshot: &mut Snapshot) {
+        for (slot, record) in self.slots.values_mut().zip(snapshot.records.drain(..)) {
             *slot = Slot::new(std::mem::take(&mut slot.key), record);
         }
-        self.now = now;
+        (self.now, self.has_shared_clock) = (time_of(snapshot), snapshot.has_shared_clock);
     }
 
     pub async fn read(&mut self, records: &dyn Records) -> Result<(), Outage> {
-        let snapshot = records.read(&self.keys()).await?;
-        let now = time_of(&snapshot);
-        self.fill(snapshot.records, now);
+        self.fill(&mut records.read(&self.keys()).await?);
         Ok(())
     }
 
@@ -139,7 +138,14 @@ impl Versions {
             record.history.add(record.version.marks, now);
             true
         };
-        self.update(records, add_mark).await
+        self.update(records, add_mark).await?;
+        // The store may have hidden one by this pod's clock, and show it to others.
+        let missing = self.slots.values().filter(|slot| slot.content.is_none() && !self.has_shared_clock);
+        let deletions = Vec::from_iter(missing.map(|slot| Swap::Delete { key: slot.key.clone() }));
+        if !deletions.is_empty() {
+            records.swap(&deletions).await?;
+        }
+        Ok(())
     }
 
     /// Writes each record for which `change` returns true. One that another pod wrote first is read and changed again.

@@ -29,7 +29,7 @@ impl Records for Redis {
         let (now, records): (u64, Vec<Vec<u8>>) = call.await?;
         let now = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(now));
         let now = now.filter(|_| records.len() == keys.len()).ok_or_else(unexpected_reply)?;
-        Ok(Snapshot { now, records: records.iter().map(|record| parse_record(record)).collect() })
+        Ok(Snapshot::new(now, records.iter().map(|record| parse_record(record)).collect()))
     }
 
     async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, Outage> {

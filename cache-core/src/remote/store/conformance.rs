@@ -23,7 +23,7 @@ use crate::key::Token;
 const LONG: Duration = Duration::from_secs(600);
 const SHORT: Duration = Duration::from_secs(1);
 
-/// A record may outlast its time by a second.
+/// A store may count in whole seconds.
 const PAST_SHORT: Duration = Duration::from_millis(2_200);
 
 const WRITERS: u64 = 8;

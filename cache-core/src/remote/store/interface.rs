@@ -5,7 +5,7 @@ use super::error::StoreError;
 /// Records that all pods of a fleet see alike, for [`CacheBuilder::store`](crate::CacheBuilder::store).
 ///
 /// - A read sees every swap that returned before it began. A replica that lags will not do.
-/// - A record that has expired is absent, to reads and to swaps. It may last up to a second longer than asked.
+/// - A record that has expired is absent, to reads and to swaps. It may last up to two seconds longer than asked.
 /// - A store that is full may drop any record.
 ///
 /// The methods run on the cache's own thread, in a tokio runtime, so they must not block. A call may be dropped
@@ -26,6 +26,19 @@ pub trait Store: Send + Sync + 'static {
         async { Ok(()) }
     }
 
+    /// Ends when some pod may have written this key, at any time since the last such future ended.
+    ///
+    /// Each pod polls one record for invalidations. While these wake-ups keep coming, it polls far less often, and hears
+    /// sooner. One that is lost only delays it. By default none comes.
+    fn changed(&self, _key: &str) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
+
+    /// The least time between a pod's polls of one record, for a store that limits or bills them. By default there is none.
+    fn poll_interval(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Frees the room of expired records, if the store does not do that itself. Each pod calls it about every 10 s.
     fn sweep(&self) -> impl Future<Output = Result<(), StoreError>> + Send {
         async { Ok(()) }
@@ -40,12 +53,14 @@ pub struct Snapshot {
     pub now: SystemTime,
     /// One for each key, in their order.
     pub records: Vec<Option<Record>>,
+    /// False if `now` is from a [`PodClock`](super::PodClock), so that other pods may have another time.
+    pub(crate) has_shared_clock: bool,
 }
 
 impl Snapshot {
-    /// The records that were read, at the store's time `now`.
+    /// The records that were read, at the store's time `now`. A store that has no such clock takes a [`PodClock`](super::PodClock).
     pub fn new(now: SystemTime, records: Vec<Option<Record>>) -> Self {
-        Self { now, records }
+        Self { now, records, has_shared_clock: true }
     }
 }
 
