@@ -23,6 +23,8 @@ const SETUP: &str = concat!(
     include_str!("../sql/store_restart.sql")
 );
 
+const LISTEN: &str = "LISTEN cache_store";
+
 const DEFAULT_CONNECTIONS: usize = 4;
 
 /// Where the role's default level is stricter than READ COMMITTED, a swap that loses a race fails, and is run again.
@@ -58,7 +60,7 @@ impl Store {
     ///
     /// [`Error::Url`], which names what is wrong with the URL.
     pub fn new(url: impl AsRef<str>) -> Result<Self, Error> {
-        Ok(Self { pool: Pool::new(Server::parse(url.as_ref())?, DEFAULT_CONNECTIONS, Some(SETUP)) })
+        Ok(Self { pool: Pool::new(Server::parse(url.as_ref())?, DEFAULT_CONNECTIONS, vec![SETUP]) })
     }
 
     /// As [`new`](Self::new), but it never makes the table. It is for a tool, whose URL may be mistyped.
@@ -67,13 +69,23 @@ impl Store {
     ///
     /// As [`new`](Self::new).
     pub fn existing(url: impl AsRef<str>) -> Result<Self, Error> {
-        Ok(Self { pool: Pool::new(Server::parse(url.as_ref())?, DEFAULT_CONNECTIONS, None) })
+        Ok(Self { pool: Pool::new(Server::parse(url.as_ref())?, DEFAULT_CONNECTIONS, Vec::new()) })
     }
 
-    /// The most connections that it opens: 4 by default, and at least 1.
+    /// The most connections that it opens: 4 by default, and at least 1. It keeps to one while the server has under a quarter of
+    /// its own left.
     #[must_use]
     pub fn max_connections(self, connections: usize) -> Self {
         Self { pool: self.pool.resized(connections.max(1)) }
+    }
+
+    /// Has the pods wake each other with `LISTEN` and `NOTIFY`, so that they hear of an invalidation at once and poll less.
+    ///
+    /// Give it to every pod. It takes no further connection, but does not work through transaction pooling.
+    #[must_use]
+    pub fn listen(mut self) -> Self {
+        self.pool.setup.push(LISTEN);
+        self
     }
 
     /// Takes the role and its password from a provider, as [`Follow::credentials`](crate::Follow::credentials) does.
@@ -119,14 +131,23 @@ impl cache_core::store::Store for Store {
     async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, StoreError> {
         let keys = Vec::from_iter(swaps.iter().map(Swap::key));
         let (tokens, contents, lifetimes): (Vec<_>, Vec<_>, Vec<_>) = swaps.iter().map(columns_of).collect();
-        let parameters: [(&(dyn ToSql + Sync), Type); 4] = [
+        let mut parameters: Vec<(&(dyn ToSql + Sync), Type)> = vec![
             (&keys, Type::TEXT_ARRAY),
             (&tokens, Type::INT8_ARRAY),
             (&contents, Type::BYTEA_ARRAY),
             (&lifetimes, Type::INT8_ARRAY),
         ];
+        // All pods of a namespace watch the same key.
+        let watched = self.pool.server.notifications.payload.get();
+        let sql = match watched.filter(|key| keys.contains(&key.as_str())) {
+            Some(key) => {
+                parameters.push((key, Type::TEXT));
+                "SELECT made FROM cache.store_swap($1, $2, $3, $4) AS made, pg_catalog.pg_notify('cache_store', $5)"
+            }
+            None => "SELECT cache.store_swap($1, $2, $3, $4)",
+        };
         let mut made = vec![false; swaps.len()];
-        for row in self.query("SELECT cache.store_swap($1, $2, $3, $4)", &parameters).await? {
+        for row in self.query(sql, &parameters).await? {
             // SQL counts from 1.
             let index = usize::try_from(column::<i64>(&row, 0)? - 1).ok();
             if let Some(made) = index.and_then(|index| made.get_mut(index)) {
@@ -134,6 +155,14 @@ impl cache_core::store::Store for Store {
             }
         }
         Ok(made)
+    }
+
+    async fn changed(&self, key: &str) {
+        let notifications = &self.pool.server.notifications;
+        if self.pool.setup.contains(&LISTEN) {
+            notifications.payload.get_or_init(|| key.to_owned());
+        }
+        notifications.arrived.notified().await;
     }
 
     async fn sweep(&self) -> Result<(), StoreError> {

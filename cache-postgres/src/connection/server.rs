@@ -1,17 +1,21 @@
 //! The settings of a server, and a connection to it.
 
 use std::error::Error as _;
+use std::future::poll_fn;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cache_core::Credentials;
 use cache_core::store::CredentialSource;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Config};
+use tokio_postgres::{AsyncMessage, Client, Config, Socket};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::files::{find_password, in_home};
@@ -61,6 +65,15 @@ pub(crate) struct Server {
     password_file: Option<PathBuf>,
     /// These take the place of the URL's.
     pub credentials: Option<CredentialSource>,
+    pub notifications: Arc<Notifications>,
+}
+
+/// What any of the connections hears after a `LISTEN`.
+#[derive(Default)]
+pub(crate) struct Notifications {
+    /// Those with another payload are ignored.
+    pub payload: OnceLock<String>,
+    pub arrived: Notify,
 }
 
 struct Host {
@@ -85,7 +98,7 @@ impl Server {
         keywords.set_default("connect_timeout", "2");
         let hosts = Host::all_of(keywords, tls.mode)?;
         let tls = (tls.mode != Mode::Disable).then(|| connector(&tls)).transpose()?;
-        Ok(Self { hosts, tls, password_file, credentials: None })
+        Ok(Self { hosts, tls, password_file, credentials: None, notifications: Arc::default() })
     }
 
     /// The connection's socket is served by the runtime that calls this.
@@ -131,8 +144,8 @@ impl Server {
         }
         let open = async {
             Ok::<_, tokio_postgres::Error>(match self.tls.as_ref().filter(|_| !host.is_socket()) {
-                Some(tls) => Connection::new(config.connect(Tls::clone(tls)).await?),
-                None => Connection::new(config.connect(tokio_postgres::NoTls).await?),
+                Some(tls) => self.serve(config.connect(Tls::clone(tls)).await?),
+                None => self.serve(config.connect(tokio_postgres::NoTls).await?),
             })
         };
         // The driver's errors do not say where it tried to connect.
@@ -143,6 +156,23 @@ impl Server {
             Ok(Err(error)) => Err(at_host(&describe(&error))),
             Err(_) => Err(at_host("the server does not answer")),
         }
+    }
+
+    fn serve<T>(&self, (client, mut socket): (Client, tokio_postgres::Connection<Socket, T>)) -> Connection
+    where
+        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let notifications = Arc::clone(&self.notifications);
+        // When the socket fails, so does the client's next call.
+        let task = tokio::spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
+                let wanted = notifications.payload.get().map(String::as_str);
+                if matches!(message, AsyncMessage::Notification(it) if Some(it.payload()) == wanted) {
+                    notifications.arrived.notify_one();
+                }
+            }
+        });
+        Connection { client, opened_at: Instant::now(), _socket: AbortOnDropHandle::new(task) }
     }
 
     fn password_from_file(&self, host: &Host) -> Option<String> {
@@ -194,14 +224,6 @@ impl Host {
 
     fn is_socket(&self) -> bool {
         self.name.starts_with('/')
-    }
-}
-
-impl Connection {
-    fn new((client, socket): (Client, impl Future + Send + 'static)) -> Self {
-        // When the socket fails, so does the client's next call.
-        let task = tokio::spawn(async move { _ = socket.await });
-        Self { client, opened_at: Instant::now(), _socket: AbortOnDropHandle::new(task) }
     }
 }
 

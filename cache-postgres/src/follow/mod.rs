@@ -70,7 +70,7 @@ impl Follow {
         let mut server = Server::parse(&self.url)?;
         server.credentials = self.credentials;
         let first = server.connect().await?;
-        follow_with(&self.cache, first, Pool::new(server, CONNECTIONS, None), self.options).await.map(Changes)
+        follow_with(&self.cache, first, Pool::new(server, CONNECTIONS, Vec::new()), self.options).await.map(Changes)
     }
 }
 

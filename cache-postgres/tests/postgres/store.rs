@@ -203,3 +203,53 @@ async fn a_limit_on_connections_below_the_pools_size_is_no_outage() {
     }
     assert_eq!(reads.join_all().await.len(), 100);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn thirty_pods_in_a_burst_leave_the_service_its_connections_and_then_let_go() {
+    let server = Postgres::with(&["-c", "max_connections=100"]);
+    let service = session(&server.url()).await;
+    let used = async || {
+        let query = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'cache-postgres'";
+        service.query_one(query, &[]).await.unwrap().get::<_, i64>(0)
+    };
+    let stores = Vec::from_iter((0..30).map(|_| Store::new(server.url()).unwrap()));
+    let read = async |store: &Store| _ = store.read(&["key".to_owned()]).await.unwrap();
+    join_all(stores.iter().map(read)).await;
+
+    // The lock keeps each call on its connection, so every pod wants all four.
+    let holder = session(&server.url()).await;
+    holder.batch_execute("BEGIN; LOCK cache.store").await.unwrap();
+    let burst = join_all(stores.iter().flat_map(|store| [store; 4]).map(read));
+    let watch = async {
+        eventually("the pods take more", async || used().await > 45).await;
+        for _ in 0..10 {
+            eventually("there is room for the service", async || used().await <= 80).await;
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        holder.batch_execute("COMMIT").await.unwrap();
+    };
+    tokio::join!(burst, watch);
+    let poll_and_count = async || (join_all(stores.iter().map(read)).await, used().await).1;
+    eventually("each is back to one", async || poll_and_count().await == 30).await;
+}
+
+#[tokio::test]
+async fn a_store_that_listens_is_woken_by_a_write_of_its_key_alone() {
+    use futures_util::FutureExt;
+
+    let server = Postgres::start();
+    let [ours, theirs, others] = [(); 3].map(|()| Store::new(server.url()).unwrap().listen());
+    let insert = |key: &str| [Swap::Insert { key: key.into(), bytes: vec![], ttl: HOUR }];
+    for (store, key) in [(&ours, "log"), (&theirs, "log"), (&others, "other log")] {
+        store.read(&[]).await.unwrap();
+        assert_eq!(store.changed(key).now_or_never(), None);
+    }
+    assert_eq!(theirs.swap(&insert("entry")).await.unwrap(), [true]);
+    assert_eq!(others.swap(&insert("other log")).await.unwrap(), [true]);
+    others.changed("other log").await;
+    ours.read(&[]).await.unwrap();
+    assert_eq!(ours.changed("log").now_or_never(), None);
+
+    assert_eq!(theirs.swap(&insert("log")).await.unwrap(), [true]);
+    eventually("it is woken", async || ours.changed("log").now_or_never().is_some()).await;
+}
