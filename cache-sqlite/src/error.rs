@@ -1,7 +1,8 @@
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use cache_core::store::StoreError;
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi};
 
 /// Why a file cannot be the store. It is left as it was.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,6 +24,8 @@ pub(crate) enum Failure {
     NotOurs,
     #[error("the file is in format {0}, from a later release, and this one reads format 1")]
     LaterFormat(i32),
+    #[error("the file cannot be made: {0}")]
+    Creation(std::io::Error),
     #[error("the write-ahead log could not be written to the disk: {0}")]
     Disk(std::io::Error),
     #[error(transparent)]
@@ -38,7 +41,17 @@ impl Failure {
     /// Whether waiting will not help.
     pub fn needs_attention(&self) -> bool {
         matches!(self, Self::NotOurs | Self::LaterFormat(_))
+            || matches!(self, Self::Creation(error) if error.kind() != ErrorKind::StorageFull)
             || matches!(self.code(), Some(ErrorCode::CannotOpen | ErrorCode::DatabaseCorrupt))
+    }
+
+    /// Whether the file's content, or its size, is what is wrong.
+    pub fn is_damage_or_full_disk(&self) -> bool {
+        let extended =
+            if let Self::Sqlite(error) = self { error.sqlite_error().map(|it| it.extended_code) } else { None };
+        matches!(self, Self::NotOurs)
+            || matches!(self.code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::DiskFull))
+            || matches!(extended, Some(ffi::SQLITE_IOERR_SHMSIZE | ffi::SQLITE_IOERR_SHORT_READ))
     }
 
     pub fn into_store_error(self, path: &Path) -> StoreError {

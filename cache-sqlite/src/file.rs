@@ -1,6 +1,6 @@
 //! Opens the file, and makes sure that it is ours.
 //!
-//! Only SQLite may open it. A process that closes any descriptor of a file loses all its locks on that file.
+//! Only SQLite may open it while it is sound. A process that closes any descriptor of a file loses all its locks on that file.
 
 use std::fs::OpenOptions;
 use std::io;
@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
+use crate::access;
 use crate::error::Failure;
 
 /// The letters `cach`, in the header of each of our files.
-const APPLICATION_ID: i32 = 0x6361_6368;
+pub(crate) const APPLICATION_ID: i32 = 0x6361_6368;
 const FORMAT: i32 = 1;
 
 const SCHEMA: &str = "
@@ -28,7 +29,10 @@ const SCHEMA: &str = "
 
 /// A commit waits for no disk. A killed process loses nothing by that, and a power cut the writes
 /// since the last [`sync_log`].
-const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304";
+const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304; PRAGMA wal_autocheckpoint = 0";
+
+/// Past the limit in the settings, the write-ahead log is due for a [`checkpoint`].
+const LOG_BYTES: u64 = 4 << 20;
 
 /// Another process's lock counts as an outage after about this long.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -38,11 +42,11 @@ const SMALLEST_DATABASE: u64 = 512;
 
 pub(crate) struct File {
     pub connection: Connection,
-    identity: Option<Identity>,
+    pub identity: Option<Identity>,
 }
 
 /// The device and the inode.
-type Identity = (u64, u64);
+pub(crate) type Identity = (u64, u64);
 
 #[derive(PartialEq, Eq)]
 pub(crate) enum Content {
@@ -67,6 +71,7 @@ impl File {
         let mut connection = connect(path)?;
         let identity = identity_of(path);
         let content = content_of(&connection)?;
+        access::keep_from_readers(path);
         connection.execute_batch(SETTINGS)?;
         if content == Content::Nothing {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -93,7 +98,8 @@ pub(crate) fn connect(path: &Path) -> Result<Connection, Failure> {
     if path.metadata().is_ok_and(|file| file.is_file() && (1..SMALLEST_DATABASE).contains(&file.len())) {
         return Err(Failure::NotOurs);
     }
-    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    access::create(path).map_err(Failure::Creation)?;
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(Duration::ZERO)?;
     Ok(connection)
@@ -110,6 +116,23 @@ pub(crate) fn content_of(connection: &Connection) -> Result<Content, Failure> {
         (APPLICATION_ID, later, _) => Err(Failure::LaterFormat(later)),
         _ => Err(Failure::NotOurs),
     }
+}
+
+/// Moves the write-ahead log into the file, if it has grown long.
+///
+/// Up to release 3.51.2, SQLite can lose commits if one connection starts the log over while another begins a checkpoint. So no
+/// connection does that by itself, and this one holds the write lock while a second one does it.
+pub(crate) fn checkpoint(connection: &Connection) -> Result<(), Failure> {
+    let path = connection.path().unwrap_or_default();
+    if Path::new(&format!("{path}-wal")).metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
+        let second = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        second.execute_batch("PRAGMA synchronous = NORMAL")?;
+        content_of(&second)?;
+        connection.execute_batch("BEGIN IMMEDIATE")?;
+        second.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
+        connection.execute_batch("ROLLBACK")?;
+    }
+    Ok(())
 }
 
 /// Waits until the disk has every commit so far. Unlike a stricter `synchronous`, it keeps no other process waiting.
@@ -131,13 +154,13 @@ fn wait_for_lock(earlier_tries: i32) -> bool {
 }
 
 #[cfg(unix)]
-fn identity_of(path: &Path) -> Option<Identity> {
+pub(crate) fn identity_of(path: &Path) -> Option<Identity> {
     use std::os::unix::fs::MetadataExt;
     path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
 /// Elsewhere a file that SQLite has open cannot be deleted.
 #[cfg(not(unix))]
-fn identity_of(_: &Path) -> Option<Identity> {
+pub(crate) fn identity_of(_: &Path) -> Option<Identity> {
     None
 }

@@ -14,12 +14,14 @@
 //! file on a network file system is refused.
 #![warn(missing_docs)]
 
+mod access;
 mod error;
 mod eviction;
 mod file;
 mod mounts;
 mod recent;
 mod records;
+mod repair;
 mod store;
 mod worker;
 

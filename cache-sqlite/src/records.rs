@@ -7,14 +7,11 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use crate::error::Failure;
 use crate::eviction::Capacity;
-use crate::file::content_of;
+use crate::file::{checkpoint, content_of};
 use crate::recent::RecentReads;
 
 /// Few enough that other processes wait only a moment for the lock.
 const SWEPT_AT_ONCE: usize = 500;
-
-/// Readers that keep overlapping can stop SQLite from ever starting its log over. Past this many pages, a sweep waits for them.
-const MAX_LOG_PAGES: i64 = 2_000;
 
 pub(crate) fn read(connection: &Connection, keys: &[String]) -> Result<Snapshot, Failure> {
     let mut select =
@@ -79,15 +76,8 @@ pub(crate) fn sweep(connection: &Connection) -> Result<bool, Failure> {
     Ok(swept == SWEPT_AT_ONCE)
 }
 
-pub(crate) fn shorten_log(connection: &Connection) -> Result<(), Failure> {
-    let pages: i64 = connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |row| row.get(1))?;
-    if pages > MAX_LOG_PAGES {
-        connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
-    }
-    Ok(())
-}
-
 fn begin_write(connection: &Connection) -> Result<(), Failure> {
+    checkpoint(connection)?;
     run(connection, "BEGIN IMMEDIATE")?;
     // A later release may have taken the file over since it was opened.
     content_of(connection).map(drop)

@@ -3,10 +3,10 @@ use std::sync::Arc;
 
 use cache_core::store::{Snapshot, StoreError, Swap};
 
-use crate::error::{Error, Failure};
+use crate::error::Error;
 use crate::recent::RecentReads;
 use crate::worker::Worker;
-use crate::{file, mounts, records};
+use crate::{file, mounts, records, repair};
 
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
 
@@ -25,8 +25,9 @@ pub struct Store {
 }
 
 impl Store {
-    /// Makes the file if it is missing. `path` may also be a URL such as `sqlite://cache.db?mode=rwc`.
-    /// It reads the file's header, and waits for no lock.
+    /// Makes the file and its directory if they are missing. `path` may also be a URL such as `sqlite://cache.db?mode=rwc`.
+    /// It reads the file's header, and waits for no lock. A file of its own that is damaged, or fills the disk, is replaced by an
+    /// empty one.
     ///
     /// # Errors
     ///
@@ -46,7 +47,7 @@ impl Store {
             ));
         }
         let content = file::connect(&path).and_then(|connection| file::content_of(&connection));
-        if let Some(failure) = content.err().filter(Failure::needs_attention) {
+        if let Some(failure) = content.err().filter(|it| it.needs_attention() && !repair::is_remedy(it, &path)) {
             return Err(Error::new(given, failure));
         }
         let start = |name| Worker::start(name, Arc::clone(&path)).map_err(|error| Error::new(given, error));
@@ -106,6 +107,6 @@ impl cache_core::store::Store for Store {
 
     async fn sweep(&self) -> Result<(), StoreError> {
         while self.writer.run(records::sweep).await? {}
-        self.writer.run(records::shorten_log).await
+        Ok(())
     }
 }

@@ -11,7 +11,8 @@ use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use crate::error::Failure;
-use crate::file::File;
+use crate::file::{File, identity_of};
+use crate::repair;
 
 /// An idle thread lets go of a deleted file within this time.
 const IDLE_CHECK: Duration = Duration::from_millis(250);
@@ -36,7 +37,7 @@ impl Worker {
 
     pub async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Connection) -> Result<T, Failure> + Send + 'static,
+        work: impl Fn(&Connection) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (sender, answer) = oneshot::channel();
         let job = move |state: &mut State| {
@@ -63,8 +64,19 @@ impl State {
         }
     }
 
+    fn run<T>(&mut self, work: impl Fn(&Connection) -> Result<T, Failure>) -> Result<T, Failure> {
+        let identity = self.file.as_ref().map_or_else(|| identity_of(&self.path), |file| file.identity);
+        match self.try_once(&work) {
+            Err(failure) if repair::discard(&failure, &self.path, identity) => {
+                tracing::warn!(path = ?self.path, cause = %failure, "the cache's file is replaced by an empty one");
+                self.try_once(work)
+            }
+            result => result,
+        }
+    }
+
     /// An error closes the connection, which also rolls back its transaction.
-    fn run<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T, Failure>) -> Result<T, Failure> {
+    fn try_once<T>(&mut self, work: impl Fn(&Connection) -> Result<T, Failure>) -> Result<T, Failure> {
         let file = match self.file.take() {
             Some(file) => file,
             None => File::open(&self.path)?,

@@ -93,8 +93,7 @@ fn a_file_that_is_not_ours_is_refused_by_name_and_left_alone() {
     run(&path, "PRAGMA application_id = 0x63616368; PRAGMA user_version = 2");
     assert_refused("format 2, from a later release");
 
-    for unusable in [directory.path(), &directory.path().join("missing/cache.db"), Path::new(":memory:"), Path::new("")]
-    {
+    for unusable in [directory.path(), Path::new("Cargo.toml/cache.db"), Path::new(":memory:"), Path::new("")] {
         assert!(Store::new(unusable).is_err(), "{unusable:?}");
     }
 }

@@ -2,4 +2,5 @@
 
 mod eviction;
 mod file;
+mod repair;
 mod support;
