@@ -15,7 +15,7 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
-    /// The pods' store: a Redis or PostgreSQL URL, or the path of a SQLite file
+    /// The pods' store: a Redis, PostgreSQL, Memcached or DynamoDB URL, or the path of a SQLite file
     #[arg(long, global = true, env = "CACHE_STORE", hide_env_values = true, value_name = "URL")]
     store: Option<String>,
     /// The pods' namespace
@@ -64,8 +64,17 @@ impl Connection {
                 bail!("--cluster, --sentinel and --proxy need URLs that begin with redis:// or rediss://")
             }
             "postgres" | "postgresql" => builder.store(cache_postgres::Store::existing(store)?),
+            "memcached" | "memcache" | "memcacheds" | "memcached+tls" => {
+                builder.store(cache_memcached::Store::new(store)?)
+            }
+            #[cfg(feature = "dynamodb")]
+            "dynamodb" => builder.store(cache_dynamodb::Store::existing(store)?),
+            #[cfg(not(feature = "dynamodb"))]
+            "dynamodb" => bail!("for DynamoDB, install cachectl with --features dynamodb"),
             "sqlite" | "file" => builder.store(open_existing_file(path)?),
-            _ => bail!("--store must begin with redis://, rediss:// or postgres://, or be the path of a SQLite file"),
+            _ => bail!(
+                "--store must begin with redis://, rediss://, postgres://, memcached:// or dynamodb://, or be the path of a SQLite file"
+            ),
         };
         Ok(builder.build()?)
     }

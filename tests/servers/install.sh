@@ -28,6 +28,18 @@ need() {
     exit 1
 }
 
+# Gives `moto-python`, which is a Python that has moto.
+need_moto() {
+    has moto-python && return
+    echo "Installing moto"
+    python3 -m venv "$tools/moto/env"
+    "$tools/moto/env/bin/pip" install -q 'moto[dynamodb]==5.*' flask flask-cors
+    mkdir -p "$tools/moto/bin"
+    printf '#!/bin/sh\nexec "$(dirname "$0")/../env/bin/python" "$@"\n' >"$tools/moto/bin/moto-python"
+    chmod +x "$tools/moto/bin/moto-python"
+    extend_path
+}
+
 extend_path
 need redis-server redis-server redis redis-server
 need initdb postgresql postgresql@17 postgresql

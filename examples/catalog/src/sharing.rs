@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default, Serialize, Deserialize, clap::Args)]
 pub struct Sharing {
-    /// What the pods share their cache through: a Redis or PostgreSQL URL, or the path of a SQLite file
+    /// What the pods share their cache through: a Redis, PostgreSQL, Memcached or DynamoDB URL, or the path of a SQLite file
     #[arg(long, value_name = "URL")]
     pub store: Option<String>,
 }
@@ -17,9 +17,16 @@ impl Sharing {
         Ok(match scheme.to_ascii_lowercase().as_str() {
             "redis" | "rediss" | "valkey" | "valkeys" => builder.redis(store),
             "postgres" | "postgresql" => builder.store(cache_postgres::Store::new(store)?),
+            "memcached" | "memcache" | "memcacheds" | "memcached+tls" => {
+                builder.store(cache_memcached::Store::new(store)?)
+            }
+            #[cfg(feature = "dynamodb")]
+            "dynamodb" => builder.store(cache_dynamodb::Store::new(store)?),
+            #[cfg(not(feature = "dynamodb"))]
+            "dynamodb" => anyhow::bail!("for DynamoDB, give cargo --features dynamodb"),
             "sqlite" if is_address(path) => anyhow::bail!("for a server, begin with redis:// or postgres://"),
             "sqlite" | "file" => builder.store(cache_sqlite::Store::new(path)?),
-            _ => anyhow::bail!("expected redis://, rediss://, postgres:// or a path"),
+            _ => anyhow::bail!("expected redis://, rediss://, postgres://, memcached://, dynamodb:// or a path"),
         })
     }
 }

@@ -18,9 +18,8 @@ struct Arguments {
     /// A PostgreSQL database, such as postgres://localhost/news. An empty one is filled with a few articles
     #[arg(long, value_name = "URL")]
     database: String,
-    /// The Redis that pods share, such as redis://127.0.0.1
-    #[arg(long, value_name = "URL")]
-    store: Option<String>,
+    #[command(flatten)]
+    sharing: example_catalog::sharing::Sharing,
 }
 
 #[tokio::main]
@@ -29,10 +28,7 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
 
     let pool = database::open(&arguments.database).await.context("cannot open --database")?;
-    let mut builder = Cache::builder().namespace("publishing");
-    if let Some(url) = arguments.store {
-        builder = builder.redis(url);
-    }
+    let builder = arguments.sharing.apply_to(Cache::builder().namespace("publishing")).context("cannot use --store")?;
     let cache = builder.build().context("cannot use --store")?;
     let db = Db::new(&cache, pool).await?;
 

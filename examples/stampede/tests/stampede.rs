@@ -2,11 +2,11 @@
 
 use std::process::{Command, Stdio};
 
-use test_servers::{Postgres, Process, Redis, free_port, wait_for};
+use test_servers::{Memcached, Moto, Postgres, Process, Redis, free_port, wait_for};
 
 fn stampede(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_stampede"));
-    command.args(arguments.split_whitespace());
+    command.args(arguments.split_whitespace()).envs(Moto::ENVIRONMENT);
     command
 }
 
@@ -34,6 +34,14 @@ fn protected_modes_run_one_query_per_expiry() {
     assert!(alone[0] > 10.0 && alone[1..] == [1.0; 3], "{alone:?}");
 }
 
+#[cfg(feature = "dynamodb")]
+#[test]
+fn two_pods_on_dynamodb_run_one_query_per_expiry() {
+    let moto = Moto::start();
+    let fleet = per_expiry(&format!("--pods 2 --clients 20 --store {}", moto.url()));
+    assert_eq!(fleet[2..], [1.0; 3]);
+}
+
 /// One test, since each run needs the machine to itself.
 #[test]
 #[ignore = "takes minutes: tests/full long"]
@@ -46,7 +54,8 @@ fn at_length_a_fleet_runs_one_query_per_expiry_and_leaves_nothing_behind() {
     assert!(fleet[0] > 100.0 && fleet[1] > 6.0 && fleet[2..] == [1.0; 3], "{fleet:?}");
     assert_eq!((redis.keys("[^s]*"), tables(&postgres)), (vec!["theirs".to_owned()], "theirs\n".to_owned()));
 
-    for store in [String::new(), format!("--store {}", postgres.url())] {
+    let memcached = Memcached::start();
+    for store in [String::new(), format!("--store {}", postgres.url()), format!("--store {}", memcached.url())] {
         let fleet = per_expiry(&format!("--pods 8 --clients 50 {store}"));
         assert!(fleet[1] > 6.0 && fleet[2..] == [1.0; 3], "{store}: {fleet:?}");
     }

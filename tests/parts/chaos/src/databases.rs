@@ -1,4 +1,4 @@
-//! PostgreSQL and SQLite in a run, and the faults that it does to them.
+//! The other stores than Redis in a run, and the faults that it does to them.
 
 use std::path::PathBuf;
 use std::thread::sleep;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use tempfile::TempDir;
-use test_servers::{PgBouncer, Postgres, wait_for};
+use test_servers::{Memcached, Moto, PgBouncer, Postgres, Process, wait_for};
 
 use crate::event::now;
 use crate::faults::{Fault, Rewind};
@@ -115,4 +115,35 @@ impl SqliteFile {
         }
         Ok(None)
     }
+}
+
+pub fn inflict_on_memcached(node: &mut Memcached, fault: Fault) -> anyhow::Result<Rewind> {
+    match fault {
+        Fault::RestartNode => node.restart(),
+        Fault::FreezeNode => freeze(&node.process),
+        Fault::FlushNode => node.flush(),
+        _ => bail!("{fault:?} is no fault of Memcached"),
+    }
+    Ok(None)
+}
+
+pub fn inflict_on_moto(moto: &Moto, fault: Fault) -> anyhow::Result<Rewind> {
+    let suffer = |fault, every| {
+        moto.plan(&Vec::from_iter((0..200).map(|call| if call % every == 0 { fault } else { "pass" })));
+        sleep(Duration::from_secs(3));
+        moto.plan(&[]);
+    };
+    match fault {
+        Fault::FreezeNode => freeze(&moto.process),
+        Fault::Throttle => suffer("throttle", 2),
+        Fault::LoseReplies => suffer("lose", 10),
+        _ => bail!("{fault:?} is no fault of DynamoDB"),
+    }
+    Ok(None)
+}
+
+fn freeze(process: &Process) {
+    process.pause();
+    sleep(Duration::from_secs(3));
+    process.resume();
 }

@@ -16,6 +16,10 @@ pub enum Deployment {
     Postgres,
     /// A SQLite file as the store
     Sqlite,
+    /// Two Memcached servers as the store
+    Memcached,
+    /// moto as the store. It needs the feature `dynamodb`
+    Dynamodb,
 }
 
 impl Deployment {
@@ -27,6 +31,8 @@ impl Deployment {
             Self::Followed => "Following PostgreSQL",
             Self::Postgres => "PostgreSQL as the store",
             Self::Sqlite => "SQLite as the store",
+            Self::Memcached => "Memcached as the store",
+            Self::Dynamodb => "moto as the store",
         }
     }
 
@@ -73,6 +79,12 @@ impl Deployment {
                 Fault::RestoreCopy,
             ],
             Self::Sqlite => &[Fault::KillPod, Fault::PausePod, Fault::LockStore, Fault::EmptyStore, Fault::RestoreCopy],
+            Self::Memcached => {
+                &[Fault::KillPod, Fault::PausePod, Fault::RestartNode, Fault::FreezeNode, Fault::FlushNode]
+            }
+            Self::Dynamodb => {
+                &[Fault::KillPod, Fault::PausePod, Fault::FreezeNode, Fault::Throttle, Fault::LoseReplies]
+            }
         }
     }
 }
@@ -100,6 +112,9 @@ pub enum Fault {
     LockStore,
     EmptyStore,
     RestoreCopy,
+    RestartNode,
+    Throttle,
+    LoseReplies,
 }
 
 impl Fault {
@@ -126,6 +141,9 @@ impl Fault {
             Self::LockStore => "store locked 3 s",
             Self::EmptyStore => "store emptied",
             Self::RestoreCopy => "older copy restored",
+            Self::RestartNode => "one node restarted",
+            Self::Throttle => "half of 200 calls throttled",
+            Self::LoseReplies => "a tenth of 200 replies lost",
         }
     }
 
@@ -136,6 +154,7 @@ impl Fault {
             Restart | Freeze | Partition | Failover | RestoreSnapshot | ExpireCredentials | FreezeNode | LockStore => {
                 true
             }
+            RestartNode | Throttle | LoseReplies => true,
             RestartDatabase | CrashDatabase => deployment == Deployment::Postgres,
             KillPod | PausePod | KillRelay | PauseRelay | HideLog => false,
             Flush | FlushNode | MoveSlots | MoveAddress | EmptyStore | RestoreCopy => false,

@@ -6,7 +6,7 @@ use std::thread::{JoinHandle, sleep};
 use std::time::Duration;
 
 use anyhow::Context;
-use test_servers::{Process, Redis, wait_for};
+use test_servers::{Moto, Process, Redis, wait_for};
 
 use crate::event::{Event, Moment, Span, now};
 use crate::faults::{Deployment, Fault, Incident};
@@ -29,7 +29,7 @@ struct Pod {
 impl Pod {
     fn spawn(place: usize, arguments: &[String]) -> anyhow::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.args(arguments).envs(Moto::ENVIRONMENT).stdin(Stdio::piped()).stdout(Stdio::piped());
         let (started, mut process) = (now(), Process::spawn(&mut command));
         let lines = BufReader::new(process.0.stdout.take().expect("it is piped")).lines();
         // A line is one write, so a kill cannot cut it short.

@@ -62,7 +62,7 @@ fn main() -> anyhow::Result<()> {
     }
     let is_chosen = |deployment: &Deployment| match only {
         Some(only) => *deployment == only,
-        None => !short || *deployment != Deployment::Hosted,
+        None => *deployment != Deployment::Dynamodb && (!short || *deployment != Deployment::Hosted),
     };
     for deployment in Deployment::value_variants().iter().copied().filter(is_chosen) {
         run(deployment, short)?;
@@ -73,7 +73,11 @@ fn main() -> anyhow::Result<()> {
 fn run(deployment: Deployment, is_short: bool) -> anyhow::Result<()> {
     let (rounds, length, scale) = if is_short { (1, Duration::ZERO, 10) } else { (3, Duration::from_secs(300), 1) };
     // In the other deployments each call costs more, and a short run is shorter.
-    let scale = if deployment == Deployment::Single { scale } else { 4 * scale };
+    let scale = match deployment {
+        Deployment::Single => scale,
+        Deployment::Dynamodb => 40 * scale,
+        _ => 4 * scale,
+    };
     let faults = deployment.faults();
     let mut fleet = Fleet::start(deployment)?;
     let mut incidents = Vec::new();

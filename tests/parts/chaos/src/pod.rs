@@ -47,6 +47,9 @@ enum Route {
     Proxy,
     Postgres,
     Sqlite,
+    Memcached,
+    #[cfg(feature = "dynamodb")]
+    Dynamodb,
 }
 
 #[derive(Clone)]
@@ -77,7 +80,12 @@ pub async fn run(Settings { origin, route, url, follow }: Settings) -> anyhow::R
         async move { vault.get(PASSWORD_KEY).await.map(|password: String| Credentials::new(USER, password)) }
     };
     // An invalidation takes many calls in these stores. Loads must outlast it, or none would come during one.
-    let slowness = if matches!(route, Route::Postgres | Route::Sqlite) { 6 } else { 1 };
+    let slowness = match route {
+        Route::Postgres | Route::Sqlite | Route::Memcached => 6,
+        #[cfg(feature = "dynamodb")]
+        Route::Dynamodb => 40,
+        _ => 1,
+    };
     let builder = match route {
         Route::Direct => builder.redis(url).redis_credentials(provider),
         Route::Sentinel => builder.redis_sentinel([url], Sentinel::SERVICE).redis_credentials(provider),
@@ -85,6 +93,9 @@ pub async fn run(Settings { origin, route, url, follow }: Settings) -> anyhow::R
         Route::Proxy => builder.redis_proxy(url),
         Route::Postgres => builder.store(cache_postgres::Store::new(url)?),
         Route::Sqlite => builder.store(cache_sqlite::Store::new(url)?),
+        Route::Memcached => builder.store(cache_memcached::Store::new(url)?),
+        #[cfg(feature = "dynamodb")]
+        Route::Dynamodb => builder.store(cache_dynamodb::Store::new(url)?),
     };
     let cache = builder.build()?;
     let origin = match &follow {

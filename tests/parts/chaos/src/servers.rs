@@ -5,10 +5,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use test_servers::{Cluster, Flow, Hosted, Proxy, Redis, Rules, Sentinel, wait_for};
+use test_servers::{Cluster, Flow, Hosted, Memcached, Moto, Proxy, Redis, Rules, Sentinel, wait_for};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::databases::{PooledPostgres, SqliteFile};
+use crate::databases::{PooledPostgres, SqliteFile, inflict_on_memcached, inflict_on_moto};
 use crate::event::now;
 use crate::faults::{Deployment, Fault, Rewind};
 use crate::pod::{PASSWORD_KEY, USER};
@@ -29,6 +29,8 @@ pub enum Servers {
     Followed(Box<Single>, Box<PooledPostgres>),
     Postgres(Box<PooledPostgres>),
     Sqlite(SqliteFile),
+    Memcached(Box<[Memcached; 2]>),
+    Dynamodb(Moto),
 }
 
 pub struct Single {
@@ -52,6 +54,8 @@ impl Servers {
             }
             Deployment::Postgres => Self::Postgres(Box::new(PooledPostgres::start())),
             Deployment::Sqlite => Self::Sqlite(SqliteFile::new()?),
+            Deployment::Memcached => Self::Memcached(Box::new([Memcached::start(), Memcached::start()])),
+            Deployment::Dynamodb => Self::Dynamodb(Moto::start()),
         })
     }
 
@@ -66,6 +70,8 @@ impl Servers {
             Self::Hosted(service) => ["proxy".to_owned(), service.url()],
             Self::Postgres(database) => ["postgres".to_owned(), database.url_for(place)],
             Self::Sqlite(file) => ["sqlite".to_owned(), file.path().display().to_string()],
+            Self::Memcached(nodes) => ["memcached".to_owned(), nodes.each_ref().map(Memcached::url).join(",")],
+            Self::Dynamodb(moto) => ["dynamodb".to_owned(), moto.url()],
         }
     }
 
@@ -91,6 +97,8 @@ impl Servers {
             },
             Self::Postgres(database) => database.inflict(fault),
             Self::Sqlite(file) => file.inflict(fault),
+            Self::Memcached(nodes) => inflict_on_memcached(&mut nodes[round % 2], fault),
+            Self::Dynamodb(moto) => inflict_on_moto(moto, fault),
         }
     }
 
@@ -98,7 +106,7 @@ impl Servers {
     pub fn has_leases_in_redis(&mut self) -> bool {
         let has_leases = |server: &Redis| !server.keys("*:lock").is_empty();
         match self {
-            Self::Postgres(_) | Self::Sqlite(_) => false,
+            Self::Postgres(_) | Self::Sqlite(_) | Self::Memcached(_) | Self::Dynamodb(_) => false,
             Self::Single(single) | Self::Followed(single, _) => has_leases(single.primary()),
             Self::Cluster(cluster) => cluster.nodes.iter().any(has_leases),
             Self::Hosted(service) => service.shards.iter().any(has_leases),

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::Context;
-use test_servers::{Cluster, Postgres, Process, Proxy, Redis};
+use test_servers::{Cluster, Memcached, Moto, Postgres, Process, Proxy, Redis};
 
 use crate::client::CLIENTS;
 use crate::pod::{Store, Way};
@@ -34,6 +34,9 @@ impl Fleet {
         }
         let redis = (store == Store::Redis).then(Redis::start);
         let cluster = (store == Store::Cluster).then(Cluster::start);
+        let memcached = Vec::from_iter((0..2).filter(|_| store == Store::Memcached).map(|_| Memcached::start()));
+        #[cfg(feature = "dynamodb")]
+        let moto = (store == Store::Dynamodb).then(Moto::start);
         let directory = tempfile::tempdir()?;
 
         let (mut addresses, mut pods, mut proxies) = (Vec::new(), Vec::new(), Vec::new());
@@ -48,9 +51,17 @@ impl Fleet {
                 Store::Redis | Store::Cluster => path[0].url(),
                 Store::Postgres => database.url(),
                 Store::Sqlite => directory.path().join("cache.db").display().to_string(),
+                Store::Memcached => Vec::from_iter(memcached.iter().map(Memcached::url)).join(","),
+                #[cfg(feature = "dynamodb")]
+                Store::Dynamodb => moto.iter().map(Moto::url).collect(),
             };
             let mut command = Command::new(std::env::current_exe()?);
-            command.arg("pod").args([format!("{store:?}"), format!("{way:?}"), url, database.url()]);
+            command.envs(Moto::ENVIRONMENT).arg("pod").args([
+                format!("{store:?}"),
+                format!("{way:?}"),
+                url,
+                database.url(),
+            ]);
             let mut pod =
                 Process::spawn(command.arg(distance.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped()));
             let output = pod.0.stdout.as_mut().expect("it is piped");
@@ -58,7 +69,9 @@ impl Fleet {
             pods.push(pod);
             proxies.extend(path);
         }
-        let _servers = Box::new((database, redis, cluster, directory));
+        let _servers = Box::new((database, redis, cluster, memcached, directory));
+        #[cfg(feature = "dynamodb")]
+        let _servers = Box::new((_servers, moto));
         Ok(Self { addresses, _pods: pods, _proxies: proxies, _servers })
     }
 }

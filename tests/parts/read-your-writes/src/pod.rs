@@ -23,6 +23,9 @@ pub enum Store {
     Cluster,
     Postgres,
     Sqlite,
+    Memcached,
+    #[cfg(feature = "dynamodb")]
+    Dynamodb,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -66,6 +69,10 @@ impl<S: store::Store> store::Store for Distant<S> {
     async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, StoreError> {
         self.call(self.0.swap(swaps)).await
     }
+
+    fn poll_interval(&self) -> Duration {
+        self.0.poll_interval()
+    }
 }
 
 async fn query(db: &Client, sql: &str, id: i32) -> i64 {
@@ -99,6 +106,9 @@ pub async fn run(Settings { store, way, url, database, distance }: Settings) -> 
         Store::Cluster => builder.redis_cluster([url]),
         Store::Postgres => builder.store(Distant(cache_postgres::Store::new(url)?, distance)),
         Store::Sqlite => builder.store(Distant(cache_sqlite::Store::new(url)?, distance)),
+        Store::Memcached => builder.store(Distant(cache_memcached::Store::new(url)?, distance)),
+        #[cfg(feature = "dynamodb")]
+        Store::Dynamodb => builder.store(Distant(cache_dynamodb::Store::new(url)?, distance)),
     };
     let cache = builder.build()?;
     cache.install()?;

@@ -1,0 +1,144 @@
+//! One server, and a few connections to it.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
+
+use cache_core::store::{PodClock, StoreError};
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+
+use crate::connection::{Commands, Connection, Reply, Stream};
+use crate::url::{Error, Url};
+
+const CONNECTIONS: usize = 8;
+
+/// The host's name may lead to another server by now, while the old one still answers.
+const MAX_AGE: Duration = Duration::from_secs(60);
+
+/// What Memcached allows by default.
+const DEFAULT_ITEM_BYTES: u64 = 1 << 20;
+
+/// Room in an item for its header and its key.
+const ITEM_OVERHEAD: u64 = 400;
+
+pub(crate) struct Server {
+    pub host: String,
+    pub port: u16,
+    login: Option<String>,
+    #[cfg(feature = "tls-no-provider")]
+    tls: Option<tokio_rustls::TlsConnector>,
+    /// Only the first server sets the pod's clock.
+    clock: Option<Arc<PodClock>>,
+    idle: Mutex<Vec<(Connection, Instant)>>,
+    permits: Semaphore,
+    item_bytes: AtomicU64,
+    /// Whether its last call has not succeeded, or there has been none.
+    is_in_doubt: AtomicBool,
+}
+
+impl Server {
+    pub fn new(url: &Url, (host, port): (String, u16), clock: Option<Arc<PodClock>>) -> Result<Self, Error> {
+        if url.has_tls && !cfg!(feature = "tls-no-provider") {
+            return Err(Error("TLS needs the feature `tls` of cache-memcached".into()));
+        }
+        Ok(Self {
+            host,
+            port,
+            login: url.login.clone(),
+            #[cfg(feature = "tls-no-provider")]
+            tls: url.has_tls.then(|| crate::tls::connector(url.root_certificates.as_deref())).transpose()?,
+            clock,
+            idle: Mutex::default(),
+            permits: Semaphore::new(CONNECTIONS),
+            item_bytes: AtomicU64::new(DEFAULT_ITEM_BYTES),
+            is_in_doubt: AtomicBool::new(true),
+        })
+    }
+
+    /// A longer one would not only fail, but delete the item that is there.
+    pub fn most_value_bytes(&self) -> u64 {
+        self.item_bytes.load(Relaxed).saturating_sub(ITEM_OVERHEAD)
+    }
+
+    /// Fails if the server is still down. It sends nothing to one that is well.
+    pub async fn check(&self) -> Result<(), StoreError> {
+        if self.is_in_doubt.load(Relaxed) { self.run(&nothing()).await.map(drop) } else { Ok(()) }
+    }
+
+    pub async fn run(&self, commands: &Commands) -> Result<Vec<Reply>, StoreError> {
+        self.with(async |connection| connection.run(commands).await).await
+    }
+
+    pub async fn set_clock(&self) -> Result<(), StoreError> {
+        self.with(async |connection| self.read_time(connection).await).await
+    }
+
+    async fn with<T>(&self, call: impl AsyncFnOnce(&mut Connection) -> io::Result<T>) -> Result<T, StoreError> {
+        let _permit = self.permits.acquire().await.expect("the semaphore is never closed");
+        // A call is dropped when the server is silent for too long.
+        let doubt = scopeguard::guard((), |()| self.is_in_doubt.store(true, Relaxed));
+        let idle = self.idle.lock().pop().filter(|(_, opened_at)| opened_at.elapsed() < MAX_AGE);
+        let attempt = async {
+            let (mut connection, opened_at) = match idle {
+                Some(idle) => idle,
+                None => (self.connect().await?, Instant::now()),
+            };
+            let answer = call(&mut connection).await?;
+            self.idle.lock().push((connection, opened_at));
+            Ok(answer)
+        };
+        let answer = attempt.await.map_err(|error: io::Error| {
+            // After a restart the others are dead too.
+            self.idle.lock().clear();
+            let reason = format!("Memcached at {}:{}: {error}", self.host, self.port);
+            if error.kind() == ErrorKind::InvalidData { StoreError::denied(reason) } else { StoreError::outage(reason) }
+        })?;
+        scopeguard::ScopeGuard::into_inner(doubt);
+        self.is_in_doubt.store(false, Relaxed);
+        Ok(answer)
+    }
+
+    async fn connect(&self) -> io::Result<Connection> {
+        let socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
+        socket.set_nodelay(true)?;
+        let mut connection = Connection::new(self.secure(socket).await?);
+        if let Some(login) = &self.login {
+            let mut commands = Commands::default();
+            commands.add(&format!("set login 0 -1 {}", login.len()), Some(login.as_bytes()));
+            connection.run(&commands).await?;
+        }
+        connection.run(&nothing()).await?;
+        let settings = connection.stats("stats settings").await?;
+        self.item_bytes.store(settings.get("item_size_max").copied().unwrap_or(DEFAULT_ITEM_BYTES), Relaxed);
+        self.read_time(&mut connection).await?;
+        Ok(connection)
+    }
+
+    async fn secure(&self, socket: TcpStream) -> io::Result<Box<dyn Stream>> {
+        #[cfg(feature = "tls-no-provider")]
+        if let Some(tls) = &self.tls {
+            let name = self.host.clone().try_into().map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+            return Ok(Box::new(tls.connect(name, socket).await?));
+        }
+        Ok(Box::new(socket))
+    }
+
+    async fn read_time(&self, connection: &mut Connection) -> io::Result<()> {
+        if let Some(clock) = &self.clock
+            && let Some(seconds) = connection.stats("stats").await?.get("time")
+            && let Some(time) = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(*seconds))
+        {
+            clock.correct(time);
+        }
+        Ok(())
+    }
+}
+
+fn nothing() -> Commands {
+    let mut commands = Commands::default();
+    commands.add("mn", None);
+    commands
+}
