@@ -1,7 +1,9 @@
 //! The cache beside its peers, interleaved in one run. `tests/bench/run` runs it.
 
+mod admission;
 mod build_time;
 mod bulk;
+mod compression;
 mod follow;
 mod harness;
 mod hit_ratio;
@@ -45,11 +47,13 @@ pub fn foyer(capacity: u64) -> foyer_memory::Cache<u64, u64> {
 enum Part {
     Hits,
     Misses,
+    Admission,
     Inherit,
     HitRatio,
     Memory,
     Redis,
     Stores,
+    Compression,
     Follow,
     Sql,
     Writes,
@@ -92,11 +96,13 @@ fn main() {
         match part {
             Part::Hits => hits::run(&Redis::start()),
             Part::Misses => misses::run(),
+            Part::Admission => admission::run(),
             Part::Inherit => inherit::run(),
             Part::HitRatio => hit_ratio::run(),
             Part::Memory => memory::run(),
             Part::Redis => shared::run(&Redis::start()),
             Part::Stores => stores::run(&Redis::start()),
+            Part::Compression => compression::run(&Redis::start()),
             Part::Follow => follow::run(),
             Part::Sql => sql::run(&Redis::start()),
             Part::Writes => writes::run(&Redis::start()),

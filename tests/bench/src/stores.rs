@@ -1,4 +1,4 @@
-//! PostgreSQL and SQLite as the store.
+//! PostgreSQL, SQLite and Memcached as the store.
 
 use std::hint::black_box;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Instant;
 use cache_core::Cache;
 use cache_core::store::Store;
 use sqlx::{Connection, SqliteConnection};
-use test_servers::{Postgres, Redis, wait_for};
+use test_servers::{Memcached, Postgres, Redis, wait_for};
 
 use crate::harness::{RUNTIME, compare, on_worker, session};
 use crate::ours;
@@ -29,6 +29,8 @@ pub fn run(redis: &Redis) {
     let path = directory.path().join("cache.db");
     let on_postgres = || pod(cache_postgres::Store::new(server.url()).unwrap());
     let on_sqlite = || pod(cache_sqlite::Store::new(&path).unwrap());
+    let memcached = Memcached::start();
+    let on_memcached = || pod(cache_memcached::Store::new(memcached.url()).unwrap());
     let on_redis = || ours::pod(redis);
 
     // The first round fills each store. Before each other one, everything is invalidated.
@@ -40,7 +42,13 @@ pub fn run(redis: &Redis) {
         "a cold miss with a tag, Redis, µs",
         5,
         &mut || cold(on_redis()),
-        &mut [("PostgreSQL", &mut || cold(on_postgres())), ("SQLite", &mut || cold(on_sqlite()))],
+        &mut [("PostgreSQL", &mut || cold(on_postgres())), ("SQLite", &mut || cold(on_sqlite())), ("Memcached", &mut || cold(on_memcached()))],
+    );
+    compare(
+        "a hit in Memcached, µs",
+        ROUNDS,
+        &mut || read_all(on_memcached()),
+        &mut [("our hit in Redis", &mut || read_all(on_redis()))],
     );
     compare(
         "a hit in PostgreSQL, µs",
@@ -86,7 +94,7 @@ pub fn run(redis: &Redis) {
         "from a load's end to the answer in another pod, Redis, ms",
         45,
         &mut our_delay(on_redis),
-        &mut [("PostgreSQL", &mut our_delay(on_postgres)), ("SQLite", &mut our_delay(on_sqlite))],
+        &mut [("PostgreSQL", &mut our_delay(on_postgres)), ("SQLite", &mut our_delay(on_sqlite)), ("Memcached", &mut our_delay(on_memcached))],
     );
 }
 

@@ -42,6 +42,14 @@ pub fn run(redis: &Redis) {
         &mut [("`Confirm::Store`", &mut || alone(&pods[0], Confirm::Store, 20))],
     );
     stop(&pods);
+    let pods = fleet(8, || Cache::builder().store(cache_postgres::Store::new(server.url()).unwrap().listen()));
+    compare(
+        "the same with `listen`",
+        5,
+        &mut || alone(&pods[0], Confirm::Fleet, 20),
+        &mut [("`Confirm::Store`", &mut || alone(&pods[0], Confirm::Store, 20))],
+    );
+    stop(&pods);
 
     server.run(cache_postgres::FOLLOW_SQL);
     server.run("CREATE TABLE items AS SELECT 0 AS id, 0 AS price; SELECT cache.watch('items', 'item:{id}')");
