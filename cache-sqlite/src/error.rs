@@ -22,6 +22,8 @@ impl Error {
 pub(crate) enum Failure {
     #[error("the file was not made by cache-sqlite")]
     NotOurs,
+    #[error("the file was not made by cache-sqlite, or is damaged past recognition")]
+    NoDatabase,
     #[error("the file is in format {0}, from a later release, and this one reads format 1")]
     LaterFormat(i32),
     #[error("the file cannot be made: {0}")]
@@ -40,7 +42,7 @@ impl Failure {
 
     /// Whether waiting will not help.
     pub fn needs_attention(&self) -> bool {
-        matches!(self, Self::NotOurs | Self::LaterFormat(_))
+        matches!(self, Self::NotOurs | Self::NoDatabase | Self::LaterFormat(_))
             || matches!(self, Self::Creation(error) if error.kind() != ErrorKind::StorageFull)
             || matches!(self.code(), Some(ErrorCode::CannotOpen | ErrorCode::DatabaseCorrupt))
     }
@@ -49,7 +51,7 @@ impl Failure {
     pub fn is_damage_or_full_disk(&self) -> bool {
         let extended =
             if let Self::Sqlite(error) = self { error.sqlite_error().map(|it| it.extended_code) } else { None };
-        matches!(self, Self::NotOurs)
+        matches!(self, Self::NoDatabase)
             || matches!(self.code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::DiskFull))
             || matches!(extended, Some(ffi::SQLITE_IOERR_SHMSIZE | ffi::SQLITE_IOERR_SHORT_READ))
     }
@@ -66,6 +68,6 @@ impl Failure {
 
 impl From<rusqlite::Error> for Failure {
     fn from(error: rusqlite::Error) -> Self {
-        if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) { Self::NotOurs } else { Self::Sqlite(error) }
+        if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) { Self::NoDatabase } else { Self::Sqlite(error) }
     }
 }

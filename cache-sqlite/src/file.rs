@@ -72,7 +72,7 @@ impl File {
         let identity = identity_of(path);
         let content = content_of(&connection)?;
         access::keep_from_readers(path);
-        connection.execute_batch(SETTINGS)?;
+        // This comes before there is a write-ahead log, so that the file's own header says whose it is.
         if content == Content::Nothing {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             // Another process may have been quicker.
@@ -83,6 +83,7 @@ impl File {
             }
             transaction.commit()?;
         }
+        connection.execute_batch(SETTINGS)?;
         connection.busy_handler(Some(wait_for_lock))?;
         Ok(Self { connection, identity })
     }
@@ -91,12 +92,17 @@ impl File {
     pub fn is_at(&self, path: &Path) -> bool {
         identity_of(path) == self.identity
     }
+
+    /// SQLite itself would go on with what its log and its memory have, and keep new processes out.
+    pub fn has_been_emptied(&self, path: &Path) -> bool {
+        path.metadata().is_ok_and(|file| file.len() < SMALLEST_DATABASE) && self.is_at(path)
+    }
 }
 
 /// The connection waits for no lock.
 pub(crate) fn connect(path: &Path) -> Result<Connection, Failure> {
     if path.metadata().is_ok_and(|file| file.is_file() && (1..SMALLEST_DATABASE).contains(&file.len())) {
-        return Err(Failure::NotOurs);
+        return Err(Failure::NoDatabase);
     }
     access::create(path).map_err(Failure::Creation)?;
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;

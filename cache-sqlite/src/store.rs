@@ -6,7 +6,7 @@ use cache_core::store::{Snapshot, StoreError, Swap};
 use crate::error::Error;
 use crate::recent::RecentReads;
 use crate::worker::Worker;
-use crate::{file, mounts, records, repair};
+use crate::{access, file, mounts, records, repair};
 
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
 
@@ -38,7 +38,8 @@ impl Store {
             return Err(Error::new(given, "processes can share only a file. One process needs no store"));
         }
         // The program may change its directory before a thread opens the file.
-        let path: Arc<Path> = std::path::absolute(given).map_err(|error| Error::new(given, error))?.into();
+        let path: Arc<Path> =
+            std::path::absolute(given).map(access::target_of).map_err(|error| Error::new(given, error))?.into();
         if let Some(kind) = mounts::network_file_system_of(&path) {
             let fix = "use a local disk, or Redis or PostgreSQL for several hosts";
             return Err(Error::new(

@@ -55,6 +55,9 @@ impl State {
     fn serve(mut self, jobs: &mpsc::Receiver<Job>) {
         loop {
             let job = jobs.recv_timeout(IDLE_CHECK);
+            if self.file.as_ref().is_some_and(|file| file.has_been_emptied(&self.path)) {
+                _ = std::fs::remove_file(&self.path);
+            }
             self.file.take_if(|file| !file.is_at(&self.path));
             match job {
                 Ok(job) => job(&mut self),

@@ -21,6 +21,12 @@ async fn insert_all(store: &Store, keys: impl IntoIterator<Item: ToString>, leng
     store.swap(&Vec::from_iter(inserts)).await.unwrap();
 }
 
+/// Text that does not compress.
+fn noise(length: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(0);
+    (0..length).map(|_| random.alphanumeric()).collect()
+}
+
 /// Spreads keys over the index, as digests are spread.
 fn scatter(number: u64) -> u64 {
     number.wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -33,7 +39,7 @@ async fn the_file_stays_within_its_size_and_keeps_its_locks_and_newest_values() 
         let (_directory, path) = new_path();
         let pod = Pod::on(Store::new(&path).unwrap().max_bytes(MAX_BYTES)).await;
         let held = pod.cache.lock("job", Duration::from_secs(3)).try_acquire().await.unwrap().unwrap();
-        let text = "x".repeat(length);
+        let text = noise(length);
         for key in 0..count {
             pod.get(key, &text).await;
         }
@@ -43,7 +49,7 @@ async fn the_file_stays_within_its_size_and_keeps_its_locks_and_newest_values() 
         assert_eq!(other.get(count - 1, "evicted").await, text);
         assert_eq!(other.get(0, "evicted").await, "evicted");
 
-        assert_eq!(pod.get(count, &"x".repeat(2 << 20)).await.len(), 2 << 20);
+        assert_eq!(pod.get(count, &noise(2 << 20)).await.len(), 2 << 20);
         assert_eq!(*pod.cache.health().connection(), Connection::Connected);
     }
 }

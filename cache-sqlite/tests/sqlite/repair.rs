@@ -22,7 +22,8 @@ fn length(path: &Path) -> u64 {
 
 #[tokio::test]
 async fn a_damaged_or_missing_file_becomes_an_empty_cache_that_works() {
-    let damages: [fn(&Path); 5] = [
+    let damages: [fn(&Path); 6] = [
+        |path| open(path).set_len(50).unwrap(),
         |path| open(path).set_len(length(path) / 2).unwrap(),
         |path| open(path).set_len(100).unwrap(),
         |path| open(path).set_len(0).unwrap(),
@@ -130,4 +131,20 @@ async fn a_disk_that_the_file_has_filled_is_freed() {
         eventually("an invalidation is confirmed", async || pod.cache.invalidate_tag("text:1").await.is_ok()).await;
         eventually("the other pod has it", async || other.get(1, "new").await == "new").await;
     }
+}
+
+#[tokio::test]
+async fn a_new_file_shares_no_memory_with_a_deleted_one_and_a_link_stays_a_link() {
+    use std::os::unix::fs::{MetadataExt, symlink};
+
+    let (directory, path) = new_path();
+    let link = directory.path().join("link.db");
+    symlink("cache.db", &link).unwrap();
+    let _old = Pod::at(&link).await;
+    let memory = || fs::File::open(directory.path().join("cache.db-shm")).unwrap();
+    let old_memory = memory();
+    fs::remove_file(&path).unwrap();
+    let _new = Pod::at(&link).await;
+    assert_ne!(memory().metadata().unwrap().ino(), old_memory.metadata().unwrap().ino());
+    assert!(link.is_symlink() && path.is_file());
 }

@@ -46,7 +46,11 @@ impl Pod {
     }
 
     pub async fn connected(&self) {
-        eventually("the pod connects", async || *self.cache.health().connection() == Connection::Connected).await;
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while *self.cache.health().connection() != Connection::Connected {
+            assert!(Instant::now() < deadline, "the pod does not connect: {:?}", self.cache.health());
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
     }
 
     pub async fn get(&self, key: u32, loaded: &str) -> String {
