@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+
+/// With TLS, Memcached 1.6.18 can stall on commands that do not all fit in its buffer of 16 KB. A larger one is sent by itself.
+const GROUP_BYTES: usize = 12 << 10;
 
 const LONGEST_LINE: u64 = 1_024;
 const MOST_STATS: usize = 1_000;
@@ -13,15 +16,14 @@ pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 /// After an error or a dropped call it is out of step, and must not be used again.
-pub(crate) struct Connection {
-    reader: Reader,
-    writer: WriteHalf<Box<dyn Stream>>,
-}
+pub(crate) struct Connection(BufReader<Box<dyn Stream>>);
 
-struct Reader(BufReader<ReadHalf<Box<dyn Stream>>>);
+/// In groups, each of which is sent when the one before it has been answered.
+#[derive(Default)]
+pub(crate) struct Commands(Vec<Group>);
 
 #[derive(Default)]
-pub(crate) struct Commands {
+struct Group {
     bytes: Vec<u8>,
     count: usize,
 }
@@ -37,43 +39,45 @@ pub(crate) struct Reply {
 
 impl Commands {
     pub fn add(&mut self, line: &str, data: Option<&[u8]>) {
+        let length = line.len() + data.map_or(0, <[u8]>::len);
+        let mut group = self.0.pop_if(|last| last.bytes.len() + length <= GROUP_BYTES).unwrap_or_default();
         for part in [line.as_bytes()].into_iter().chain(data) {
-            self.bytes.extend(part);
-            self.bytes.extend(b"\r\n");
+            group.bytes.extend(part);
+            group.bytes.extend(b"\r\n");
         }
-        self.count += 1;
+        group.count += 1;
+        self.0.push(group);
     }
 }
 
 impl Connection {
     pub fn new(stream: Box<dyn Stream>) -> Self {
-        let (reader, writer) = tokio::io::split(stream);
-        Self { reader: Reader(BufReader::new(reader)), writer }
+        Self(BufReader::new(stream))
     }
 
-    /// Gives one reply for each command. It reads while it writes, or both sides could wait for a full buffer.
+    /// Gives one reply for each command.
     pub async fn run(&mut self, commands: &Commands) -> io::Result<Vec<Reply>> {
-        let write = async {
-            self.writer.write_all(&commands.bytes).await?;
-            self.writer.flush().await
-        };
-        let read = async {
-            let mut replies = Vec::with_capacity(commands.count);
-            while replies.len() < commands.count {
-                replies.push(self.reader.reply().await?);
+        let mut replies = Vec::new();
+        for group in &commands.0 {
+            self.send(&group.bytes).await?;
+            for _ in 0..group.count {
+                replies.push(self.reply().await?);
             }
-            Ok(replies)
-        };
-        Ok(tokio::try_join!(biased; write, read)?.1)
+        }
+        Ok(replies)
+    }
+
+    async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all(bytes).await?;
+        self.0.flush().await
     }
 
     /// The numbers that a `stats` command gives. There are none if a proxy lacks the command.
     pub async fn stats(&mut self, command: &str) -> io::Result<HashMap<String, u64>> {
-        self.writer.write_all(format!("{command}\r\n").as_bytes()).await?;
-        self.writer.flush().await?;
+        self.send(format!("{command}\r\n").as_bytes()).await?;
         let mut stats = HashMap::new();
         for _ in 0..MOST_STATS {
-            let line = self.reader.line().await?;
+            let line = self.line().await?;
             let Some((name, value)) = line.strip_prefix("STAT ").and_then(|stat| stat.split_once(' ')) else {
                 return Ok(stats);
             };
@@ -81,9 +85,7 @@ impl Connection {
         }
         Err(unusable("its statistics do not end"))
     }
-}
 
-impl Reader {
     async fn line(&mut self) -> io::Result<String> {
         let mut line = Vec::new();
         (&mut self.0).take(LONGEST_LINE).read_until(b'\n', &mut line).await?;

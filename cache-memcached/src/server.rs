@@ -24,6 +24,10 @@ const DEFAULT_ITEM_BYTES: u64 = 1 << 20;
 /// Room in an item for its header and its key.
 const ITEM_OVERHEAD: u64 = 400;
 
+/// No namespace is empty, so none has this key.
+const IDENTITY_KEY: &str = "#1:server";
+const KEPT_IDENTITIES: usize = 64;
+
 pub(crate) struct Server {
     pub host: String,
     pub port: u16,
@@ -37,6 +41,9 @@ pub(crate) struct Server {
     item_bytes: AtomicU64,
     /// Whether its last call has not succeeded, or there has been none.
     is_in_doubt: AtomicBool,
+    /// Those that its connections have found, the latest last.
+    identities: Mutex<Vec<u32>>,
+    is_several: AtomicBool,
 }
 
 impl Server {
@@ -55,6 +62,8 @@ impl Server {
             permits: Semaphore::new(CONNECTIONS),
             item_bytes: AtomicU64::new(DEFAULT_ITEM_BYTES),
             is_in_doubt: AtomicBool::new(true),
+            identities: Mutex::default(),
+            is_several: AtomicBool::new(false),
         })
     }
 
@@ -82,6 +91,7 @@ impl Server {
         let doubt = scopeguard::guard((), |()| self.is_in_doubt.store(true, Relaxed));
         let idle = self.idle.lock().pop().filter(|(_, opened_at)| opened_at.elapsed() < MAX_AGE);
         let attempt = async {
+            self.check_is_one()?;
             let (mut connection, opened_at) = match idle {
                 Some(idle) => idle,
                 None => (self.connect().await?, Instant::now()),
@@ -111,10 +121,35 @@ impl Server {
             connection.run(&commands).await?;
         }
         connection.run(&nothing()).await?;
+        self.identify(&mut connection).await?;
         let settings = connection.stats("stats settings").await?;
         self.item_bytes.store(settings.get("item_size_max").copied().unwrap_or(DEFAULT_ITEM_BYTES), Relaxed);
         self.read_time(&mut connection).await?;
         Ok(connection)
+    }
+
+    /// A server keeps a random number. A restart or an eviction gives it a new one, so only another server brings back an old one.
+    async fn identify(&self, connection: &mut Connection) -> io::Result<()> {
+        let mut commands = Commands::default();
+        commands.add(&format!("ms {IDENTITY_KEY} 0 T0 F{} ME", fastrand::u32(..)), Some(b""));
+        commands.add(&format!("mg {IDENTITY_KEY} f"), None);
+        if let Some(Reply { is_success: true, flags, .. }) = connection.run(&commands).await?.pop() {
+            let mut identities = self.identities.lock();
+            if identities.last() != Some(&flags) {
+                self.is_several.fetch_or(identities.contains(&flags), Relaxed);
+                identities.push(flags);
+            }
+            if identities.len() > KEPT_IDENTITIES {
+                identities.remove(0);
+            }
+        }
+        self.check_is_one()
+    }
+
+    fn check_is_one(&self) -> io::Result<()> {
+        let reason =
+            "this address leads to several servers, which would miss each other's invalidations. List each in the URL";
+        if self.is_several.load(Relaxed) { Err(io::Error::new(ErrorKind::InvalidData, reason)) } else { Ok(()) }
     }
 
     async fn secure(&self, socket: TcpStream) -> io::Result<Box<dyn Stream>> {
@@ -139,6 +174,9 @@ impl Server {
 
 fn nothing() -> Commands {
     let mut commands = Commands::default();
-    commands.add("mn", None);
+    // One would be shorter than the header that a server with TLS waits for, before it hangs up.
+    for _ in 0..2 {
+        commands.add("mn", None);
+    }
     commands
 }

@@ -30,6 +30,11 @@ impl Url {
             _ => return Err(Error("it must begin with memcached://, or memcacheds:// for TLS".into())),
         };
         let (login, rest) = rest.rsplit_once('@').map_or((None, rest), |(login, rest)| (Some(login), rest));
+        let has_other_scheme =
+            |part: &str| part.split_once("://").is_some_and(|(its, _)| !its.trim().eq_ignore_ascii_case(scheme));
+        if login.is_some_and(|login| login.contains("://")) || rest.split([',', ';']).any(has_other_scheme) {
+            return Err(Error("give the scheme and the login once, before the list of servers".into()));
+        }
         let (hosts, query) = rest.split_once('?').unwrap_or((rest, ""));
         let mut root_certificates = None;
         for (name, value) in
@@ -88,6 +93,8 @@ mod tests {
             ("localhost:11211", "must begin with"),
             ("memcached://", "must be a host"),
             ("memcached://me:hunter2@a b", "must be a host"),
+            ("memcached://me:hunter2@a,memcached://me:hunter2@b", "once"),
+            ("memcached://a,memcacheds://b", "once"),
             ("memcached://a/0", "must be a host"),
             ("memcached://me:hunter2", "no number"),
             ("memcached://hunter2@a", "lacks a password"),

@@ -191,3 +191,25 @@ async fn tls_checks_the_authority_and_the_name() {
     }
     assert!(Store::new(server.url()).unwrap().read(&[]).await.is_err());
 }
+
+#[tokio::test]
+#[ignore = "needs Memcached: tests/full servers"]
+async fn an_address_that_leads_to_several_servers_is_refused() {
+    let servers = [Memcached::start(), Memcached::start()];
+    let balancer = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let store = Store::new(format!("memcached://{}", balancer.local_addr().unwrap())).unwrap();
+    let ports = servers.each_ref().map(|server| server.port);
+    tokio::spawn(async move {
+        for port in ports.into_iter().cycle() {
+            let (mut client, _) = balancer.accept().await.unwrap();
+            let mut server = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+        }
+    });
+    let keys = ["key".to_owned()];
+    let is_refused = async || {
+        let reads = futures_util::future::join_all((0..8).map(|_| store.read(&keys))).await;
+        reads.iter().all(|read| read.as_ref().is_err_and(|error| error.to_string().contains("several servers")))
+    };
+    eventually("it is refused", is_refused).await;
+}
