@@ -20,6 +20,7 @@ pub const STORE_SQL: &str = include_str!("../sql/store.sql");
 const SETUP: &str = concat!(
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ",
     include_str!("../sql/store.sql"),
+    "SET LOCAL lock_timeout = '1s';",
     include_str!("../sql/store_restart.sql")
 );
 

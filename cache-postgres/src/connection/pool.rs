@@ -35,6 +35,7 @@ pub(crate) struct Pool {
     /// The one that was used last is at the end.
     idle: Mutex<Vec<(Pooled, Instant)>>,
     returned: Notify,
+    size: u32,
     permits: Semaphore,
     /// Each connection has a clone, from the moment that it is asked for.
     census: Arc<()>,
@@ -57,11 +58,13 @@ pub(crate) struct Borrowed<'a> {
 
 impl Pool {
     pub fn new(server: Server, size: usize, setup: Vec<&'static str>) -> Self {
+        let size = size.min(u16::MAX.into());
         Self {
             server,
             setup,
             idle: Mutex::default(),
             returned: Notify::new(),
+            size: size as u32,
             permits: Semaphore::new(size),
             census: Arc::default(),
             opening: Semaphore::new(1),
@@ -74,7 +77,9 @@ impl Pool {
     }
 
     pub async fn borrow(&self) -> Result<Borrowed<'_>, Error> {
-        let permit = self.permits.acquire().await.expect("the semaphore is never closed");
+        // With one connection, the calls take turns in the semaphore's fair order.
+        let permits = if self.gives_way() { self.size } else { 1 };
+        let permit = self.permits.acquire_many(permits).await.expect("the semaphore is never closed");
         loop {
             let returned = self.returned.notified();
             let pooled = match self.take_idle() {

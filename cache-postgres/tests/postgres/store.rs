@@ -216,9 +216,13 @@ async fn thirty_pods_in_a_burst_leave_the_service_its_connections_and_then_let_g
     let read = async |store: &Store| _ = store.read(&["key".to_owned()]).await.unwrap();
     join_all(stores.iter().map(read)).await;
 
-    // The lock keeps each call on its connection, so every pod wants all four.
-    let holder = session(&server.url()).await;
-    holder.batch_execute("BEGIN; LOCK cache.store").await.unwrap();
+    // The gate keeps each call on its connection, so every pod wants all four.
+    server.run(
+        "CREATE TABLE gate AS SELECT; CREATE OR REPLACE FUNCTION cache.store_read(keys text[])
+         RETURNS TABLE (key text, token bigint, bytes bytea) LANGUAGE plpgsql AS $$ BEGIN
+             WHILE EXISTS (TABLE public.gate) LOOP PERFORM pg_sleep(0.1); END LOOP;
+         END $$",
+    );
     let burst = join_all(stores.iter().flat_map(|store| [store; 4]).map(read));
     let watch = async {
         eventually("the pods take more", async || used().await > 45).await;
@@ -226,7 +230,7 @@ async fn thirty_pods_in_a_burst_leave_the_service_its_connections_and_then_let_g
             eventually("there is room for the service", async || used().await <= 80).await;
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
-        holder.batch_execute("COMMIT").await.unwrap();
+        service.batch_execute("DELETE FROM gate").await.unwrap();
     };
     tokio::join!(burst, watch);
     let poll_and_count = async || (join_all(stores.iter().map(read)).await, used().await).1;
