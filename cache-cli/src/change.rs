@@ -11,6 +11,8 @@ use serde_json::json;
 use crate::output::{self, Outcome, Output};
 use crate::target::TargetArguments;
 
+const SHOWN_TEMPLATES: usize = 8;
+
 #[derive(Clone, Copy)]
 pub enum Invalidation {
     Purge,
@@ -44,8 +46,22 @@ pub async fn invalidate(
         Invalidation::Purge => (fleet.purge(target.to_target()).await?, "Purged"),
         Invalidation::Stale => (fleet.mark_stale(target.to_target()).await?, "Marked as stale:"),
     };
+    if let TargetArguments::Tag { tags } = target {
+        warn_of_unknown(tags, &survey);
+    }
     let what = survey.name.clone().unwrap_or_else(|| target.to_string());
     report(&format!("{verb} {what}"), &survey, output)
+}
+
+/// A purge cannot tell whether any entry had the tag, so a misspelt one would look like a success.
+fn warn_of_unknown(tags: &[String], survey: &Survey) {
+    let templates = Vec::from_iter(survey.templates().into_iter().take(SHOWN_TEMPLATES));
+    let known = if templates.is_empty() { String::new() } else { format!(", such as {}", templates.join(", ")) };
+    for tag in tags.iter().filter(|tag| !survey.has_template_for(tag)) {
+        eprintln!(
+            "warning: `{tag}` matches no template that the pods know{known}. Only an entry that was given it by hand can have it"
+        );
+    }
 }
 
 pub async fn set_mode(fleet: &Fleet, name: Option<&str>, mode: Mode, output: Output) -> anyhow::Result<Outcome> {

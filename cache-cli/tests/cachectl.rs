@@ -229,3 +229,59 @@ async fn stats_count_the_callers_that_waited_and_a_star_in_a_tag_is_warned_of() 
         assert_eq!((ended.status, ended.err.contains("not a pattern")), (0, is_warned_of), "{tag}");
     }
 }
+
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+struct Order {
+    lines: Vec<Line>,
+}
+
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+struct Line {
+    item: String,
+    cents: u64,
+}
+
+#[cache_core::cached(ttl = "1h", name = "order", tags("Order:{id}"), verify = 1.0, skip(cents))]
+async fn order(id: u64, cents: u64) -> Order {
+    Order { lines: vec![Line { item: format!("secret {id}"), cents }] }
+}
+
+#[tokio::test]
+async fn a_purge_of_a_tag_that_no_template_gives_says_so() {
+    let redis = Redis::start();
+    let (_cache, ctl) = (pod(Cache::builder().redis(redis.url()), "web-1").await, Ctl { store: redis.url() });
+    for (tag, is_warned_of) in [("orders:1", true), ("order:1", false)] {
+        let ended = ctl.run(&format!("purge tag {tag} --timeout 20s")).await;
+        assert_eq!(
+            (ended.status, ended.err.contains("no template that the pods know, such as Order:{id}")),
+            (0, is_warned_of)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_difference_makes_doctor_fail_and_name_the_field_and_the_dependencies() {
+    let redis = Redis::start();
+    let (cache, ctl) = (pod(Cache::builder().redis(redis.url()), "web-1").await, Ctl { store: redis.url() });
+    assert_eq!(ctl.run("doctor --timeout 20s").await.status, 0);
+    let differs = async {
+        for cents in 0.. {
+            cache.scope(order(987_654, cents)).await;
+            if cache.stats().total().differences > 0 {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), differs).await.unwrap();
+    let Ended { status, out, .. } = ctl.run("doctor --timeout 20s").await;
+    let expected = "order: the field `lines.cents` differed, in an entry that depended on `Order:{id}`";
+    assert!(status == 3 && out.contains(expected) && !out.contains("987654") && !out.contains("secret"), "{out}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Memcached: tests/full servers"]
+async fn it_works_on_memcached() {
+    let server = test_servers::Memcached::start();
+    sees_and_steers(Cache::builder().store(cache_memcached::Store::new(server.url()).unwrap()), server.url(), "").await;
+}

@@ -31,16 +31,14 @@ impl Parse for Tag {
 }
 
 impl Tag {
-    /// A tag that a template could give.
-    pub fn sample(&self) -> Option<String> {
+    /// A template's text, with only the parameter's name in each placeholder.
+    pub fn outline(&self) -> Option<String> {
         let Self::Template(template) = self else { return None };
-        Some(
-            template
-                .pieces
-                .iter()
-                .map(|piece| if let Piece::Text(text) = piece { text.as_str() } else { "0" })
-                .collect(),
-        )
+        let text_of = |piece: &Piece| match piece {
+            Piece::Text(text) => text.replace('{', "{{").replace('}', "}}"),
+            Piece::Placeholder(placeholder) => format!("{{{}}}", placeholder.root),
+        };
+        Some(template.pieces.iter().map(text_of).collect())
     }
 
     pub fn uses(&self, parameter: &Ident) -> bool {

@@ -372,6 +372,7 @@ impl CacheBuilder {
                 is_operator: self.is_operator,
                 declared_names: || Declaration::all().map(Declaration::name).collect(),
                 declared_tags: || Declaration::all().map(Declaration::sample_tags).collect(),
+                declared_templates: || Declaration::all().flat_map(Declaration::templates).collect(),
             },
         };
         let engine = Engine::new(settings, |host| connect.map(|connect| connect(host)));

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use crate::invalidation::Pattern;
 use crate::invalidation::Tags;
 use crate::key::CodeFingerprint;
 use crate::local::Identity;
@@ -19,7 +20,7 @@ pub struct Declaration {
     pub durations: &'static [&'static str],
     /// Gives the path of a function that is declared inside the annotated one, and the `version`.
     pub describe: fn() -> (&'static str, String),
-    /// Its templates, each with a zero for every placeholder.
+    /// Its templates, with only the parameter's name in each placeholder.
     pub tags: &'static [&'static str],
     /// Its `tables` option.
     pub tables: &'static [&'static str],
@@ -59,7 +60,11 @@ impl Declaration {
     }
 
     pub(crate) fn sample_tags(&self) -> (String, Tags) {
-        (self.name(), Tags::from_iter(self.tags).with_tables(self.tables))
+        (self.name(), Tags::from_iter(self.tags.iter().map(|it| Pattern::of(it).sample())).with_tables(self.tables))
+    }
+
+    pub(crate) fn templates(&self) -> impl Iterator<Item = (String, &'static str)> {
+        self.tags.iter().map(|template| (self.name(), *template))
     }
 
     pub(crate) fn has_option(&self, duration: &str) -> bool {

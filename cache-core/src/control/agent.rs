@@ -34,6 +34,8 @@ pub(crate) struct Introduction {
     pub declared_names: fn() -> Vec<String>,
     /// Each of those with tags such as its attribute gives.
     pub declared_tags: fn() -> Vec<(String, Tags)>,
+    /// Each template in those attributes, with its function's name.
+    pub declared_templates: fn() -> Vec<(String, &'static str)>,
 }
 
 pub(crate) struct Agent {
@@ -175,6 +177,9 @@ impl Agent {
             let unwatched = completed.err().map(|cause| format!("answering uncached: {cause}"));
             advice.extend(texts.take().into_iter().chain(unwatched).map(|text| format!("{name}: {text}")));
         }
+        let difference_of = |name: &Arc<Name>| Some(format!("{}: {}", name.text, name.recent_difference()?));
+        let own_templates =
+            BTreeSet::from_iter((self.introduction.declared_templates)().into_iter().map(|(_, template)| template));
         let connection = self.remote.as_ref().map(|remote| remote.connection());
         Report {
             has_caught_up: true,
@@ -194,6 +199,8 @@ impl Agent {
             entries: cache.map_or(0, |cache| cache.entries()) as u64,
             names: names.into_iter().map(with_mode).collect(),
             omitted_names,
+            differences: self.names.all().iter().filter_map(difference_of).take(MAX_ADVICE).collect(),
+            own_templates: own_templates.into_iter().take(MAX_TEMPLATES).map(str::to_owned).collect(),
             advice: advice.into_iter().take(MAX_ADVICE).collect(),
             templates: watched.iter().flat_map(|watched| watched.templates()).take(MAX_TEMPLATES).collect(),
             ..Report::default()

@@ -58,6 +58,12 @@ pub(crate) struct Report {
     pub slow_pods: Vec<(Token, u64)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub statements: Vec<Statement>,
+    /// What `verify` has found lately. Each text begins with its name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub differences: Vec<String>,
+    /// The templates in its attributes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub own_templates: Vec<String>,
 }
 
 pub(crate) async fn write(records: &dyn Records, pod: Token, report: &Report) -> Result<bool, Outage> {

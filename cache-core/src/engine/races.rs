@@ -77,6 +77,7 @@ impl Row {
                 is_operator: false,
                 declared_names: Vec::new,
                 declared_tags: Vec::new,
+                declared_templates: Vec::new,
             },
         };
         Arc::new(Self {

@@ -28,7 +28,8 @@ const NAMED_ITEMS: usize = 5;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// `rights`, `connection`, `eviction`, `round-trip`, `clocks`, `releases`, `follower`, `templates`, `switches` or `names`.
+    /// `rights`, `connection`, `eviction`, `round-trip`, `clocks`, `releases`, `follower`, `templates`, `switches`,
+    /// `differences` or `names`.
     pub check: &'static str,
     /// How bad it is.
     pub severity: Severity,
@@ -87,6 +88,7 @@ pub(super) fn examine(survey: &Survey, store: Option<&StoreFacts>) -> Vec<Findin
     findings.extend(policies.map(|(server, policy)| eviction(server, policy.as_ref())));
     findings.extend([round_trip(survey), clocks(survey), releases(survey, store), follower(survey), switches(survey)]);
     findings.extend(templates(survey));
+    findings.extend(differences(survey));
     findings.extend(advice(survey));
     findings
 }
@@ -238,6 +240,14 @@ fn switches(survey: &Survey) -> Finding {
             "once it is no longer needed, run `cachectl on [NAME]` or `cachectl verify default`",
         ),
     }
+}
+
+fn differences(survey: &Survey) -> impl Iterator<Item = Finding> {
+    let fix =
+        "a write changes that without invalidating the entry. Send its reads through a `Db`, or add the missing tag";
+    let texts =
+        BTreeSet::from_iter(survey.pods.iter().flat_map(|pod| &pod.status).flat_map(|status| &status.differences));
+    texts.into_iter().map(move |text| Finding::problem("differences", text, fix))
 }
 
 /// One finding for each text, however many pods have it. The text has its own fix.

@@ -9,6 +9,7 @@ use super::error::FleetError;
 use super::names;
 use crate::control::members::Member;
 use crate::control::report::Report;
+use crate::invalidation::Pattern;
 use crate::key::Token;
 use crate::local::{Mode, Switch, Switches};
 use crate::observe::{Counts, Statement};
@@ -71,6 +72,9 @@ pub struct PodStatus {
     pub(super) advice: Vec<String>,
     /// Each watched table and template, and whether the pod has any of its tags.
     pub(super) templates: Vec<(String, String, bool)>,
+    /// What `verify` has found in the last hour.
+    pub(super) differences: Vec<String>,
+    own_templates: Vec<String>,
     slow_pods: Vec<(Token, u64)>,
     statements: Vec<Statement>,
 }
@@ -166,6 +170,18 @@ impl Survey {
         }
     }
 
+    /// The templates of tags that the pods know, from `#[cached]` and from a followed database.
+    pub fn templates(&self) -> BTreeSet<&str> {
+        let of_code = self.statuses().flat_map(|status| &status.own_templates);
+        let of_database = self.statuses().flat_map(|status| &status.templates).map(|(_, template, _)| template);
+        of_code.chain(of_database).map(String::as_str).collect()
+    }
+
+    /// Whether one of [those](Self::templates) could give this tag. If not, only code that makes tags itself can have it.
+    pub fn has_template_for(&self, tag: &str) -> bool {
+        self.templates().into_iter().any(|template| Pattern::of(template).could_give(tag))
+    }
+
     fn statuses(&self) -> impl Iterator<Item = &PodStatus> {
         self.pods.iter().flat_map(|pod| &pod.status)
     }
@@ -210,6 +226,8 @@ impl PodStatus {
             omitted_names: report.omitted_names,
             advice: report.advice,
             templates: report.templates,
+            differences: report.differences,
+            own_templates: report.own_templates,
             slow_pods: report.slow_pods,
             statements: report.statements,
         }

@@ -24,6 +24,7 @@ pub(crate) use self::checks::{Checks, Passed};
 pub use self::confirm::Confirm;
 pub(crate) use self::lag::FeedId;
 pub(crate) use self::outbox::{Outbox, Unanswered};
+pub(crate) use self::pattern::Pattern;
 pub(crate) use self::presence::{Presence, Trusting};
 pub(crate) use self::roll_calls::RollCalls;
 pub(crate) use self::set_checks::{SetChecks, set_record_key};

@@ -10,7 +10,7 @@ use crate::key::Digest;
 /// A shorter word is close to too many others.
 const SHORTEST_COMPARED_WORD: usize = 4;
 
-pub(super) struct Pattern {
+pub(crate) struct Pattern {
     /// The first template that has this pattern.
     pub template: String,
     /// The text around its placeholders, with its letters folded.
@@ -46,6 +46,16 @@ impl Pattern {
         };
         let pieces = pieces.iter().map(|piece| folded_letters(piece).into_owned()).collect();
         Self { template: template.to_owned(), pieces, broad_tag, is_used: Arc::default() }
+    }
+
+    /// A tag that the template could give.
+    pub fn sample(&self) -> String {
+        self.pieces.join("0")
+    }
+
+    /// Whether the template could have given this tag, in any letter case.
+    pub fn could_give(&self, tag: &str) -> bool {
+        self.matches(&folded_letters(tag))
     }
 
     /// The word that all its tags begin with. `None` if a value is part of that word.

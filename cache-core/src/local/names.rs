@@ -18,12 +18,15 @@ use crate::admission::Gate;
 use crate::key::{CodeFingerprint, Fingerprint};
 use crate::observe::{self, Counters, Counts, NameSource, Throttle, Timings};
 use crate::remote::Dependency;
-use crate::time::{Durations, Overrides, Policy};
+use crate::time::{Durations, Millis, Overrides, Policy, Tick};
 use crate::value::{Outline, ValueType, without_paths};
 
 /// A client can cause advice, as with a header that splits a layer's entries. So a name keeps only this many texts.
 const MAX_ADVICE: usize = 8;
 const MAX_ADVICE_CHARS: usize = 400;
+
+/// After an hour without another, the cause is taken to be mended.
+const DIFFERENCE_COUNTS_FOR: Millis = 3_600_000;
 
 /// What all versions and value types under one name share.
 // Each miss changes the name's reference count, which must not share a cache line with what each hit reads.
@@ -49,6 +52,8 @@ pub(crate) struct Name {
     pub warnings: Throttle,
     /// What costs this name its hits, and how to mend it. `doctor` shows it.
     advice: RwLock<Vec<String>>,
+    /// What `verify` last found, and when.
+    difference: RwLock<Option<(String, Tick)>>,
 }
 
 impl Name {
@@ -100,6 +105,14 @@ impl Name {
             drop(advice);
             tracing::warn!(name = &*self.text, "{text}");
         }
+    }
+
+    pub fn note_difference(&self, text: String) {
+        *self.difference.write() = Some((format!("{text:.MAX_ADVICE_CHARS$}"), Tick::now()));
+    }
+
+    pub fn recent_difference(&self) -> Option<String> {
+        self.difference.read().clone().filter(|(_, at)| Tick::now() - *at < DIFFERENCE_COUNTS_FOR).map(|(text, _)| text)
     }
 
     pub fn advice(&self) -> Vec<String> {
@@ -277,6 +290,7 @@ impl Tables {
                 timings: Timings::of(text),
                 warnings: Throttle::default(),
                 advice: RwLock::default(),
+                difference: RwLock::default(),
             });
             self.controls.apply_to(&name);
             observe::watch_name(name.clone());

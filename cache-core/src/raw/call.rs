@@ -40,6 +40,7 @@ impl<V: Value, E: 'static> Call<V, E> {
     /// Whether the name is switched off, or the call has too many tags. If so the call is counted as
     /// uncached, and the caller should run its origin itself.
     #[must_use]
+    #[doc(hidden)]
     pub fn count_if_bypassed(&self) -> bool {
         engine::count_if_bypassed(&self.request)
     }
@@ -102,6 +103,7 @@ impl<V: Value, E: 'static> Call<V, E> {
     }
 
     /// Gives [`explain`](Self::explain) the reason why the origin's answer was not stored.
+    #[doc(hidden)]
     pub fn note_unstored(&self, reason: &'static str) {
         self.request.note_unstored(reason);
     }

@@ -57,6 +57,7 @@ impl<V: Value> Entries<V> {
     }
 
     /// The same settings under another name.
+    #[doc(hidden)]
     pub fn renamed(self, name: &str) -> Self {
         Self { identity: self.identity.renamed(name), counted: OnceLock::new(), ..self }
     }
@@ -90,6 +91,7 @@ impl<V: Value> Entries<V> {
     }
 
     /// Makes the name known to the cache, so that it has counters before its first call.
+    #[doc(hidden)]
     pub fn declare(&self) {
         self.counted();
     }
@@ -103,24 +105,28 @@ impl<V: Value> Entries<V> {
     }
 
     /// For a request that [`lookup_uncounted`](Self::lookup_uncounted) alone does not answer.
+    #[doc(hidden)]
     pub fn tally(&self) -> Tally {
         Tally::new(Arc::clone(self.counted()))
     }
 
     /// Counts a request that is answered with a value from [`lookup_uncounted`](Self::lookup_uncounted).
     #[inline]
+    #[doc(hidden)]
     pub fn count_hit<T>(&self, served: &Served<T>) {
         let name = self.counted();
         if served.is_stale { note_stale_hit(name, || None) } else { name.counters.hits.increment() }
     }
 
     /// Counts a request that goes past the cache. `reason` is a word for the log.
+    #[doc(hidden)]
     pub fn count_bypass(&self, reason: &'static str) {
         note_bypass(self.counted(), reason);
     }
 
     /// Tells the user what costs these entries their hits, and how to mend it. Each text is logged once as a warning,
     /// and [`doctor`](crate::fleet::Fleet::doctor) shows it. A name keeps its first 8 texts, of up to 400 characters.
+    #[doc(hidden)]
     pub fn advise(&self, advice: &str) {
         self.counted().advise(advice);
     }
@@ -137,6 +143,7 @@ impl<V: Value> Entries<V> {
 
     /// As [`lookup`](Self::lookup), but counts nothing. It is for when a hit may still turn out not to answer.
     #[inline]
+    #[doc(hidden)]
     pub fn lookup_uncounted(&self, key: &Key, is_wanted: impl FnOnce(&V) -> bool) -> Lookup<V> {
         let read = |entry: &Entry, value: &V| {
             if is_wanted(value) {
@@ -173,6 +180,7 @@ impl<V: Value> Entries<V> {
     }
 
     /// The same entries, whose calls add to `tally`, and are not counted by themselves.
+    #[doc(hidden)]
     pub fn counted_in(&self, tally: &Tally) -> Self {
         let mut entries = self.clone();
         entries.hooks.options.account = Some(Arc::clone(&tally.account));

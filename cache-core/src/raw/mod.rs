@@ -46,6 +46,8 @@ pub use self::key::Key;
 pub use self::lifetime::{Lifetime, Terms};
 pub use self::load::{Load, UnsharedLoad};
 pub use self::served::Served;
+// It is the layers' own bookkeeping, as are the hidden methods of `Entries` and `Call`.
+#[doc(hidden)]
 pub use self::tally::Tally;
 pub use crate::engine::Source;
 pub use crate::invalidation::Tags;

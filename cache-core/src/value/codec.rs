@@ -103,6 +103,8 @@ pub(crate) struct Encoded {
     pub bytes: Vec<u8>,
     /// Whether they are more than plain MessagePack, which is all that format 1 may hold.
     pub is_extended: bool,
+    /// Empty unless the writer was [listing them](Writer::listing_fields).
+    pub fields: Vec<(String, u32)>,
 }
 
 /// The default encoding. It differs from [`MessagePack`]'s only where that would lose something.

@@ -261,6 +261,18 @@ impl ValueType {
         (first != second).then_some(false)
     }
 
+    /// The path of the innermost field that differs, if serde shows one. It has the names of fields alone, and so no user's data.
+    pub(crate) fn differing_field(&self, first: &dyn Any, second: &dyn Any) -> Option<String> {
+        let fields_of = |value| Some(self.content?(value, Writer::listing_fields()).ok()?.fields);
+        let (first, second) = (fields_of(first)?, fields_of(second)?);
+        // Inner fields end first. With an item that only one list has, that list is what differs.
+        let count = |fields: &[(String, u32)], path: &str| fields.iter().filter(|field| field.0 == path).count();
+        let known = foldhash::HashSet::from_iter(&second);
+        let mut seen = foldhash::HashSet::default();
+        let mut changed = first.iter().filter(|field| !known.contains(field) && seen.insert(&field.0));
+        changed.find(|(path, _)| count(&first, path) == count(&second, path)).map(|(path, _)| path.clone())
+    }
+
     pub(crate) fn decode(&self, bytes: &[u8]) -> Result<AnyValue, CodecError> {
         let codec = self.codec.ok_or("the type has no codec")?;
         (codec.decode)(bytes)
@@ -282,7 +294,7 @@ impl ErasedCodec {
         Self {
             name: type_name::<C>(),
             is_default: false,
-            encode: |value, _| Ok(Encoded { bytes: C::encode(typed(value))?, is_extended: false }),
+            encode: |value, _| Ok(Encoded { bytes: C::encode(typed(value))?, is_extended: false, fields: Vec::new() }),
             decode: |bytes| boxed(C::decode(bytes)),
         }
     }

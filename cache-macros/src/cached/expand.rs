@@ -104,7 +104,7 @@ pub fn preamble(plan: &Plan) -> TokenStream {
     };
     let has_type_arguments = plan.keyed_generics().next().is_some();
     let durations = plan.options.durations.iter().map(|duration| duration.name.to_string());
-    let (tags, tables) = (plan.options.tags.iter().filter_map(Tag::sample), &plan.options.tables);
+    let (tags, tables) = (plan.options.tags.iter().filter_map(Tag::outline), &plan.options.tables);
     let has_handle = plan.options.handle.is_some();
     let tokens = fingerprint::of(plan);
     let trace = value_type::trace(plan);

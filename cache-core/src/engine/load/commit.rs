@@ -64,7 +64,7 @@ pub(super) async fn commit(request: &Request, flight: &Flight, grant: Grant, val
 /// The store takes the value if the lease and the early tags are unchanged, and wakes the pods that
 /// wait for it. Late dependencies are for this pod to check.
 async fn write(request: &Request, shared: &Shared, grant: &Grant, value: Storable, entry: &Entry) -> Ending {
-    let Storable { mut lifetime, encoded: Some(Encoded { bytes, is_extended }), .. } = value else {
+    let Storable { mut lifetime, encoded: Some(Encoded { bytes, is_extended, .. }), .. } = value else {
         return Ending::NotWritten;
     };
     // Taken before the search for a gap, so that it cannot be from after one.

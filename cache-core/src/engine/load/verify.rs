@@ -4,6 +4,7 @@
 //! only if the entry is still being served some time later.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use crate::engine::serve::demand::{AgeLimit, Assurance, Demand};
 use crate::engine::tags::context::{self, Context};
 use crate::engine::tags::scope::LoadScope;
 use crate::local::Entry;
-use crate::remote::Effect;
+use crate::remote::{Dependency, Effect};
 use crate::time::{Tick, Window};
 use crate::value::Kind;
 
@@ -79,7 +80,13 @@ impl Check {
         let Ok(Some(is_same)) = catch_unwind(AssertUnwindSafe(|| self.is_same(answer))) else { return };
         request.counters().verified.increment();
         if !is_same && self.entry.check().suspect() {
-            request.engine.tasks.spawn_until_stopped(confirm_difference(Arc::clone(request), Arc::clone(&self.entry)));
+            let field = || request.options.value.differing_field(self.entry.value(), answer.ok()?);
+            let field = catch_unwind(AssertUnwindSafe(field)).unwrap_or_default();
+            request.engine.tasks.spawn_until_stopped(confirm_difference(
+                Arc::clone(request),
+                Arc::clone(&self.entry),
+                field,
+            ));
         }
     }
 
@@ -137,7 +144,7 @@ fn warn_of_no_comparison(request: &Request) {
     }
 }
 
-async fn confirm_difference(request: Arc<Request>, entry: Arc<Entry>) {
+async fn confirm_difference(request: Arc<Request>, entry: Arc<Entry>, field: Option<String>) {
     tokio::time::sleep(GRACE).await;
     let engine = &request.engine;
     let now = Tick::now();
@@ -150,8 +157,13 @@ async fn confirm_difference(request: Arc<Request>, entry: Arc<Entry>) {
         return entry.check().clear_suspicion();
     }
     let late_tags = entry.dependencies().late().into_iter().flat_map(|late| late.iter()).filter(|late| late.is_tag());
+    let part = field.map_or_else(|| "the value".to_owned(), |field| format!("the field `{field}`"));
+    let depends_on = dependencies_of(&request, &entry);
+    request.name().note_difference(format!("{part} differed, in an entry that depended on {depends_on}"));
     tracing::warn!(
         name = &*request.id.name,
+        part,
+        depends_on,
         digest = %request.id.digest,
         age_ms = now - entry.deadlines().born,
         tags = request.tags.digests().len() + late_tags.count(),
@@ -161,4 +173,25 @@ async fn confirm_difference(request: Arc<Request>, entry: Arc<Entry>) {
     engine.memory.discard(&entry);
     engine.memory.edit(request.target.hash, |shard| shard.history_mut().note_removal(entry.fingerprint(), "differed"));
     request.counters().differences.increment();
+}
+
+/// Templates, tables and names. A tag's own text may have a user's data, so the others are only counted.
+fn dependencies_of(request: &Request, entry: &Entry) -> String {
+    let declared = (request.engine.agent.introduction.declared_templates)();
+    let templates =
+        declared.iter().filter(|(name, _)| *name == *request.id.name).map(|(_, template)| format!("`{template}`"));
+    let mut known = BTreeSet::from_iter(templates);
+    let mut other_tags = if known.is_empty() { request.tags.own_digests().len() } else { 0 };
+    for dependency in entry.dependencies().late().into_iter().flat_map(|late| late.iter()) {
+        match (dependency, request.watched.as_ref().and_then(|watched| watched.meaning_of(&dependency.digest()))) {
+            (_, Some(meaning)) => _ = known.insert(meaning.to_owned()),
+            (Dependency::Name(name), _) => _ = known.insert(format!("calls of {name}")),
+            (Dependency::Tag(_), _) => other_tags += 1,
+            (Dependency::Key(_), _) => {}
+        }
+    }
+    let parts = Vec::from_iter(
+        known.into_iter().chain((other_tags > 0).then(|| format!("{other_tags} tags that `explain` shows"))),
+    );
+    if parts.is_empty() { "nothing but its key".to_owned() } else { parts.join(", ") }
 }

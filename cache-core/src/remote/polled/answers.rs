@@ -20,6 +20,9 @@ use crate::time::{Millis, Tick};
 /// which no entry has, with its number in place of the waiter.
 const ROLL_CALL: [u8; 32] = [0; 32];
 
+/// It is far longer than an answer matters, so that a reader whose clock is ahead finds it too.
+const LIFETIME: Millis = 30_000;
+
 const READ_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A writer that still waits after this long has called again.
@@ -105,7 +108,7 @@ impl Answers {
             heard.retain(|_, (_, at)| now - *at <= LONGEST_PLACE);
             heard.iter().map(|(caller, (number, _))| (*caller, *number)).collect()
         };
-        slot.write(&lane, &record, LONGEST_PLACE).await
+        slot.write(&lane, &record, LIFETIME).await
     }
 
     fn missing(&self) -> Option<Vec<Token>> {

@@ -144,8 +144,10 @@ macro_rules! members {
 
             fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? member: &T) -> Written {
                 self.writer.begin_member(&mut self.collection);
-                $(self.writer.text($name);)?
-                member.serialize(&mut *self.writer)
+                let start: Option<usize> = None $(.or(Some(self.writer.begin_field($name))))?;
+                member.serialize(&mut *self.writer)?;
+                start.into_iter().for_each(|start| self.writer.end_field(start));
+                Ok(())
             }
 
             fn end(self) -> Written {

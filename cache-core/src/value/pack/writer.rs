@@ -25,6 +25,14 @@ pub(crate) struct Writer {
     sorts: bool,
     /// Where the members of the open collections begin, for those that are to be sorted.
     member_starts: Vec<usize>,
+    /// Set if the structs' fields are to be listed.
+    fields: Option<Box<Fields>>,
+}
+
+#[derive(Default)]
+struct Fields {
+    open: Vec<&'static str>,
+    ended: Vec<(String, u32)>,
 }
 
 /// An array or a map that has begun.
@@ -51,8 +59,17 @@ impl Writer {
         Self { sorts: true, ..Self::default() }
     }
 
+    /// Its [`Encoded::fields`] then has the path and a checksum of each field of each struct.
+    pub fn listing_fields() -> Self {
+        Self { fields: Some(Box::default()), ..Self::sorting() }
+    }
+
     pub fn finish(self) -> Encoded {
-        Encoded { bytes: self.out.into_vec(), is_extended: self.has_escape }
+        Encoded {
+            bytes: self.out.into_vec(),
+            is_extended: self.has_escape,
+            fields: self.fields.map(|it| it.ended).unwrap_or_default(),
+        }
     }
 
     items! {
@@ -115,6 +132,20 @@ impl Writer {
         collection.members += 1;
         if collection.is_sorted {
             self.member_starts.push(self.position());
+        }
+    }
+
+    /// Returns where the field's value begins.
+    pub(super) fn begin_field(&mut self, name: &'static str) -> usize {
+        self.text(name);
+        self.fields.iter_mut().for_each(|fields| fields.open.push(name));
+        self.position()
+    }
+
+    pub(super) fn end_field(&mut self, start: usize) {
+        if let Some(fields) = &mut self.fields {
+            fields.ended.push((fields.open.join("."), crc32fast::hash(&self.out.as_slice()[start..])));
+            fields.open.pop();
         }
     }
 
