@@ -104,7 +104,7 @@ async fn a_plain_read_that_gets_no_reply_is_an_outage() {
 
 /// The value of key 20 is large, and the others are small.
 async fn length(pod: &Cache, key: u64) -> usize {
-    let text = "x".repeat(if key == 20 { 100_000 } else { 10 });
+    let text = noise(if key == 20 { 100_000 } else { 10 });
     texts(pod).get_or_load(&key, || async { std::io::Result::Ok(text) }).await.unwrap().len()
 }
 

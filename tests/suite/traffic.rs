@@ -22,7 +22,7 @@ fn texts(cache: &Cache) -> Named<u64, String> {
 
 fn ask_for_all(cache: &Cache, count: u64, size: usize) -> JoinSet<()> {
     let ask = move |texts: Named<u64, String>, key| async move {
-        let text = texts.get_or_load(&key, async move || io::Result::Ok("x".repeat(size))).await;
+        let text = texts.get_or_load(&key, async move || io::Result::Ok(noise(size))).await;
         assert_eq!(text.unwrap().len(), size);
     };
     (0..count).map(|key| ask(texts(cache), key)).collect()
@@ -73,7 +73,7 @@ async fn a_pod_that_writes_many_large_values_at_once_keeps_their_leases() {
     let cache = through(&proxy).build().unwrap();
     let named = cache.named::<u64, String>("text", sync_for(HOUR));
     let keys = Vec::from_iter(0..200);
-    join_all(keys.iter().map(|key| named.get_or_load(key, async || io::Result::Ok("x".repeat(250_000))))).await;
+    join_all(keys.iter().map(|key| named.get_or_load(key, async || io::Result::Ok(noise(250_000))))).await;
     assert_eq!(redis.keys("*:value").len(), 200);
 }
 

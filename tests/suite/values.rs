@@ -48,7 +48,7 @@ on_each! {
 #[tokio::test]
 async fn a_large_list_of_bytes_is_stored_at_its_own_size() {
     let fleet = Fleet::redis();
-    let bytes = vec![0xfe_u8; 9 << 20];
+    let bytes = Vec::from_iter(noise(9 << 20).bytes().map(|byte| byte | 0x80));
     assert!(through_the_store(&fleet, bytes.clone()).await == Some(bytes));
     let keys: Vec<String> = fleet.server().run("KEYS *item*");
     let size = |key: &String| fleet.server().run::<usize>(&format!("MEMORY USAGE {key} SAMPLES 0"));

@@ -28,7 +28,7 @@ async fn tokens_are_renewed_on_open_connections_with_no_gap_and_no_failed_call()
     let local = reader.cache.named_local::<u64, ()>("local", sync_for(HOUR));
     local.set(&1, ()).await.unwrap();
     let large = writer.cache.named::<u64, String>("large", sync_for(HOUR));
-    large.set(&1, "x".repeat(100_000)).await.unwrap();
+    large.set(&1, crate::support::noise(100_000)).await.unwrap();
 
     while asked.load(SeqCst) < 2 * 14 {
         let written = origin.write();

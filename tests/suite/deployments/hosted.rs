@@ -47,7 +47,7 @@ async fn a_value_past_a_services_request_limit_stays_in_its_pod_and_is_no_outage
     let cache = pod(&Cache::builder().redis(service.url()), &Origin::default()).await.cache;
     let named = cache.named::<u64, String>("large", sync_for(HOUR).lease(HOUR));
     for _ in 0..2 {
-        named.get_or_load(&7, async || anyhow::Ok("x".repeat(11_000_000))).await.unwrap();
+        named.get_or_load(&7, async || anyhow::Ok(crate::support::noise(11_000_000))).await.unwrap();
     }
     assert_eq!(cache.stats().total().loads_started, 1);
     assert_eq!(cache.health().connection(), &Connection::Connected);

@@ -112,8 +112,10 @@ async fn a_hundred_pods_would_stay_within_the_reads_of_one_item_and_idle_ones_po
             pod.cache.invalidate_tag(format!("item:{key}")).await.unwrap();
         }
     };
-    let [.., writing] = meter.during("100 invalidations", join_all(pods.iter().map(write))).await;
-    assert!(100.0 * waiting.max(writing) < 3_000.0, "{waiting} {writing}");
+    meter.during("100 invalidations", join_all(pods.iter().map(write))).await;
+    // Each pod's polls are a part of these. The rest grows with the invalidations, and not with the pods.
+    let [reads, writes] = meter.units.lock()["cache#1:log"];
+    assert!(100.0 * waiting < 2_100.0 && reads < 1_000 && writes < 2_000, "{waiting} {reads} {writes}");
     meter.during("100 misses", join_all((1..=100).map(|key| pods[0].get(key)))).await;
 }
 

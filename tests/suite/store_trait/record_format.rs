@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use cache_core::Mode;
 use cache_core::store::Record;
+use cache_core::{Confirm, Mode, Named};
 
 use super::table::Table;
-use crate::support::{HOUR, Origin, eventually, secs, until};
+use crate::support::{HOUR, Items, Origin, eventually, secs, sync_for, until};
 
 const FIXTURE: &str = include_str!("../fixtures/records-1.txt");
 
@@ -124,4 +124,56 @@ async fn the_control_fixture_opens_whole() {
     let item = &old.status.as_ref().unwrap().names["item"];
     assert_eq!((item.mode, item.counts.misses, item.counts.loads_started), (Mode::Off, 1, 1));
     assert_eq!(survey.settings[0].verify, Some(0.5));
+}
+
+/// What release 0.3 adds: fingerprints, a compressed value, a mark without a clock, the roster, answers and the timeline.
+const FIXTURE_2: &str = include_str!("../fixtures/records-2.txt");
+
+fn long_text() -> String {
+    "a line of text\n".repeat(1_000)
+}
+
+fn texts(pod: &Items) -> Named<u64, String> {
+    pod.cache.named("text", sync_for(HOUR))
+}
+
+/// The fixture is what this leaves behind.
+#[tokio::test]
+async fn this_release_writes_the_fields_of_the_second_fixture() {
+    let (table, origin) = (Table::default(), Origin::default());
+    table.change(|content| content.pod_clock = Some(Default::default()));
+    let ((first, _), (second, _)) = (table.pod(&origin).await, table.pod(&origin).await);
+    texts(&first).set(&1, long_text()).await.unwrap();
+    first.get(2).await;
+    second.get(2).await;
+    Confirm::Fleet.scope(first.named.mark_stale(&2)).await.unwrap();
+
+    let fields =
+        |table: Table| BTreeSet::from_iter(table.content().records.values().flat_map(|record| texts_in(&record.bytes)));
+    let (written, fixture) = (fields(table), fields(table_of(FIXTURE_2)));
+    // The others are the pods' names, and the release's number.
+    let is_field = |text: &&String| !text.contains(|it: char| it.is_ascii_digit());
+    assert_eq!(Vec::from_iter(fixture.difference(&written).filter(is_field)), [&String::new(); 0]);
+    assert!(["is_marked", "places", "silences"].iter().all(|field| fixture.contains(*field)));
+}
+
+#[tokio::test]
+async fn the_second_fixture_opens_whole() {
+    let (table, origin) = (table_of(FIXTURE_2), Origin::default());
+    table.change(|content| content.pod_clock = Some(Default::default()));
+    origin.write();
+    let (pod, _) = table.pod(&origin).await;
+    assert!(texts(&pod).peek(&1).await.unwrap() == Some(long_text()));
+    assert_eq!((pod.get(2).await, pod.counts().stale_served), (1, 1));
+
+    // A record that did not open would have been written anew.
+    let beginnings = |table: &Table| {
+        let records = table
+            .content()
+            .records
+            .into_iter()
+            .filter(|(key, _)| key.contains(":roster:") || key.ends_with(":timeline"));
+        Vec::from_iter(records.map(|(_, record)| record.bytes[..18].to_vec()))
+    };
+    assert_eq!((beginnings(&table).len(), beginnings(&table)), (17, beginnings(&table_of(FIXTURE_2))));
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use cache_core::Cache;
-use cache_core::store::{Record, Snapshot, Store, StoreError, Swap};
+use cache_core::store::{PodClock, Record, Snapshot, Store, StoreError, Swap};
 use parking_lot::Mutex;
 
 use crate::support::{Gate, HOUR, Items, Origin, connected, sync_for};
@@ -21,6 +21,8 @@ pub struct Content {
     pub time: Duration,
     /// The records as they were when a pod last asked for them to persist.
     pub persisted: BTreeMap<String, Record>,
+    /// Set if the table is to have no clock of its own.
+    pub pod_clock: Option<Arc<PodClock>>,
 }
 
 /// One pod's way to the table.
@@ -104,7 +106,13 @@ impl Store for Path {
             records.push(self.table.0.lock().records.get(key).cloned());
         }
         let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_893_456_000) + self.table.0.lock().time;
-        Ok(Snapshot::new(now, records))
+        Ok(match self.table.0.lock().pod_clock.clone() {
+            Some(clock) => {
+                clock.correct(now);
+                clock.snapshot(records)
+            }
+            None => Snapshot::new(now, records),
+        })
     }
 
     async fn swap(&self, swaps: &[Swap]) -> Result<Vec<bool>, StoreError> {

@@ -25,6 +25,17 @@ pub fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
+/// Text that goes to a store at its full length. It repeats only further apart than compression looks back.
+pub fn noise(length: usize) -> String {
+    static BLOCK: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+        let mut random = fastrand::Rng::with_seed(0);
+        (0..70_000).map(|_| random.alphanumeric()).collect()
+    });
+    let mut text = BLOCK[..length.min(BLOCK.len())].repeat(length.div_ceil(BLOCK.len()));
+    text.truncate(length);
+    text
+}
+
 pub fn sync_for(ttl: Duration) -> Policy {
     Policy::new(ttl).sync()
 }
