@@ -78,6 +78,8 @@ fn run(deployment: Deployment, is_short: bool) -> anyhow::Result<()> {
         Deployment::Dynamodb => 40 * scale,
         _ => 4 * scale,
     };
+    // moto is so slow that one round would show too little.
+    let rounds = if deployment == Deployment::Dynamodb { 3 } else { rounds };
     let faults = deployment.faults();
     let mut fleet = Fleet::start(deployment)?;
     let mut incidents = Vec::new();

@@ -58,6 +58,7 @@ struct Pod {
     origin: Origin,
     /// How many times as long as usual a load takes.
     slowness: u32,
+    keys: u8,
 }
 
 async fn pause(millis: std::ops::Range<u64>) {
@@ -80,12 +81,10 @@ pub async fn run(Settings { origin, route, url, follow }: Settings) -> anyhow::R
         async move { vault.get(PASSWORD_KEY).await.map(|password: String| Credentials::new(USER, password)) }
     };
     // An invalidation takes many calls in these stores. Loads must outlast it, or none would come during one.
-    let slowness = match route {
-        Route::Postgres | Route::Sqlite | Route::Memcached => 6,
-        #[cfg(feature = "dynamodb")]
-        Route::Dynamodb => 40,
-        _ => 1,
-    };
+    let slowness = if matches!(route, Route::Direct | Route::Sentinel | Route::Cluster | Route::Proxy) { 1 } else { 6 };
+    // moto answers only about a hundred calls a second.
+    let is_light = url.starts_with("dynamodb");
+    let (keys, readers, writers) = if is_light { (3, 2, 1) } else { (KEYS, READERS, WRITERS) };
     let builder = match route {
         Route::Direct => builder.redis(url).redis_credentials(provider),
         Route::Sentinel => builder.redis_sentinel([url], Sentinel::SERVICE).redis_credentials(provider),
@@ -105,15 +104,17 @@ pub async fn run(Settings { origin, route, url, follow }: Settings) -> anyhow::R
         }
         None => Origin::Counters(counters),
     };
-    let (pod, mut tasks) = (Pod { cache, origin, slowness }, JoinSet::new());
-    (0..READERS).for_each(|_| _ = tasks.spawn(pod.clone().keep_reading()));
+    let (pod, mut tasks) = (Pod { cache, origin, slowness, keys }, JoinSet::new());
+    (0..readers).for_each(|_| _ = tasks.spawn(pod.clone().keep_reading()));
     if follow.is_none() {
-        (0..WRITERS).for_each(|_| _ = tasks.spawn(pod.clone().keep_writing()));
+        (0..writers).for_each(|_| _ = tasks.spawn(pod.clone().keep_writing()));
         tasks.spawn(pod.clone().keep_invalidating_inherited_names());
     } else {
         tasks.spawn(pod.clone().keep_catching_up());
     }
-    tasks.spawn(pod.clone().churn());
+    if !is_light {
+        tasks.spawn(pod.clone().churn());
+    }
     tasks.spawn(pod.clone().watch());
     let mut input = tokio::io::stdin();
     tokio::select! {
@@ -122,14 +123,14 @@ pub async fn run(Settings { origin, route, url, follow }: Settings) -> anyhow::R
     }
     tasks.shutdown().await;
 
-    let every_entry = Name::ALL.into_iter().flat_map(|name| (0..KEYS).map(move |key| (name, key)));
+    let every_entry = Name::ALL.into_iter().flat_map(|name| (0..keys).map(move |key| (name, key)));
     every_entry.map(|(name, key)| pod.clone().read(name, key)).collect::<JoinSet<_>>().join_all().await;
     pod.cache.shutdown().await;
     Ok(())
 }
 
-fn random_entry() -> (Name, u8) {
-    (Name::ALL[fastrand::usize(..Name::ALL.len())], fastrand::u8(..KEYS))
+fn random_entry(keys: u8) -> (Name, u8) {
+    (Name::ALL[fastrand::usize(..Name::ALL.len())], fastrand::u8(..keys))
 }
 
 /// For a write that gave the key this version. It reaches the entry itself or one that it inherits from.
@@ -210,7 +211,7 @@ impl Pod {
 
     async fn keep_reading(self) -> anyhow::Result<()> {
         loop {
-            let (name, key) = random_entry();
+            let (name, key) = random_entry(self.keys);
             self.clone().read(name, key).await;
             pause(1..20).await;
         }
@@ -218,7 +219,7 @@ impl Pod {
 
     async fn keep_writing(self) -> anyhow::Result<()> {
         loop {
-            let (name, key) = random_entry();
+            let (name, key) = random_entry(self.keys);
             let write = || self.clone().write(key, move |version| random_scope(name, key, version));
             write().await?;
             // The entry is gone now, so this read loads it, and a second write meets that load at some point.

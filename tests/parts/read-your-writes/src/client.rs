@@ -40,7 +40,7 @@ impl Connection {
 
 /// The clients have every pair of a writing and a reading pod between them. Each read leaves the item in that pod's
 /// memory, for the next round's write to outdate.
-pub fn count_old_reads(pods: &[String], route: &str, rounds: usize) -> anyhow::Result<usize> {
+pub fn count_old_reads(pods: &[String], route: &str, rounds: usize, clients: usize) -> anyhow::Result<usize> {
     let begun = AtomicUsize::new(0);
     let browse = |client: usize| {
         let (writer, step) = (client % pods.len(), 1 + client / pods.len() % (pods.len() - 1));
@@ -56,7 +56,7 @@ pub fn count_old_reads(pods: &[String], route: &str, rounds: usize) -> anyhow::R
         Ok(old)
     };
     thread::scope(|scope| {
-        let clients = Vec::from_iter((0..CLIENTS).map(|client| scope.spawn(move || browse(client))));
-        clients.into_iter().map(|client| client.join().expect("a client does not panic")).sum()
+        let threads = Vec::from_iter((0..clients).map(|client| scope.spawn(move || browse(client))));
+        threads.into_iter().map(|client| client.join().expect("a client does not panic")).sum()
     })
 }

@@ -22,6 +22,9 @@ struct Arguments {
     /// For each store and each way to invalidate
     #[arg(long, default_value_t = 10_000)]
     rounds: usize,
+    /// How many write and read at once
+    #[arg(long, default_value_t = client::CLIENTS as u8)]
+    clients: u8,
     /// Runs on this store alone
     #[arg(long, ignore_case = true)]
     only: Option<Store>,
@@ -36,7 +39,8 @@ enum Role {
 }
 
 fn main() -> anyhow::Result<()> {
-    let Arguments { rounds, only, role } = Arguments::parse();
+    let Arguments { rounds, clients, only, role } = Arguments::parse();
+    let clients = usize::from(clients).clamp(1, client::CLIENTS);
     let runtime = Runtime::new()?;
     if let Some(Role::Pod(settings)) = role {
         return runtime.block_on(pod::run(settings));
@@ -46,9 +50,9 @@ fn main() -> anyhow::Result<()> {
         for way in Way::value_variants() {
             let fleet = runtime.block_on(Fleet::start(*store, *way))?;
             let began = Instant::now();
-            let old = client::count_old_reads(&fleet.addresses, "items", rounds)?;
+            let old = client::count_old_reads(&fleet.addresses, "items", rounds, clients)?;
             let seconds = began.elapsed().as_secs();
-            let unwaited = client::count_old_reads(&fleet.addresses, "hasty", ROUNDS_WITHOUT_WAITING)?;
+            let unwaited = client::count_old_reads(&fleet.addresses, "hasty", ROUNDS_WITHOUT_WAITING, clients)?;
             println!(
                 "| {store:?} | {way:?} | {old} of {rounds} | {unwaited} of {ROUNDS_WITHOUT_WAITING} | {seconds} |"
             );
