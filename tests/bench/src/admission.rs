@@ -13,8 +13,10 @@ pub fn run() {
         [true, false].map(|is_on| Cache::builder().max_entries(CAPACITY).adaptive_limit(is_on).build().unwrap());
     let keys = AtomicU64::new(0);
     // The loads of the first pass by their gate, since they are so quick.
-    for (work, micros, calls) in [("a miss, ns", 0, 50_000), ("a miss whose origin computes for 110 µs, ns", 110, 2_000)] {
-        let origin = async |key| {
+    for (work, micros, calls) in
+        [("a miss, ns", 0, 50_000), ("a miss whose origin computes for 110 µs, ns", 110, 2_000)]
+    {
+        let origin = |key| async move {
             let began = Instant::now();
             while began.elapsed() < Duration::from_micros(micros) {}
             key

@@ -66,7 +66,7 @@ async fn ask_for_all(cache: &Cache, count: u64, size: usize) {
     for key in 0..count {
         let texts = texts.clone();
         calls.spawn(async move {
-            let text = texts.get_or_load(&key, async move || std::io::Result::Ok("x".repeat(size))).await;
+            let text = texts.get_or_load(&key, async move || std::io::Result::Ok(noise(size))).await;
             assert_eq!(text.unwrap().len(), size);
         });
     }
@@ -79,7 +79,7 @@ fn fill(builder: &CacheBuilder, bare: &MultiplexedConnection, count: u64, size: 
     RUNTIME.block_on(async {
         ask_for_all(&cache, count, size).await;
         for key in 0..count {
-            bare.clone().set::<_, _, ()>(key, "x".repeat(size)).await.unwrap();
+            bare.clone().set::<_, _, ()>(key, noise(size)).await.unwrap();
         }
     });
     let lost = cache.stats().total().refused_lease_lost;
@@ -110,4 +110,14 @@ fn read(builder: &CacheBuilder, bare: &MultiplexedConnection, count: u64, size: 
     let work = format!("a new pod reads {count} values of {} KB at once, ms", size / 1_000);
     compare(&work, 3, &mut on_new_pod, &mut [("`GET`", &mut get_all)]);
     print_text(&format!("its loads, and failed invalidations of {invalidations}"), format!("{loads}, {failures}"));
+}
+
+/// It repeats only further apart than compression looks back, so both sides send as much.
+fn noise(length: usize) -> String {
+    use rand::distr::{Alphanumeric, SampleString};
+    static BLOCK: std::sync::LazyLock<String> =
+        std::sync::LazyLock::new(|| Alphanumeric.sample_string(&mut rand::rng(), 70_000));
+    let mut text = BLOCK[..length.min(BLOCK.len())].repeat(length.div_ceil(BLOCK.len()));
+    text.truncate(length);
+    text
 }

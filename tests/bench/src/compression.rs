@@ -55,13 +55,19 @@ pub fn run(redis: &Redis) {
         stats.lines().find_map(|line| line.strip_prefix("total_net_output_bytes:")?.parse::<u64>().ok()).unwrap()
     };
     for (size, length) in [("100 KB", 100_000), ("1 KB", 1_000)] {
-        let (json, noise) = (format!("the json{}", json(&mut random, length)), Alphanumeric.sample_string(&mut random, length + 8));
+        let (json, noise) =
+            (format!("the json{}", json(&mut random, length)), Alphanumeric.sample_string(&mut random, length + 8));
         let miss = |text: &str| {
             redis.run::<()>("FLUSHALL");
             read_all(ours::pod(redis), text)
         };
         let hit = |text: &str| read_all(ours::pod(redis), text);
-        compare(&format!("a miss of {size} of JSON, µs"), ROUNDS, &mut || miss(&json), &mut [("random text", &mut || miss(&noise))]);
+        compare(
+            &format!("a miss of {size} of JSON, µs"),
+            ROUNDS,
+            &mut || miss(&json),
+            &mut [("random text", &mut || miss(&noise))],
+        );
         hit(&json);
         hit(&noise);
         compare("its hit in Redis, µs", ROUNDS, &mut || hit(&json), &mut [("random text", &mut || hit(&noise))]);

@@ -52,7 +52,7 @@ macro_rules! time_misses {
     ($cache:ident, $db:ident, |$id:ident| $call:expr) => {
         &mut {
             let mut ids = 0..ROWS;
-            let (cache, db) = (&$cache, &$db);
+            let (cache, db) = (Cache::clone(&$cache), Db::clone(&$db));
             move || {
                 let ($cache, $db, ids) =
                     (cache.clone(), db.clone(), Vec::from_iter(ids.by_ref().take(MISSES as usize)));

@@ -42,7 +42,11 @@ pub fn run(redis: &Redis) {
         "a cold miss with a tag, Redis, µs",
         5,
         &mut || cold(on_redis()),
-        &mut [("PostgreSQL", &mut || cold(on_postgres())), ("SQLite", &mut || cold(on_sqlite())), ("Memcached", &mut || cold(on_memcached()))],
+        &mut [
+            ("PostgreSQL", &mut || cold(on_postgres())),
+            ("SQLite", &mut || cold(on_sqlite())),
+            ("Memcached", &mut || cold(on_memcached())),
+        ],
     );
     compare(
         "a hit in Memcached, µs",
@@ -94,7 +98,11 @@ pub fn run(redis: &Redis) {
         "from a load's end to the answer in another pod, Redis, ms",
         45,
         &mut our_delay(on_redis),
-        &mut [("PostgreSQL", &mut our_delay(on_postgres)), ("SQLite", &mut our_delay(on_sqlite)), ("Memcached", &mut our_delay(on_memcached))],
+        &mut [
+            ("PostgreSQL", &mut our_delay(on_postgres)),
+            ("SQLite", &mut our_delay(on_sqlite)),
+            ("Memcached", &mut our_delay(on_memcached)),
+        ],
     );
 }
 
