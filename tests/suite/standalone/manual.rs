@@ -21,8 +21,6 @@ pages! {
     performance = "docs/performance.md"
     postgres = "docs/postgres.md"
     redis = "docs/redis.md"
-    redis_keys = "docs/redis-keys.md"
-    rfc_9111 = "docs/rfc-9111.md"
     service = "docs/service.md"
     sql = "docs/sql.md"
     stores = "docs/stores.md"
