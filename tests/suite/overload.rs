@@ -328,7 +328,7 @@ async fn only_a_call_whose_time_runs_out_in_the_queue_is_turned_away() {
 #[tokio::test(start_paused = true)]
 async fn a_burst_with_a_short_timeout_still_succeeds() {
     let (named, origin) =
-        (Cache::default().named("item", sync_for(HOUR).timeout(ms(100))), Database::new(100_000, ms(60)));
+        (Cache::default().named("item", sync_for(HOUR).timeout(ms(100))), Database::new(100_000, ms(85)));
     assert!(try_join_all((0..2_000).map(|key| origin.get(&named, key))).await.unwrap().iter().all(Result::is_ok));
 }
 
@@ -351,4 +351,47 @@ fn blocking_calls_that_time_out_leave_a_bounded_number_of_threads() {
         }
     });
     assert!(RUNNING.load(SeqCst) < 100, "{RUNNING:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nested_load_is_not_held_back_past_the_timeout_of_the_call_around_it() {
+    let (cache, origin) = (Cache::default(), Database::new(100_000, ms(150)));
+    let (rows, pages) = (cache.named("rows", sync_for(HOUR)), cache.named("pages", sync_for(HOUR).timeout(ms(300))));
+    let page = |key: u64| {
+        let (origin, rows, pages): (_, Named<u64, u64>, Named<u64, u64>) =
+            (origin.clone(), rows.clone(), pages.clone());
+        async move { pages.get_or_load(&key, async move || rows.get_or_load(&key, move || origin.query(key)).await).await }
+    };
+    try_join_all((0..500).map(page)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn loads_whose_callers_have_left_hold_back_no_others() {
+    let (origin, named) =
+        (Database::new(100_000, secs(2)), Cache::default().named("item", sync_for(HOUR).timeout(ms(100))));
+    for key in 0..1_000 {
+        origin.get(&named, key);
+        sleep(ms(10)).await;
+    }
+    sleep(ms(100)).await;
+    assert_eq!(origin.asked.lock().len(), 1_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_behind_the_ceiling_has_no_time_limit() {
+    let cache = Cache::builder().max_concurrent_loads(2).build().unwrap();
+    let (origin, named) = (Database::new(100_000, ms(100)), cache.named("item", sync_for(HOUR).load_limit(secs(10))));
+    origin.longest_wait_during((0..500).map(|key| origin.get(&named, key)).collect()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_works_again_soon_after_its_origin_has_hung() {
+    let (cache, database) = (Cache::default(), Database::new(2, ms(10)));
+    let named = cache.named("item", sync_for(HOUR));
+    let calls = database.overload(&cache, &named, 1_000).await;
+    let hang = database.pool.acquire_many(2).await.unwrap();
+    sleep(secs(65)).await;
+    calls.iter().for_each(JoinHandle::abort);
+    drop(hang);
+    timeout(secs(10), database.get(&named, 1)).await.unwrap().unwrap().unwrap();
 }

@@ -12,13 +12,17 @@ use tokio::time::{Instant, timeout};
 use super::limit::Limit;
 use super::queue::{Place, Queue};
 use super::round::{Ending, Seconds, Ticket};
+use crate::runtime::IN_BLOCKING_CALL;
 
 /// No query over a network is this quick, and a turn would be a large part of such a load's time. After that many in a row, a
 /// name's loads pass by its gate, until one is slower.
 const QUICK: Duration = Duration::from_micros(100);
 const QUICK_IN_A_ROW: u32 = 64;
 
-/// No load begins while this many run that nobody waits for any more, unless those are the smaller part.
+/// Before there is a limit, a call is held back for no more of its time than this.
+const SHARE_OF_TIMEOUT: f64 = 0.1;
+
+/// No load begins while this many keep a thread each though nobody waits for them, unless those are the smaller part.
 const MOST_ORPHANS: usize = 64;
 
 pub(crate) struct Gate {
@@ -133,7 +137,7 @@ impl Turn {
     /// Waits for a place. It stays in the queue until the turn is dropped.
     pub async fn enter(&self, urgency: Urgency, callers: u32) {
         let suspicion_ends = match urgency {
-            Urgency::Caller { timeout: Some(timeout), .. } => timeout.as_secs_f64() / 4.0,
+            Urgency::Caller { timeout: Some(timeout), .. } => timeout.as_secs_f64() * SHARE_OF_TIMEOUT,
             _ => f64::INFINITY,
         };
         loop {
@@ -206,12 +210,13 @@ impl Turn {
         });
     }
 
-    /// Its last caller has left, and it goes on.
+    /// Its last caller has left, and it goes on. Call it on that caller's thread.
     pub fn note_orphaned(&self) {
+        let has_thread = IN_BLOCKING_CALL.is_set();
         self.with(|state, key, now| {
             let load = &mut state.loads[key];
-            if matches!(load.stage, Stage::Running { .. }) && !std::mem::replace(&mut load.is_orphan, true) {
-                state.orphans += 1;
+            if matches!(load.stage, Stage::Running { .. }) {
+                state.orphans += usize::from(has_thread && !std::mem::replace(&mut load.is_orphan, true));
                 state.queue.note_given_up(load.came, now);
             }
         });

@@ -167,7 +167,7 @@ impl Limit {
             _ => time.min(slow) * (1.0 / limit - 1.0),
         };
         if rest > 0.0 {
-            let until = now + rest.min(CALM.max(time));
+            let until = now + rest.min(CALM);
             self.resting.insert(self.resting.partition_point(|other| *other <= until), until);
         }
     }

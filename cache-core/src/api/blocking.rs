@@ -10,6 +10,8 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::block_in_place;
 use tokio::task::coop::unconstrained;
 
+use crate::runtime::IN_BLOCKING_CALL;
+
 /// Loads wait for each other, so a load that waited for a thread could wait for ever. The cache's own limits bound them.
 const MAX_THREADS: usize = 1 << 20;
 
@@ -49,7 +51,7 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     run_blocking(|| {
         let _inside = SHARED.enter();
         // A task that has used up its budget would wait for its runtime, which this blocks.
-        pollster::block_on(unconstrained(future.into_future()))
+        IN_BLOCKING_CALL.set(&(), || pollster::block_on(unconstrained(future.into_future())))
     })
 }
 

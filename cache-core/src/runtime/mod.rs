@@ -16,3 +16,8 @@ pub(crate) use self::sync::{Mutex, RwLock, preemption_point};
 pub(crate) use self::tasks::{Singleton, Tasks};
 pub(crate) use self::waits::{Backoff, lenient_timeout};
 pub(crate) use self::worker::{Liveness, Worker};
+
+scoped_tls::scoped_thread_local! {
+    /// Set while this thread waits for the cache in code that is not async.
+    pub(crate) static IN_BLOCKING_CALL: ()
+}

@@ -66,7 +66,8 @@ impl Entrant<'_> {
         let purpose = Purpose::Read(AgeLimit { wants_young: demand.age.wants_young, ..age });
         let plan =
             Plan { is_reserved: member.is_some(), assurance: demand.assurance, uses_store, ..request.plan(purpose) };
-        let permit = request.claim(member.as_ref().map(|member| &member.batch.claim), outer.is_some());
+        let timeout = outer.iter().flat_map(|outer| outer.timeouts()).chain(request.policy.timeout).min();
+        let permit = request.claim(member.as_ref().map(|member| &member.batch.claim), outer.is_some(), timeout);
         let leads = engine.shared.is_none() && permit.is_none() && start.queued_behind.is_empty();
         let flight = Flight::new(plan, permit, start, leads.then_some(&engine.trust));
         Entered { waiter: Waiter { flight, role: Role::Creator }, leads }

@@ -107,7 +107,8 @@ pub(crate) async fn supersede(leader: Leader, value: AnyValue) {
 fn create_flight(request: &Request, purpose: Purpose) -> Arc<Flight> {
     let engine = &request.engine;
     upkeep::start(engine);
-    let flight = Flight::new(request.plan(purpose), request.claim(None, false), Start::default(), None);
+    let flight =
+        Flight::new(request.plan(purpose), request.claim(None, false, request.policy.timeout), Start::default(), None);
     engine.memory.edit(request.target.hash, |shard| shard.flights_mut().add(&flight));
     flight
 }

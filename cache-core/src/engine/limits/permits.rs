@@ -207,7 +207,7 @@ impl Claim {
         state.turn.clone()
     }
 
-    /// With `patience` it fails if the queue is full, or its turn does not come in that time.
+    /// With `patience` it fails if the queue behind the cap is full, or without a cap if its turn does not come in that time.
     pub async fn acquire(&self, patience: Option<Duration>) -> Result<(), Error> {
         if self.try_acquire() {
             return Ok(());
@@ -217,8 +217,10 @@ impl Claim {
         let place_in_queue = self.cap.as_ref().map(join_queue);
         match patience {
             Some(_) if matches!(place_in_queue, Some(None)) => return Err(Error::Overloaded),
-            Some(patience) => timeout(patience, self.wait_for_turn()).await.map_err(|_| Error::Overloaded)?,
-            None => self.wait_for_turn().await,
+            Some(patience) if self.cap.is_none() => {
+                timeout(patience, self.wait_for_turn()).await.map_err(|_| Error::Overloaded)?
+            }
+            _ => self.wait_for_turn().await,
         }
         if let Some(cap) = &self.cap {
             self.wait_for_permit(cap).await;

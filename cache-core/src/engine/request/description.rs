@@ -17,7 +17,7 @@ use crate::invalidation::{self, TOO_MANY_TAGS, Tags, Watched};
 use crate::local::{Dependencies, Entry, Identity, Key, LateDependencies, MakeEntry, Mode, Name, Reason, Variant};
 use crate::observe::Counters;
 use crate::remote::{Dependency, Effect, KeyId, Notice, Stored, payload};
-use crate::time::{Policy, Share, duration};
+use crate::time::{Millis, Policy, Share, duration};
 use crate::value::AnyValue;
 
 /// Why a call is answered uncached.
@@ -217,12 +217,17 @@ impl Request {
         })
     }
 
-    /// For a load that a caller waits for.
+    /// For a load that a caller waits for. `timeout` is the shortest of its own and those of the loads around it.
     #[inline]
-    pub fn claim(&self, batch: Option<&Arc<BatchClaim>>, is_nested: bool) -> Option<Box<Claim>> {
+    pub fn claim(
+        &self,
+        batch: Option<&Arc<BatchClaim>>,
+        is_nested: bool,
+        timeout: Option<Millis>,
+    ) -> Option<Box<Claim>> {
         let urgency = || match self.warming {
             Some(_) => Urgency::Warming,
-            None => Urgency::Caller { timeout: self.policy.timeout.map(duration), is_nested },
+            None => Urgency::Caller { timeout: timeout.map(duration), is_nested },
         };
         self.engine.permits.claim(&self.name().gate, urgency, batch)
     }

@@ -17,6 +17,7 @@ use crate::key::{Digest, Token};
 use crate::local::Entry;
 use crate::remote::LeaseHandle;
 use crate::runtime::Mutex;
+use crate::time::Millis;
 
 pub(crate) struct LoadScope {
     pub engine: Token,
@@ -170,6 +171,11 @@ impl LoadScope {
     /// The permit of the nearest load in this cache.
     pub fn permit_in(&self, engine: Token) -> Option<Weak<LoadPermit>> {
         self.and_outer().find(|scope| scope.engine == engine)?.state.lock().loan.permit.clone()
+    }
+
+    /// Those of this load, and of the loads around it.
+    pub fn timeouts(&self) -> impl Iterator<Item = Millis> {
+        self.and_outer().filter_map(|scope| scope.request.get()?.policy.timeout)
     }
 
     pub fn lease_count(&self) -> usize {
