@@ -13,7 +13,7 @@ use super::release::postgres::PgQueryResult;
 use super::release::preparing;
 use super::transaction::{Held, Transaction};
 use super::{Error, Execute, Executor, PgRow, Postgres, Query};
-use crate::text::{Control, Script, Writers};
+use crate::text::{Control, Script, Verb, Writers};
 
 /// A query that fails on the replica before it has given this many rows is sent to the primary.
 const ROWS_HELD_BACK: usize = 10_000;
@@ -151,9 +151,10 @@ async fn run<'e, 'q: 'e>(mut held: Held<'e>, query: Query<'q>, reading: Option<R
 
 async fn send<'e, 'q: 'e>(mut held: Held<'e>, query: Query<'q>, reading: Option<Reading>) -> Result<Items<'e>, Error> {
     // Behind a pooler, a statement without a name is lost between two transactions.
-    let is_unnamed = query.arguments.is_some() && (held.db.shared.is_unprepared || !query.is_persistent);
-    let needs_transaction =
-        !held.is_in_transaction() && (!held.db.settings.is_empty() || is_unnamed && reading.is_some());
+    let is_lost = query.arguments.is_some()
+        && (held.db.shared.is_unprepared && Verb::of(query.text()) != Verb::Other
+            || !query.is_persistent && reading.is_some());
+    let needs_transaction = !held.is_in_transaction() && (!held.db.settings.is_empty() || is_lost);
     if needs_transaction {
         let mut transaction = Transaction::begin(held, None).await?;
         if let Some(reading) = reading

@@ -11,7 +11,7 @@ use crate::support::*;
 async fn loads_settings_and_writes_work_through_transaction_pooling() {
     let server = database(BLOG).await;
     let pooler = PgBouncer::to(&server);
-    // PgBouncer follows prepared statements only from 1.21 on, and refuses a setting that sqlx makes by default.
+    // PgBouncer follows prepared statements only from 1.21 on.
     let pod = Pod::start(Cache::default(), &format!("{}?statement-cache-capacity=0", pooler.url())).await;
     let sql = "SELECT name || current_setting('app.tenant') FROM users WHERE id = $1";
     for round in 0..10 {

@@ -24,6 +24,7 @@ unix_socket_dir =
 auth_type = any
 pool_mode = transaction
 default_pool_size = 4
+ignore_startup_parameters = extra_float_digits
 server_round_robin = 1
 server_login_retry = 1
 ",
