@@ -241,7 +241,7 @@ struct Line {
     cents: u64,
 }
 
-#[cache_core::cached(ttl = "1h", name = "order", tags("Order:{id}"), verify = 1.0, skip(cents))]
+#[cache_core::cached(ttl = "1h", name = "warehouse", tags("Order:{id}"), verify = 1.0, skip(cents))]
 async fn order(id: u64, cents: u64) -> Order {
     Order { lines: vec![Line { item: format!("secret {id}"), cents }] }
 }
@@ -275,7 +275,7 @@ async fn a_difference_makes_doctor_fail_and_name_the_field_and_the_dependencies(
     };
     tokio::time::timeout(Duration::from_secs(30), differs).await.unwrap();
     let Ended { status, out, .. } = ctl.run("doctor --timeout 20s").await;
-    let expected = "order: the field `lines.cents` differed, in an entry that depended on `Order:{id}`";
+    let expected = "warehouse: the field `lines.cents` differed, in an entry that depended on `Order:{id}`";
     assert!(status == 3 && out.contains(expected) && !out.contains("987654") && !out.contains("secret"), "{out}");
 }
 

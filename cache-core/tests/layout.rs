@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may use only those after it.
-const MODULES: [&str; 18] = [
+const MODULES: [&str; 19] = [
     "macro_support",
     "feed",
     "fleet",
@@ -17,6 +17,7 @@ const MODULES: [&str; 18] = [
     "control",
     "invalidation",
     "local",
+    "admission",
     "remote",
     "value",
     "observe",

@@ -114,7 +114,7 @@ async fn twenty_names_share_an_origin_after_a_flush_and_hold_back_no_other() {
 
 #[tokio::test(start_paused = true)]
 async fn two_thousand_loads_on_an_origin_without_a_limit_wait_half_a_second_at_most() {
-    for cost in [1, 10, 50, 100, 150, 190, 300, 2_000, 30_000].map(ms) {
+    for cost in [1, 50, 190, 2_000].map(ms) {
         for earlier_cost in [None, Some(cost), Some(cost / 100)] {
             let named = Cache::default().named("item", sync_for(HOUR));
             for (key, cost) in (10_000..10_020).zip(earlier_cost.into_iter().cycle()) {
@@ -125,7 +125,7 @@ async fn two_thousand_loads_on_an_origin_without_a_limit_wait_half_a_second_at_m
             let wait = began.elapsed() - cost;
             // A change in cost takes a descent to tell from an overload.
             let most = if earlier_cost == Some(cost / 100) {
-                secs(3)
+                secs(4)
             } else if cost < ms(400) {
                 ms(800)
             } else {

@@ -324,8 +324,9 @@ fn assert_settles(scenario: Scenario, capacity: f64, most_delay: f64, seed: u64)
     println!(
         "{scenario:?}: {share:.2} of the best throughput, a delay of {delay:.1}, limits {third:.0} and {fourth:.0}"
     );
+    // Each descent halves the limit for a moment.
     assert!(
-        share > 0.85 && delay < most_delay && (0.6..1.67).contains(&(third / fourth)),
+        share > 0.85 && delay < most_delay && (0.5..2.0).contains(&(third / fourth)),
         "{scenario:?}, seed {seed}: {results:?}"
     );
 }
@@ -358,7 +359,8 @@ fn it_settles_from_a_cold_start_with_uneven_costs_and_with_patient_callers() {
         let base = overload(Origin::Pool(8), flows, 400.0);
         assert_settles(Scenario { rates: [0.0, 2_000.0], ..base }, 400.0, 12.0, 0);
         assert_settles(Scenario { costs: Costs::Exponential, ..base }, 400.0, 4.0, 0);
-        assert_settles(Scenario { costs: Costs::Hundredfold(0.1), ..base }, 400.0, 8.0, 0);
+        // One costly load alone takes nine times the mean.
+        assert_settles(Scenario { costs: Costs::Hundredfold(0.1), ..base }, 400.0, 12.0, 0);
         assert_settles(Scenario { patience: 60.0, ..base }, 400.0, 3.0, 0);
         assert_settles(Scenario { rates: [100.0, 480.0], ..base }, 400.0, 4.0, 0);
     }

@@ -153,7 +153,7 @@ async fn this_release_writes_the_fields_of_the_second_fixture() {
     let (written, fixture) = (fields(table), fields(table_of(FIXTURE_2)));
     // The others are the pods' names, and the release's number.
     let is_field = |text: &&String| !text.contains(|it: char| it.is_ascii_digit());
-    assert_eq!(Vec::from_iter(fixture.difference(&written).filter(is_field)), [&String::new(); 0]);
+    assert_eq!(fixture.difference(&written).find(is_field), None);
     assert!(["is_marked", "places", "silences"].iter().all(|field| fixture.contains(*field)));
 }
 

@@ -41,9 +41,6 @@ impl Fleet {
 
         let (mut addresses, mut pods, mut proxies) = (Vec::new(), Vec::new(), Vec::new());
         for distance in DISTANCES {
-            // A write takes so long on moto that only a pod much further off hears of it late.
-            #[cfg(feature = "dynamodb")]
-            let distance = if store == Store::Dynamodb { distance * 8 } else { distance };
             let path = match (&redis, &cluster) {
                 (Some(redis), _) => vec![Proxy::to(redis.port).await],
                 (_, Some(cluster)) => Proxy::to_cluster(cluster).await,

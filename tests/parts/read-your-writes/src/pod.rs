@@ -70,8 +70,9 @@ impl<S: store::Store> store::Store for Distant<S> {
         self.call(self.0.swap(swaps)).await
     }
 
+    /// A write takes so long on moto that only a pod which polls seldom hears of it late.
     fn poll_interval(&self) -> Duration {
-        self.0.poll_interval()
+        self.0.poll_interval() * (1 + self.1.as_millis() as u32 / 2)
     }
 }
 
