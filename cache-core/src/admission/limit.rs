@@ -18,6 +18,9 @@ const ALLOWANCE: f64 = 4.0;
 /// A surge is held back this long at most, unless its loads slow down.
 const PATIENCE: Seconds = 0.4;
 
+/// In a large fleet a pod's few loads can all take long, so a stall tells something only with this many.
+const TELLING_STALL: f64 = 8.0;
+
 // How many times as long as usual loads take.
 const SLOW: f64 = 3.0;
 const SLOWING: f64 = 1.5;
@@ -223,10 +226,14 @@ impl Limit {
         let one_by_one = self.running as f64 * self.usual.map_or(0.0, |usual| usual.time());
         match self.phase {
             _ if self.running == 0 || stalled < PATIENCE.max(one_by_one) => {}
-            // In a large fleet a pod's few loads can take that long too, so this is only for a surge.
             Phase::Descending(Descent { from: None, is_proven: false, start })
-                if start >= ALLOWANCE && self.progress_at <= self.round_began =>
+                if self.progress_at <= self.round_began =>
             {
+                if start < TELLING_STALL {
+                    (self.value, self.progress_at) = (TELLING_STALL, now);
+                    self.phase = Phase::Descending(Descent::new(TELLING_STALL, false));
+                    return self.restart_round(now);
+                }
                 self.former = self.usual.take().map(|usual| (usual.level, now));
                 self.open(f64::INFINITY, now);
             }
