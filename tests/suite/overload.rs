@@ -82,7 +82,7 @@ async fn three_cold_pods_leave_room_for_an_uncached_query_also_while_the_store_i
         let (pods, began) = (Vec::from_iter((0..3).map(pod)), Instant::now());
         let calls = (0..3_000).map(|key| database.get(&pods[key as usize % 3], key)).collect();
         let wait = database.longest_wait_during(calls).await;
-        assert!(if is_adaptive { wait < ms(900) } else { wait > secs(9) }, "{wait:?}");
+        assert!(if is_adaptive { wait < ms(400) } else { wait > secs(9) }, "{wait:?}");
         assert!(began.elapsed() < ms(9_375).mul_f64(1.1), "{:?}", began.elapsed());
     }
 }

@@ -12,6 +12,13 @@ pub(super) const LOWEST: f64 = 1.0 / 16.0;
 /// A cut by a name with fewer loads than this may be lost among those of other pods.
 const TELLING_CONCURRENCY: f64 = 32.0;
 
+/// Pods begin their descents at different moments. One whose cut has not helped keeps to it for this many more rounds, so that
+/// the cuts of all of them come to overlap.
+const EXTRA_ROUNDS: u8 = 2;
+
+/// The most that one round divides the limit by.
+const DEEPEST_CUT: f64 = 8.0;
+
 /// A round of two loads can show no variance at all.
 const LEAST_VARIANCE: f64 = 0.06;
 
@@ -23,6 +30,8 @@ pub(super) struct Descent {
     pub from: Option<Reading>,
     /// Whether there is better evidence of an overload than slow loads.
     pub is_proven: bool,
+    /// How many of the [`EXTRA_ROUNDS`] it has had since a cut last helped.
+    pub extra_rounds: u8,
 }
 
 pub(super) enum Verdict {
@@ -32,14 +41,13 @@ pub(super) enum Verdict {
     Found(f64),
     /// The loads are no longer slow, and never were for certain.
     FalseAlarm,
-    /// The cuts have left them as slow as they were at this limit. Unless that `is_certain`, other pods may have taken what
-    /// this one gave up.
-    Vain { limit: f64, is_certain: bool },
+    /// The cuts have left them as slow as they were.
+    Vain,
 }
 
 impl Descent {
     pub fn new(start: f64, is_proven: bool) -> Self {
-        Self { start, from: None, is_proven }
+        Self { start, from: None, is_proven, extra_rounds: 0 }
     }
 
     /// An origin that slows down without a jump in demand has most likely done so by itself.
@@ -51,7 +59,7 @@ impl Descent {
         let (cut, fall) = ((from.concurrency / reading.concurrency).ln(), from.level - reading.level);
 
         let is_slow = usual.is_some_and(|usual| usual.excess(reading, 0.0) > target_at(self.start) + 0.3);
-        let has_helped = fall > (cut / 2.0).max(0.2).max(chance);
+        let has_helped = fall > (cut / 2.0).clamp(0.2, 0.5).max(chance);
         // While the level rises, other pods have yet to cut.
         let is_rising = is_slow && -fall > 0.1 + chance;
         let is_overloaded = has_helped || is_rising || reading.has_timed_out();
@@ -65,14 +73,22 @@ impl Descent {
         if !is_likely && !is_slow {
             Verdict::FalseAlarm
         } else if is_first || (starts_over || is_unclear) && reading.concurrency > lowest {
-            self.from = Some(if starts_over { *reading } else { from });
-            let excess = usual.filter(|_| is_overloaded).map_or(0.0, |usual| usual.excess(reading, 2.5));
-            let times = (excess - target_at(reading.concurrency)).exp().clamp(2.0, 8.0);
+            if starts_over {
+                (self.from, self.extra_rounds) = (Some(*reading), 0);
+            }
+            let excess = usual.filter(|_| is_slow).map_or(0.0, |usual| usual.excess(reading, 0.0));
+            let times = match reading.has_timed_out() {
+                true => DEEPEST_CUT,
+                false => (excess - target_at(reading.concurrency)).exp().clamp(2.0, DEEPEST_CUT),
+            };
             Verdict::Cut((reading.concurrency / times).max(lowest))
         } else if starts_over {
             Verdict::Found(reading.concurrency)
+        } else if is_slow && is_likely && self.start < TELLING_CONCURRENCY && self.extra_rounds < EXTRA_ROUNDS {
+            self.extra_rounds += 1;
+            Verdict::Cut(reading.concurrency)
         } else if is_slow {
-            Verdict::Vain { limit: from.concurrency, is_certain: !is_likely }
+            Verdict::Vain
         } else {
             Verdict::Found(from.concurrency)
         }

@@ -12,8 +12,9 @@ use super::descent::{Descent, LOWEST, Verdict, target_at};
 use super::round::{Ending, Reading, Round, Seconds, Ticket, level_of};
 use super::usual::{Arrivals, Usual};
 
-/// How many loads may run without being a surge, until the name has been seen to bear more. A small pool has no more than this.
-const ALLOWANCE: f64 = 4.0;
+/// How many loads may run without being a surge, until the name has been seen to bear more. Every pod and name has this many
+/// before any of them has seen the origin slow down, so it is small.
+const ALLOWANCE: f64 = 2.0;
 
 /// A surge is held back this long at most, unless its loads slow down.
 const PATIENCE: Seconds = 0.4;
@@ -33,8 +34,6 @@ const SHORTEST_PERIOD: Seconds = 8.0;
 
 /// If loads slow down again this soon after a descent has given up, that was wrong to.
 const PROBATION: Seconds = 30.0;
-
-const MOST_VAIN_DESCENTS: u8 = 3;
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -58,7 +57,6 @@ pub(super) struct Limit {
     usual: Option<Usual>,
     /// The usual level before a descent gave up on it, and when that was.
     former: Option<(f64, Seconds)>,
-    vain_descents: u8,
     arrivals: Arrivals,
     round: Round,
     round_began: Seconds,
@@ -81,7 +79,6 @@ impl Limit {
             resting: VecDeque::new(),
             usual: None,
             former: None,
-            vain_descents: 0,
             arrivals: Arrivals::default(),
             round,
             round_began: 0.0,
@@ -224,9 +221,11 @@ impl Limit {
     fn check_for_stall(&mut self, now: Seconds) {
         let stalled = now - self.progress_at;
         let one_by_one = self.running as f64 * self.usual.map_or(0.0, |usual| usual.time());
+        // After a jump in demand, the loads may be waiting behind those of all the other pods.
+        let patience = if self.arrivals.have_jumped() { 2.0 * PATIENCE } else { PATIENCE };
         match self.phase {
-            _ if self.running == 0 || stalled < PATIENCE.max(one_by_one) => {}
-            Phase::Descending(Descent { from: None, is_proven: false, start })
+            _ if self.running == 0 || stalled < patience.max(one_by_one) => {}
+            Phase::Descending(Descent { from: None, is_proven: false, start, .. })
                 if self.progress_at <= self.round_began =>
             {
                 if start < TELLING_STALL {
@@ -243,8 +242,9 @@ impl Limit {
     }
 
     fn judge(&mut self, reading: &Reading, now: Seconds) {
-        // This is asked after every load, so chance gets a wide margin.
-        let is_alarming = |it: &Reading| it.has_timed_out() || self.running >= 2 && self.excess(it, 3.5) > SLOW.ln();
+        // This is asked after every load, so chance gets a wide margin, except during a surge.
+        let errors = if matches!(self.phase, Phase::Surging { .. }) { 2.0 } else { 3.5 };
+        let is_alarming = |it: &Reading| it.has_timed_out() || self.running >= 2 && self.excess(it, errors) > SLOW.ln();
         let latest = || self.usual.and_then(|usual| self.round.read_latest(now, Some(usual.level)));
         let is_outgrown = self.usual.is_some() && self.running as f64 > 4.0 + 2.0 * reading.concurrency;
         match self.phase {
@@ -271,7 +271,7 @@ impl Limit {
             _ if self.value.is_infinite() => 2.0 * reading.concurrency.max(running),
             _ => 2.0 * reading.concurrency,
         };
-        if self.excess(reading, 2.5) < SLOWING.ln() {
+        if self.excess(reading, 0.0) < SLOWING.ln() {
             self.value = borne.max(ALLOWANCE).max(if self.value.is_finite() { self.value } else { 0.0 });
         }
         match &mut self.usual {
@@ -280,14 +280,19 @@ impl Limit {
         }
     }
 
-    /// The first round only stops the growth. It gives the level that the first cut is compared with.
+    /// The first round gives the level that the first cut is compared with, so it only stops the growth. Loads that time out
+    /// give no such level, and are of no use to anybody.
     fn descend(&mut self, now: Seconds) {
         let former = self.former.take().filter(|(_, at)| now < at + PROBATION);
         if let Some((usual, (level, _))) = self.usual.as_mut().zip(former) {
             usual.level = usual.level.min(level);
         }
         (self.value, self.full_at) = (self.running.max(1) as f64, now);
-        self.phase = Phase::Descending(Descent::new(self.value, former.is_some()));
+        let has_timed_out = self.round.read(now, self.usual_level()).is_some_and(|it| it.has_timed_out());
+        self.phase = Phase::Descending(Descent::new(self.value, former.is_some() || has_timed_out));
+        if has_timed_out {
+            self.value /= 4.0;
+        }
         self.restart_round(now);
     }
 
@@ -303,13 +308,9 @@ impl Limit {
                 let period = (16.0 * (now - self.round_began)).max(SHORTEST_PERIOD).log2().ceil().exp2();
                 // All pods count from the same moment, so their descents fall together.
                 let until = ((now / period).round() + 1.0) * period;
-                (self.phase, self.value, self.vain_descents) = (Phase::Holding { until }, limit, 0);
+                (self.phase, self.value) = (Phase::Holding { until }, limit);
             }
-            Verdict::Vain { limit, is_certain: false } if self.vain_descents + 1 < MOST_VAIN_DESCENTS => {
-                (self.phase, self.value) = (Phase::Holding { until: now }, limit);
-                self.vain_descents += 1;
-            }
-            Verdict::Vain { .. } => {
+            Verdict::Vain => {
                 self.former =
                     self.usual.as_mut().map(|usual| (std::mem::replace(&mut usual.level, reading.level), now));
                 self.open(descent.start, now);
@@ -341,14 +342,21 @@ impl Limit {
     }
 
     fn open(&mut self, allowance: f64, now: Seconds) {
-        (self.phase, self.value, self.vain_descents) = (Phase::Open, allowance.max(ALLOWANCE), 0);
+        (self.phase, self.value) = (Phase::Open, allowance.max(ALLOWANCE));
         self.resting.clear();
         self.restart_round(now);
     }
 
-    /// The more that times vary, the more loads it takes to tell a change from chance.
+    /// The more that times vary, the more loads it takes to tell a change from chance. A descent looks for a large change,
+    /// and must be quick.
     fn restart_round(&mut self, now: Seconds) {
-        let for_variance = self.usual.map_or(0.0, |usual| 25.0 * usual.variance).min(8.0 * self.value.clamp(1.0, 16.0));
+        let turns = match self.phase {
+            Phase::Descending(Descent { from: None, .. }) => 2.0,
+            Phase::Descending(_) => 4.0,
+            _ => 8.0,
+        };
+        let for_variance =
+            self.usual.map_or(0.0, |usual| 25.0 * usual.variance).min(turns * self.value.clamp(1.0, 16.0));
         self.round.restart(self.value.clamp(2.0, 8.0).max(for_variance) as usize);
         self.round_began = now;
     }

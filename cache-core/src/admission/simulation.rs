@@ -326,14 +326,14 @@ fn assert_settles(scenario: Scenario, capacity: f64, most_delay: f64, seed: u64)
     );
     // Each descent halves the limit for a moment.
     assert!(
-        share > 0.85 && delay < most_delay && (0.5..2.0).contains(&(third / fourth)),
+        share > 0.85 && delay < most_delay && (0.7..1.4).contains(&(third / fourth)),
         "{scenario:?}, seed {seed}: {results:?}"
     );
 }
 
 #[test]
 fn the_limit_settles_near_the_best_throughput_of_each_kind_of_origin() {
-    for (flows, most_delay) in [(1, 2.0), (8, 3.0), (30, 5.0)] {
+    for (flows, most_delay) in [(1, 2.0), (8, 3.0), (40, 5.0)] {
         for (origin, seed) in origins(8).into_iter().zip(0..) {
             assert_settles(overload(origin, flows, 400.0), 400.0, most_delay, seed);
         }
@@ -357,10 +357,9 @@ fn at_length_it_settles_with_up_to_a_thousand_pods() {
 fn it_settles_from_a_cold_start_with_uneven_costs_and_with_patient_callers() {
     for flows in [1, 8] {
         let base = overload(Origin::Pool(8), flows, 400.0);
-        assert_settles(Scenario { rates: [0.0, 2_000.0], ..base }, 400.0, 12.0, 0);
+        assert_settles(Scenario { rates: [0.0, 2_000.0], ..base }, 400.0, 4.0, 0);
         assert_settles(Scenario { costs: Costs::Exponential, ..base }, 400.0, 4.0, 0);
-        // One costly load alone takes nine times the mean.
-        assert_settles(Scenario { costs: Costs::Hundredfold(0.1), ..base }, 400.0, 12.0, 0);
+        assert_settles(Scenario { costs: Costs::Hundredfold(0.1), ..base }, 400.0, 8.0, 0);
         assert_settles(Scenario { patience: 60.0, ..base }, 400.0, 3.0, 0);
         assert_settles(Scenario { rates: [100.0, 480.0], ..base }, 400.0, 4.0, 0);
     }
