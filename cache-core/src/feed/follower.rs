@@ -21,7 +21,7 @@ use crate::time::{Millis, millis};
 /// Below this, a healthy pod would count as behind between two of its checks.
 const LEAST_MAX_LAG: Millis = 200;
 
-/// The settings of [`follow`].
+/// The settings of [`follow`]. A feed that is followed twice has the stricter of each.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
@@ -46,7 +46,7 @@ impl Options {
 pub fn follow<F: Feed>(cache: &Cache, feed: F, options: Options) -> Result<Follower, Error> {
     let engine = &cache.engine;
     let tasks = engine.tasks.on_own_thread()?;
-    let place = feed.address().map(|address| (feed.id().to_owned(), address.to_owned()));
+    let place = feed.address().map(|address| (feed.id().to_owned(), address.to_owned(), options.max_lag));
     if let Some(checks) =
         engine.trust.lag().checks().into_iter().find(|checks| place.as_ref().is_some_and(|it| checks.try_join(it)))
     {
@@ -93,6 +93,7 @@ impl Follower {
     }
 
     /// As [`Cache::catch_up_after_write`], for this feed alone.
+    #[doc(hidden)]
     pub async fn catch_up_after_write(&self) {
         if let Some(engine) = self.engine.upgrade() {
             engine.catch_up_after_write(std::slice::from_ref(&self.checks)).await;
@@ -101,6 +102,7 @@ impl Follower {
 
     /// Notes that loads may read this source, which is a database in one role. While a pod has met only one, a key need not
     /// have it. So the second one empties the pod's memory.
+    #[doc(hidden)]
     pub fn meet(&self, source: Facet) {
         if let Some(engine) = self.engine.upgrade() {
             engine.catalogs.meet(source).iter().for_each(|notice| engine.invalidate_here(notice));
@@ -108,11 +110,13 @@ impl Follower {
     }
 
     /// Undoes one call of [`follow`]. After the last for the feed, its changes no longer invalidate.
+    #[doc(hidden)]
     pub fn stop(self) {
         self.checks.leave();
     }
 
     /// Take it before you ask the database something whose answer you will keep.
+    #[doc(hidden)]
     pub fn stamp(&self) -> Stamp {
         Stamp::new(self.engine.clone())
     }

@@ -7,6 +7,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::time::Millis;
+
 /// The checks are numbered in the order in which they began.
 #[derive(Default)]
 pub(crate) struct Checks {
@@ -16,12 +18,15 @@ pub(crate) struct Checks {
     wanted: Notify,
     /// Whether the last write that waited for a check gave up.
     pub has_failed_write: AtomicBool,
-    /// The feed's id and address, if it has an address.
-    place: Option<(String, String)>,
+    /// `None` for a feed without an address, whose checks are never shared.
+    place: Option<Place>,
     /// How many have asked to follow the feed, and have not stopped.
     followers: AtomicUsize,
     pub stop: CancellationToken,
 }
+
+/// A feed's id, address and `max_lag`. Followers share their checks only if all three are equal, so none loses its limit.
+type Place = (String, String, Option<Millis>);
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Passed {
@@ -31,12 +36,12 @@ pub(crate) struct Passed {
 }
 
 impl Checks {
-    pub fn new(place: Option<(String, String)>) -> Self {
+    pub fn new(place: Option<Place>) -> Self {
         Self { place, followers: 1.into(), ..Self::default() }
     }
 
     /// Adds a follower, if these are the checks of that feed and it is still followed.
-    pub fn try_join(&self, place: &(String, String)) -> bool {
+    pub fn try_join(&self, place: &Place) -> bool {
         self.place.as_ref() == Some(place)
             && self.followers.fetch_update(SeqCst, SeqCst, |it| (it > 0).then(|| it + 1)).is_ok()
     }

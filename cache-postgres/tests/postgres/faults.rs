@@ -335,6 +335,19 @@ async fn past_its_max_lag_a_pod_serves_only_entries_without_tags() {
 }
 
 #[tokio::test]
+async fn a_max_lag_holds_though_the_database_is_already_followed_without_one() {
+    let server = shop().await;
+    let path = Proxy::to(server.port).await;
+    let pod = Pod::start(Cache::builder(), &url_of(&path)).await;
+    cache_postgres::follow(&pod.cache, url_of(&path)).max_lag(MAX_LAG).await.unwrap();
+    pod.price(1, 1).await;
+
+    path.set_all(Flow::Cut);
+    eventually("the lag shows", async || pod.cache.health().lag().unwrap() > 2 * MAX_LAG).await;
+    assert_eq!(pod.price(1, 2).await, 2);
+}
+
+#[tokio::test]
 async fn past_its_max_lag_a_pod_builds_no_entry_from_a_copy() {
     let server = shop().await;
     let path = Proxy::to(server.port).await;

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cache_core::feed::{Follower, Load, WeakLoad};
+use cache_core::feed::{Follower, Load, Options, WeakLoad};
 use cache_core::{Cache, CacheKey, KeyWriter};
 use cache_postgres::__private::{Driver, database_error};
 
@@ -53,7 +53,16 @@ impl Db {
     ///
     /// If the database cannot be reached, or lacks the [schema](super::install) or a right. The error then has the fix.
     pub async fn new(cache: &Cache, pool: PgPool) -> Result<Self, crate::Error> {
-        let follower = follow(cache, &pool).await?;
+        Self::with_options(cache, pool, Options::default()).await
+    }
+
+    /// As [`new`](Self::new), with a [`max_lag`](Options::max_lag) of your own.
+    ///
+    /// # Errors
+    ///
+    /// Those of `new`.
+    pub async fn with_options(cache: &Cache, pool: PgPool, options: Options) -> Result<Self, crate::Error> {
+        let follower = follow(cache, &pool, options).await?;
         let sql =
             format!("SELECT cache.own_tag('') UNION ALL SELECT session_user UNION ALL SELECT unnest({SESSION_SQL})");
         let texts = Borrowing(pool.clone()).run(&sql).await?.concat().try_into();

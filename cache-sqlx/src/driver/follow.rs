@@ -24,9 +24,9 @@ pub async fn install(pool: &PgPool) -> Result<(), crate::Error> {
     install_with(&Borrowing(pool.clone())).await
 }
 
-pub(super) async fn follow(cache: &Cache, pool: &PgPool) -> Result<Follower, crate::Error> {
+pub(super) async fn follow(cache: &Cache, pool: &PgPool, options: Options) -> Result<Follower, crate::Error> {
     let own = Own { pool: pool.clone(), address: address_of(pool), idle: Mutex::default() };
-    follow_with(cache, Borrowing(pool.clone()), own, Options::default()).await
+    follow_with(cache, Borrowing(pool.clone()), own, options).await
 }
 
 pub(super) fn address_of(pool: &PgPool) -> String {

@@ -1,6 +1,9 @@
 //! A write through `Db` is seen by every pod when it returns.
 
-use cache_core::cached;
+use std::time::Duration;
+
+use cache_core::feed::Options;
+use cache_core::{Cache, cached};
 use cache_sqlx::{Connection, Db};
 use futures_util::StreamExt;
 use test_servers::Redis;
@@ -162,4 +165,19 @@ async fn a_write_whose_caller_leaves_still_invalidates() {
     }
     gate.rollback().await.unwrap();
     eventually("the entry has the new name", async || pod.read(NAME, &[int(1)]).await.rows == ["Lovelace"]).await;
+}
+
+#[tokio::test]
+async fn past_the_max_lag_of_its_db_a_pod_serves_nothing_that_it_read_before() {
+    const MAX_LAG: Duration = Duration::from_millis(600);
+    let (mut server, cache) = (database(BLOG).await, Cache::default());
+    let pool = sqlx::PgPool::connect(&server.url()).await.unwrap();
+    let db = Db::with_options(&cache, pool, Options::default().max_lag(MAX_LAG)).await.unwrap();
+    let (pod, sql) = (Pod::new(cache, db), "SELECT name FROM users WHERE id = 1");
+    pod.read(sql, &[]).await;
+    eventually("it is a hit", async || pod.read(sql, &[]).await.is_hit).await;
+
+    server.crash();
+    eventually("the lag shows", async || pod.cache.health().lag().unwrap() > 2 * MAX_LAG).await;
+    assert_eq!(pod.peek(sql, &[]).await, None);
 }
