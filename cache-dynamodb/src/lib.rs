@@ -17,5 +17,8 @@ mod store;
 mod table;
 mod url;
 
+/// The SDK whose client [`Store::client`] takes.
+pub use aws_sdk_dynamodb;
+
 pub use crate::store::Store;
 pub use crate::url::Error;

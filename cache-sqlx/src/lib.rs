@@ -25,7 +25,7 @@
 //!
 //! What a load reads through a `Db` either invalidates it, or keeps it from being stored. The log then says why.
 //!
-//! For sqlx 0.8, turn off the default features and turn on `sqlx-08`.
+//! For sqlx 0.8, turn off the default features and turn on `sqlx-08`. The same items are then in the module `sqlx_08`.
 #![warn(missing_docs)]
 #![cfg(any(feature = "sqlx", feature = "sqlx-08"))]
 
@@ -41,7 +41,5 @@ mod sqlx_09;
 
 pub use cache_postgres::Error;
 
-#[cfg(not(feature = "sqlx"))]
-pub use crate::sqlx_08::{Connection, Db, PooledConnection, Transaction, install};
 #[cfg(feature = "sqlx")]
 pub use crate::sqlx_09::{Connection, Db, PooledConnection, Transaction, install};

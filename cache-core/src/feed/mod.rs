@@ -7,8 +7,6 @@
 //! moves a cursor in the store. If the store goes back in time, so does the cursor, and what was lost is
 //! read again. Every pod compares that cursor with the end of the log, which gives its lag. Without a store,
 //! or while that or the relay does not work, each pod reads the log itself.
-//!
-//! `cache-sqlx` also uses [`Load`], [`Facet`] and [`Stamp`], to give each load the tags of what its queries read.
 
 mod backlog;
 mod followed;
@@ -21,8 +19,12 @@ mod source;
 mod stamp;
 
 pub use self::follower::{Follower, Options, follow};
-pub use self::load::{Load, WeakLoad};
 pub use self::source::{ChangeSet, Feed, FeedError};
-pub use self::stamp::Stamp;
 pub use crate::invalidation::{Catalog, WatchedTable};
-pub use crate::key::Facet;
+// With these, `cache-sqlx` gives each load the tags of what its queries read. It pins this crate's exact version.
+#[doc(hidden)]
+pub use {
+    self::load::{Load, WeakLoad},
+    self::stamp::Stamp,
+    crate::key::Facet,
+};

@@ -28,5 +28,6 @@ pub struct WatchedTable {
     /// Why its writes are not being logged. Nothing that depends on it is cached meanwhile.
     pub problem: Option<String>,
     /// The feed's own tags for the table, each with what an [`Explanation`](crate::Explanation) calls it.
+    #[doc(hidden)]
     pub meanings: Vec<(String, String)>,
 }

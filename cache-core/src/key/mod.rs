@@ -140,6 +140,7 @@ impl KeyWriter {
     }
 
     /// For the key of a connection that is in a database transaction. The call then runs uncached.
+    #[doc(hidden)]
     pub fn note_transaction(&mut self) {
         self.is_in_transaction = true;
     }

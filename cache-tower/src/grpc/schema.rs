@@ -14,7 +14,7 @@ use prost_types::{DescriptorProto, FileDescriptorSet};
 use super::protobuf::{self, Field, MAX_DEPTH, Value};
 
 /// The error of [`GrpcCacheLayer::descriptors`](super::GrpcCacheLayer::descriptors).
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InvalidDescriptors(prost::DecodeError);
 
 impl fmt::Display for InvalidDescriptors {

@@ -14,4 +14,5 @@ pub use self::clock::PodClock;
 pub use self::error::StoreError;
 pub(crate) use self::error::StoreErrorKind;
 pub use self::interface::{Record, Snapshot, Store, Swap};
+#[doc(hidden)]
 pub use super::credentials::CredentialSource;

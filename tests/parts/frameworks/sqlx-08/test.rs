@@ -1,5 +1,5 @@
 use cache_core::{Cache, cached};
-use cache_sqlx::Db;
+use cache_sqlx::sqlx_08::{Db, install};
 use futures_util::future::join_all;
 use sqlx::{Connection, Executor, PgPool, SqliteConnection, SqlitePool};
 
@@ -56,7 +56,7 @@ async fn name(db: &Db, id: i32) -> sqlx::Result<String> {
 async fn a_db_learns_the_rows_of_its_queries() {
     let (server, cache) = (test_servers::Postgres::start(), Cache::default());
     let pool = PgPool::connect(&server.url()).await.unwrap();
-    cache_sqlx::install(&pool).await.unwrap();
+    install(&pool).await.unwrap();
     server.run("CREATE TABLE users (id int PRIMARY KEY, name text); SELECT cache.watch_all('public')");
     let db = Db::new(&cache, pool).await.unwrap();
     db.execute("INSERT INTO users VALUES (1, 'Ada'), (2, 'Alan')").await.unwrap();
