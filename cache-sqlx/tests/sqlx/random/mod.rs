@@ -4,6 +4,7 @@
 
 mod query;
 mod schema;
+mod short;
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -13,13 +14,17 @@ use fastrand::Rng;
 use sqlx::{Connection, PgConnection};
 use test_servers::Postgres;
 
-use self::query::Writer;
 use self::schema::Schema;
 use crate::support::*;
 
-const QUERIES: usize = 60;
 const ENTRIES_OF_QUERY: usize = 3;
-const WRITES: usize = 80;
+
+/// Long queries combine the rules for narrowing. Short ones put each rule to the test by itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Length {
+    Long,
+    Short,
+}
 
 #[derive(Debug, Default)]
 struct Tally {
@@ -31,15 +36,21 @@ struct Tally {
 }
 
 #[tokio::test]
-async fn cached_answers_never_differ_from_the_database() {
-    let tally = run(seeds(0..3), usize::MAX).await;
-    assert!(tally.pairs > 10_000 && tally.narrowed_pairs > 1_000, "{tally:?}");
+async fn cached_answers_to_long_queries_never_differ_from_the_database() {
+    let tally = run(Length::Long, seeds(0..2), usize::MAX).await;
+    assert!(tally.pairs > 5_000 && tally.narrowed_pairs > 1_000, "{tally:?}");
+}
+
+#[tokio::test]
+async fn cached_answers_to_short_queries_never_differ_from_the_database() {
+    let tally = run(Length::Short, seeds(0..2), usize::MAX).await;
+    assert!(tally.pairs > 5_000 && tally.narrowed_pairs > 1_000, "{tally:?}");
 }
 
 #[tokio::test]
 #[ignore = "takes minutes: tests/full narrowing"]
 async fn at_length_a_million_cached_answers_do_not_differ() {
-    let tally = run(seeds(3..1_000), 1_000_000).await;
+    let tally = run(Length::Long, seeds(3..1_000), 1_000_000).await;
     assert!(tally.pairs >= 1_000_000 && tally.narrowed_pairs > 100_000, "{tally:?}");
 }
 
@@ -49,14 +60,14 @@ fn seeds(default: Range<u64>) -> Range<u64> {
     start.parse().unwrap()..end.parse().unwrap()
 }
 
-async fn run(seeds: Range<u64>, enough_pairs: usize) -> Tally {
+async fn run(length: Length, seeds: Range<u64>, enough_pairs: usize) -> Tally {
     // Another plan may pick another of two equal values, such as `a` and `A`.
     let server = Postgres::with(&["-c", "autovacuum=off", "-c", "plan_cache_mode=force_generic_plan", "-c", "jit=off"]);
     server.run("CREATE ROLE reader");
     let mut tally = Tally::default();
     for seed in seeds {
         server.run("CREATE DATABASE random");
-        run_seed(&server, seed, &mut tally).await;
+        run_seed(&server, length, seed, &mut tally).await;
         server.run("DROP DATABASE random WITH (FORCE)");
         println!("after seed {seed}: {tally:?}");
         if tally.pairs >= enough_pairs {
@@ -73,11 +84,11 @@ struct Entry {
     reads: String,
 }
 
-async fn run_seed(server: &Postgres, seed: u64, tally: &mut Tally) {
+async fn run_seed(server: &Postgres, length: Length, seed: u64, tally: &mut Tally) {
     let mut random = Rng::with_seed(seed);
     let url = format!("{}?statement-cache-capacity=1000", server.url_of("random"));
     let mut oracle = PgConnection::connect(&url).await.unwrap();
-    let schema = Schema::create(&mut random, &mut oracle).await;
+    let schema = Schema::create(&mut random, length, &mut oracle).await;
     fill(&url, "").await;
     let owner = Pod::start(Cache::default(), &url).await;
     let mut pod = owner.clone();
@@ -87,8 +98,9 @@ async fn run_seed(server: &Postgres, seed: u64, tally: &mut Tally) {
     }
 
     let (mut entries, mut drawn) = (Vec::new(), HashSet::new());
-    while entries.len() < QUERIES * ENTRIES_OF_QUERY {
-        let sql = Writer::new(&mut random, &schema.sources, true).statement();
+    let (queries, writes) = if length == Length::Long { (60, 80) } else { (100, 30) };
+    while entries.len() < queries * ENTRIES_OF_QUERY {
+        let sql = schema.statement(&mut random);
         let number_type = random.u8(..);
         let all = Vec::from_iter((0..ENTRIES_OF_QUERY).map(|_| query::arguments(&mut random, number_type)));
         // sqlx prepares a text once, with the types of its first arguments.
@@ -105,7 +117,7 @@ async fn run_seed(server: &Postgres, seed: u64, tally: &mut Tally) {
     }
 
     let mut last_write = (String::new(), String::new());
-    for step in 0..=WRITES {
+    for step in 0..=writes {
         for Entry { sql, arguments, reads } in &mut entries {
             let (table, write) = &last_write;
             if let Some(cached) = pod.peek(sql, arguments).await {
@@ -118,6 +130,10 @@ async fn run_seed(server: &Postgres, seed: u64, tally: &mut Tally) {
                 tally.pairs += 1;
                 tally.narrowed_pairs += usize::from(reads.contains(&format!("rows of public.{table} by")));
             } else if step == 0 || reads.contains(" by ") || random.u8(..4) == 0 {
+                if let Err(error) = pod.try_read(sql, arguments).await {
+                    assert!(fetch(&mut oracle, sql, arguments).await.is_err(), "{error}, seed {seed}: {sql}");
+                    continue;
+                }
                 pod.store(sql, arguments).await;
                 *reads = pod.explain(sql, arguments).await.reads.join(", ");
             }

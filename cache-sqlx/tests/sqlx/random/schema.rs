@@ -5,8 +5,8 @@
 use fastrand::Rng;
 use sqlx::PgConnection;
 
-use super::pick;
 use super::query::Writer;
+use super::{Length, pick, short};
 use crate::support::execute;
 
 const TABLES: usize = 3;
@@ -19,18 +19,20 @@ pub const TEXTS: [&str; 6] = ["a", "A", "a ", "b", "B", "c"];
 const INTEGER_TYPES: [&str; 5] = ["int", "int", "bigint", "smallint", "whole"];
 const NUMBER_TYPES: [&str; 8] = ["int", "int", "int", "bigint", "smallint", "whole", "numeric", "float8"];
 const TEXT_TYPES: [&str; 7] = ["text", "text", "varchar(4)", "citext", "citext", "char(3)", "text COLLATE nocase"];
+const SHORT_TEXT_TYPES: [&str; 6] = ["text", "varchar(4)", "varchar(4)", "citext", "char(3)", "text COLLATE nocase"];
 const TIME_TYPES: [&str; 3] = ["date", "timestamp", "timestamptz"];
 
 pub struct Schema {
     pub sql: String,
     /// The names that a query may read from.
-    pub sources: Vec<String>,
+    sources: Vec<String>,
     pub has_policies: bool,
+    length: Length,
 }
 
 impl Schema {
-    pub async fn create(random: &mut Rng, connection: &mut PgConnection) -> Self {
-        let mut schema = Self { sql: String::new(), sources: Vec::new(), has_policies: random.u8(..3) == 0 };
+    pub async fn create(random: &mut Rng, length: Length, connection: &mut PgConnection) -> Self {
+        let mut schema = Self { sql: String::new(), sources: Vec::new(), has_policies: random.u8(..3) == 0, length };
         let icu = "CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false)";
         if !schema.try_add(connection, icu).await {
             println!("this server lacks ICU, so no collation ignores case");
@@ -44,6 +46,7 @@ impl Schema {
             let name = format!("w{}", schema.sources.len());
             let options = pick(random, &["", "", "WITH (security_barrier)", "WITH (security_invoker)"]);
             let query = match schema.has_policies && random.bool() {
+                _ if length == Length::Short => short::Writer { random, tables: &schema.sources[..TABLES * 3] }.view(),
                 // Through it, the reader follows a key from rows that it may not see.
                 true => format!(
                     "SELECT x.id, x.a, y.b, y.s, y.d, y.v FROM t{} AS x JOIN t{} AS y ON y.id = x.a",
@@ -62,7 +65,8 @@ impl Schema {
 
     async fn add_table(&mut self, random: &mut Rng, connection: &mut PgConnection, number: usize) {
         let name = format!("t{number}");
-        let (id, s, d) = (pick(random, &INTEGER_TYPES), pick(random, &TEXT_TYPES), pick(random, &TIME_TYPES));
+        let texts: &[_] = if self.length == Length::Short { &SHORT_TEXT_TYPES } else { &TEXT_TYPES };
+        let (id, s, d) = (pick(random, &INTEGER_TYPES), pick(random, texts), pick(random, &TIME_TYPES));
         let (a, b) = (pick(random, &NUMBER_TYPES), pick(random, &NUMBER_TYPES));
         let table = format!("CREATE TABLE {name} (id {id} PRIMARY KEY, a {a}, b {b}, s {s}, d {d}, v int)");
         let (sql, part) = match random.u8(..6) {
@@ -78,7 +82,7 @@ impl Schema {
         };
         self.add(connection, &sql).await;
         for columns in ["a", "a", "b, a", "s", "s", "d"] {
-            if random.bool() {
+            if random.bool() || self.length == Length::Short {
                 self.add(connection, &format!("CREATE INDEX ON {name} ({columns})")).await;
             }
         }
@@ -100,7 +104,10 @@ impl Schema {
             for (policy, kind) in
                 ["PERMISSIVE", "PERMISSIVE", "RESTRICTIVE"].iter().enumerate().take(random.usize(1..=3))
             {
-                let condition = Writer::new(random, &self.sources, false).policy(&name);
+                let condition = match self.length {
+                    Length::Long => Writer::new(random, &self.sources, false).policy(&name),
+                    Length::Short => short::Writer { random, tables: &self.sources }.policy(&name),
+                };
                 self.try_add(connection, &format!("CREATE POLICY p{policy} ON {name} AS {kind} USING ({condition})"))
                     .await;
             }
@@ -117,6 +124,14 @@ impl Schema {
         let is_done = execute(connection, sql).await.is_ok();
         self.sql.extend(is_done.then(|| format!("{sql};\n")));
         is_done
+    }
+
+    pub fn statement(&self, random: &mut Rng) -> String {
+        let (tables, views) = self.sources.split_at(TABLES * 3);
+        match self.length {
+            Length::Long => Writer::new(random, &self.sources, true).statement(),
+            Length::Short => short::Writer { random, tables }.statement(views),
+        }
     }
 
     /// A table, and a statement that writes to it.
