@@ -57,6 +57,11 @@ impl Tally {
         });
     }
 
+    /// Why the value that the request loaded was not stored, in the words of the debug event.
+    pub fn unstored(&self) -> Option<&'static str> {
+        self.account.lock().unstored
+    }
+
     fn change(&self, change: impl FnOnce(&mut Account)) {
         change(&mut self.account.lock());
     }

@@ -119,6 +119,9 @@ async fn a_layer_shares_a_page_only_if_its_key_has_the_tenant() {
         }
     }
     assert_eq!(pod.cache.stats().of("keyed").loads_started, 2);
+    let request = http::Request::get("/direct").header("authorization", "acme").body(axum::body::Body::empty());
+    let response = tower::ServiceExt::oneshot(app, request.unwrap()).await.unwrap();
+    assert_eq!(response.headers()["cache-status"], "public; fwd=miss; detail=not-in-key");
 }
 
 #[tokio::test]

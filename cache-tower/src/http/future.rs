@@ -249,7 +249,7 @@ impl PendingRead {
 
         let call = match lent.reclaim().await {
             Reclaimed::Answered(mut result) => {
-                let storage = own.map_or(Storage::Unstated, |own| note_own_entry(&own, &mut result));
+                let storage = own.map_or(Storage::Unstated, |own| note_own_entry(&own, &mut result, &self.tally));
                 return Step::Done(self.finish_own_request(result, from_elsewhere, storage));
             }
             Reclaimed::Lost => return self.fail(&Error::Panicked),
@@ -351,9 +351,17 @@ impl PendingRead {
 }
 
 /// Gives a caller's own response the `ETag` that the cache may have made for it.
-fn note_own_entry<B: Body, E>(entry: &Served<Arc<Stored>>, result: &mut ResponseResult<B, E>) -> Storage {
+fn note_own_entry<B: Body, E>(
+    entry: &Served<Arc<Stored>>,
+    result: &mut ResponseResult<B, E>,
+    tally: &Tally,
+) -> Storage {
     if let (Ok(response), Some(tag)) = (result, entry.value.headers.get(header::ETAG)) {
         _ = response.headers_mut().try_insert(header::ETAG, tag.clone());
     }
-    if entry.source == Source::Loaded { Storage::Stored } else { Storage::NotStored(Detail::Overtaken) }
+    if entry.source == Source::Loaded {
+        Storage::Stored
+    } else {
+        Storage::NotStored(Detail::of_unstored(tally.unstored()))
+    }
 }

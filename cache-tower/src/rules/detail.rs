@@ -47,10 +47,19 @@ details! {
     BuffersFull = "buffers-full",
     Incomplete = "incomplete",
     Overtaken = "overtaken",
+    Unwatched = "unwatched",
+    UnknownReads = "unknown-reads",
+    NotInKey = "not-in-key",
     Shadow = "shadow",
 }
 
 impl Detail {
+    /// For a response that the layer would have stored, and the engine did not.
+    pub fn of_unstored(reason: Option<&str>) -> Self {
+        let lasting = [Self::Unwatched, Self::UnknownReads, Self::NotInKey];
+        lasting.into_iter().find(|detail| Some(detail.as_str()) == reason).unwrap_or(Self::Overtaken)
+    }
+
     /// Whether the next response may well be stored, although it says the same as this one.
     pub fn is_bad_luck(self) -> bool {
         matches!(self, Self::Incomplete | Self::BuffersFull | Self::Stream)
