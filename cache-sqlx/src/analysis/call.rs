@@ -13,6 +13,8 @@ const DEFAULT_COLLATION: Oid = 100;
 /// The cast from `char(n)` to `text`, which only drops the spaces that `char(n)` ignores.
 const TRIM_TO_TEXT: Oid = 401;
 
+const CLOCKS: [&str; 4] = ["clock_timestamp", "now", "statement_timestamp", "transaction_timestamp"];
+
 /// The built-in functions that are not immutable, and still read no table. Volatility is no guide, since `now` and
 /// `table_to_xml` are both stable. The clock and chance are what `ttl` is for.
 const HARMLESS_PREFIXES: [&str; 14] = [
@@ -96,6 +98,7 @@ impl<'a> Walker<'a> {
         };
         let variations = self.variations;
         let is_built_in = |name| oid < FIRST_USER_OID && function.name == name;
+        self.clock_reads += usize::from(CLOCKS.into_iter().any(is_built_in));
         if is_built_in("current_setting") {
             self.setting(node.list("args").first());
         } else {

@@ -18,6 +18,9 @@ const SCALAR: i64 = 4;
 /// The `ParamKind` that stands for a column of the subquery in `IN (SELECT …)`.
 const SUBQUERY_COLUMN: i64 = 2;
 
+/// The last `SQLValueFunctionOp` that reads the clock, as `CURRENT_DATE` does. The later ones name a role or a schema.
+const LAST_CLOCK: i64 = 8;
+
 /// The one system column that no write changes.
 const TABLE_OID: Column = -6;
 
@@ -53,7 +56,10 @@ const PLAIN_NODES: [&str; 25] = [
 impl Walker<'_> {
     /// For an expression whose rows are dropped when it is false or NULL.
     pub fn condition(&mut self, node: &Tree, level: &Level<'_>) -> Rc<Condition> {
-        self.condition_with(node, level, &[])
+        let clock_reads = self.clock_reads;
+        let condition = self.condition_with(node, level, &[]);
+        self.filters_by_clock |= self.clock_reads > clock_reads;
+        condition
     }
 
     /// `columns` are those of the subquery that the condition compares with.
@@ -143,6 +149,7 @@ impl Walker<'_> {
                 Value::default()
             }
             "SQLVALUEFUNCTION" => {
+                self.clock_reads += usize::from(node.number("op") <= Some(LAST_CLOCK));
                 self.variations += 1;
                 Value::default()
             }

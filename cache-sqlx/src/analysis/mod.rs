@@ -37,6 +37,8 @@ pub(crate) struct Analysis {
     pub is_private: bool,
     /// The settings that the statement reads.
     pub settings: BTreeSet<String>,
+    /// Whether a condition has the time in it, so that the answer can change with no write.
+    pub filters_by_clock: bool,
 }
 
 impl Analysis {
@@ -44,12 +46,12 @@ impl Analysis {
     pub fn of(facts: &Facts, id: &str) -> Self {
         let mut walker = Walker::new(facts);
         walker.statement();
-        let Walker { uses, definitions, cause, is_private, settings, .. } = walker.finish();
+        let Walker { uses, definitions, cause, is_private, settings, filters_by_clock, .. } = walker.finish();
         let plan = cause.map_or_else(|| Ok(Plan::new(facts, &uses, definitions, id)), Err);
-        Self { plan, is_private, settings }
+        Self { plan, is_private, settings, filters_by_clock }
     }
 
     pub fn refused(cause: Cause) -> Self {
-        Self { is_private: cause.is_private(), plan: Err(cause), settings: BTreeSet::new() }
+        Self { is_private: cause.is_private(), plan: Err(cause), settings: BTreeSet::new(), filters_by_clock: false }
     }
 }

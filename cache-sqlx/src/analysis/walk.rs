@@ -74,6 +74,9 @@ pub(super) struct Walker<'a> {
     pub schemas: BTreeSet<&'a str>,
     /// Whether an earlier test of a parameter decides if this part is evaluated, as in `$1 ~ '^\d+$' AND id = $1::int`.
     pub is_guarded: bool,
+    /// How many times the clock is read, and whether it decides which rows count.
+    pub clock_reads: usize,
+    pub filters_by_clock: bool,
     depth: usize,
     steps: usize,
 }
@@ -106,6 +109,8 @@ impl<'a> Walker<'a> {
             calls: BTreeMap::new(),
             schemas: BTreeSet::new(),
             is_guarded: false,
+            clock_reads: 0,
+            filters_by_clock: false,
             depth: 0,
             steps: 0,
         }

@@ -51,6 +51,7 @@ struct Slot {
     kept: Memo<Analysed>,
     /// Held by the one load that asks.
     asking: tokio::sync::Mutex<()>,
+    clock_warning: parking_lot::Once,
 }
 
 pub(super) struct Analysed {
@@ -109,7 +110,17 @@ impl Analyst {
                 (stamp.with([db.shared.tag_prefix.clone() + MIGRATION]), may_pass.then_some(RETRY_AFTER))
             }
         };
-        slot.kept.keep(analysed(id, analysis), stamp, lifetime)
+        let analysed = analysed(id, analysis);
+        if analysed.analysis.filters_by_clock && analysed.analysis.plan.is_ok() {
+            slot.clock_warning.call_once(|| {
+                tracing::warn!(
+                    statement = analysed.text,
+                    "a cached query compares with the time, and its answer lasts for the whole `ttl` all the same. \
+                     For a deadline such as a session's, select it, and compare it outside the cached code"
+                );
+            });
+        }
+        slot.kept.keep(analysed, stamp, lifetime)
     }
 
     /// `stamp` is set to the moment before the attempt that counts.

@@ -116,3 +116,23 @@ async fn a_cast_that_the_query_guards_does_not_fail_in_the_probe() {
     let sql = "SELECT title FROM articles WHERE slug = $1 OR ($1 ~ '^[0-9]+$' AND id = $1::int)";
     assert_eq!(pod.store(sql, &[text("tape")]).await, ["Tape"]);
 }
+
+#[tokio::test]
+async fn a_condition_on_the_time_is_stored_with_one_warning() {
+    let server = database(
+        "CREATE TABLE sessions (id int PRIMARY KEY, ends timestamptz);
+         CREATE VIEW open_sessions AS SELECT * FROM sessions WHERE ends > CURRENT_TIMESTAMP",
+    )
+    .await;
+    let pod = Pod::alone(&server).await;
+    for (sql, marker, warnings) in [
+        ("SELECT id FROM sessions AS clock_a WHERE id = $1 AND ends > now() - interval '1h'", "clock_a", 1),
+        ("SELECT id FROM open_sessions AS clock_b WHERE id = $1", "clock_b", 1),
+        ("SELECT ends, now() FROM sessions AS clock_c WHERE id = $1 AND current_user <> ''", "clock_c", 0),
+    ] {
+        for id in 0..3 {
+            pod.store(sql, &[int(id)]).await;
+        }
+        assert_eq!(logged(marker).len(), warnings, "{sql}");
+    }
+}
