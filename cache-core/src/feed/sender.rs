@@ -59,7 +59,10 @@ impl Sender {
                 }
             },
         };
-        tracing::info!(reason, "the followed database invalidates the whole namespace");
+        tracing::info!(
+            reason,
+            "the followed database invalidates the whole namespace, as it also does at a first start"
+        );
         let do_all_know = self.do_all_pods_know_templates().await;
         self.send(vec![EVERYTHING]).await?;
         if let Some(remote) = self.remote.as_ref().filter(|_| matches!(do_all_know, Ok(true))) {

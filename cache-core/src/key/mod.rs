@@ -45,6 +45,7 @@ pub use self::normalized::Normalized;
     message = "`{Self}` cannot be part of a cache key",
     label = "this does not implement `CacheKey`",
     note = "add `#[derive(CacheKey)]` to the type, or key on its fields with `key = \"{{param.field}}\"`",
+    note = "for a sqlx `PgPool`, take a `cache_sqlx::Db` in its place, so that writes invalidate the answer",
     note = "if the answer does not depend on it, leave it out: `skip(param)` in `#[cached]`, `#[cache_key(skip)]` on a field",
     note = "types of uuid, chrono, time, rust_decimal, bytes, url and serde_json need the cache-core feature of that name"
 )]

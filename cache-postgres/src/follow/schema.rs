@@ -1,5 +1,7 @@
 //! Makes the `cache` schema, and checks that a pod can use it.
 
+use tokio_postgres::error::SqlState;
+
 use super::driver::{Driver, one_row};
 use crate::connection::Server;
 use crate::error::Error;
@@ -31,7 +33,13 @@ pub async fn install(url: impl AsRef<str>) -> Result<(), Error> {
 /// As [`install`].
 pub async fn install_with(driver: &impl Driver) -> Result<(), Error> {
     // At a stricter level, a pod that had to wait for another would not see what that one made.
-    driver.run(&format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {FOLLOW_SQL}")).await.map(drop)
+    let mut result = driver.run(&format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {FOLLOW_SQL}")).await;
+    if let Err(Error::Database { reason, code: Some(code) }) = &mut result
+        && code == SqlState::INSUFFICIENT_PRIVILEGE.code()
+    {
+        reason.push_str(". Call `install` as the role that runs your migrations");
+    }
+    result.map(drop)
 }
 
 /// Returns the name of the database's log.

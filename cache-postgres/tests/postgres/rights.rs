@@ -18,7 +18,7 @@ async fn each_error_gives_the_sql_that_ends_it_and_no_role_needs_to_be_a_superus
 
     let missing = follow(&Cache::default(), &url).await.unwrap_err();
     assert_eq!(missing, Error::NotInstalled);
-    assert!(install(&url).await.unwrap_err().to_string().contains("permission denied for database"));
+    assert!(install(&url).await.unwrap_err().to_string().contains("for database postgres. Call `install` as the role"));
     owner.batch_execute(missing.sql().unwrap()).await.unwrap();
     install(&url).await.unwrap();
 

@@ -190,8 +190,9 @@ fn dependencies_of(request: &Request, entry: &Entry) -> String {
             (Dependency::Key(_), _) => {}
         }
     }
-    let parts = Vec::from_iter(
-        known.into_iter().chain((other_tags > 0).then(|| format!("{other_tags} tags that `explain` shows"))),
-    );
+    let parts =
+        Vec::from_iter(known.into_iter().chain(
+            (other_tags > 0).then(|| format!("{other_tags} tags, which `explain` on its handle or layer shows")),
+        ));
     if parts.is_empty() { "nothing but its key".to_owned() } else { parts.join(", ") }
 }
