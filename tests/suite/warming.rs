@@ -35,7 +35,8 @@ on_each! { [memory, redis, postgres, sqlite]
 async fn warming_is_bounded_and_says_why_each_key_failed() {
     let origin = Origin::default();
     let policy = Policy::new(HOUR).timeout(ms(1)).load_limit(secs(1));
-    let named = &Cache::default().named::<u64, u64>("item", policy).store_if(|id| *id != 5);
+    let cache = Cache::builder().adaptive_limit(false).build().unwrap();
+    let named = &cache.named::<u64, u64>("item", policy).store_if(|id| *id != 5);
     let gate = origin.hold_all();
     let load = async |id: u64| {
         let origin = origin.clone();

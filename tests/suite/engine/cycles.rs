@@ -11,6 +11,9 @@ use super::*;
 const AT_ONCE: Duration = Duration::from_millis(90);
 const ACROSS_PODS: Duration = Duration::from_secs(2).saturating_add(AT_ONCE);
 
+/// A new name lets this many loads begin at once. A larger ring would first wait at its barrier for the next turn.
+const FIRST_TURNS: usize = 2;
+
 /// What a nested call gives when it loads for itself.
 const OWN_LOAD: u64 = 100;
 
@@ -47,7 +50,7 @@ async fn close_ring(setup: Setup<'_>, members: &[Pod], limit: Duration) {
 through_each_way! { [alone, memory, redis]
     async fn a_cycle_in_one_pod_is_broken_at_once(setup) {
         for size in 1..=3 {
-            let [pod] = setup.pods().await;
+            let [pod] = setup.pods_with(|builder| builder.adaptive_limit(size <= FIRST_TURNS)).await;
             close_ring(setup, &vec![pod; size], AT_ONCE).await;
         }
     }
@@ -155,7 +158,7 @@ async fn close_ring_of_batches(fleet: &Fleet, members: &[&Cache], policy: &Polic
 /// `pod_of` gives each batch of a ring its pod.
 async fn close_rings_of_batches(fleet: Fleet, rings: &[&[usize]], limit: Duration) {
     let close = async |pod_of: &[usize], policy: Policy| {
-        let pods: [Cache; 3] = caches(&fleet, |builder| builder).await;
+        let pods: [Cache; 3] = caches(&fleet, |builder| builder.adaptive_limit(pod_of.len() <= FIRST_TURNS)).await;
         let members = Vec::from_iter(pod_of.iter().map(|pod| &pods[*pod]));
         close_ring_of_batches(&fleet, &members, &policy, limit).await;
     };

@@ -9,6 +9,9 @@ const LOAD: Duration = Duration::from_millis(200);
 /// Two loads, and the round trips between them.
 const PATIENCE: Duration = Duration::from_millis(2 * 200 + 100);
 
+/// The longest that a new name holds back a burst of loads.
+const TURN: Duration = Duration::from_millis(400);
+
 const MOST_SHARED_LOADS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
@@ -61,8 +64,9 @@ impl Row {
 
 /// Each of three pods gets a call every 35 ms for a second. The first pod invalidates until the
 /// last call has ended, so no call can wait for the storm to pass.
-async fn weather(setup: Setup<'_>, target: Target, period: Duration) {
-    let pods: [Pod; 3] = setup.pods().await;
+async fn weather(setup: Setup<'_>, target: Target, period: Duration, is_adaptive: bool) {
+    let pods: [Pod; 3] = setup.pods_with(|builder| builder.adaptive_limit(is_adaptive)).await;
+    let patience = if is_adaptive { PATIENCE + TURN } else { PATIENCE };
     let row = Arc::<Row>::default();
     let calls_in = async |place: usize| {
         let (load, peak) = row.watched_load();
@@ -70,7 +74,7 @@ async fn weather(setup: Setup<'_>, target: Target, period: Duration) {
             sleep(ms(35) * number).await;
             let oldest_allowed = if place == 0 { row.invalidated.load(SeqCst) } else { 0 };
             let what = format!("a call while its {target:?} is invalidated every {period:?}");
-            let version = setup.within(PATIENCE, &what, pods[place].get(7, &load)).await.unwrap();
+            let version = setup.within(patience, &what, pods[place].get(7, &load)).await.unwrap();
             assert!(version >= oldest_allowed, "got {version} after {oldest_allowed} was written");
         };
         join_all((0..30).map(call)).await;
@@ -86,13 +90,14 @@ through_each_way! { [alone, memory]
     async fn nobody_waits_for_more_than_two_loads_however_fast_invalidations_come(setup) {
         for target in [Target::Key, Target::Tag, Target::Name] {
             for period in [ms(100), ms(10)] {
-                weather(setup, target, period).await;
+                weather(setup, target, period, false).await;
+                weather(setup, target, period, true).await;
             }
         }
     }
 
     async fn past_four_loads_of_a_key_callers_wait_for_one_to_end_and_share_a_new_one(setup) {
-        let [pod] = setup.pods().await;
+        let [pod] = setup.pods_with(|builder| builder.adaptive_limit(false)).await;
         let origin = Origin::default();
         let load = Load::of(&origin);
         let gate = origin.hold_all();
@@ -127,7 +132,7 @@ through_each_way! { [alone, memory]
 through_each_way! { [redis, cluster]
     async fn calls_end_and_loads_are_capped_while_a_storm_goes_on(setup) {
         for (target, period) in [(Target::Key, ms(100)), (Target::Tag, ms(100)), (Target::Key, ms(10))] {
-            weather(setup, target, period).await;
+            weather(setup, target, period, true).await;
         }
     }
 }
