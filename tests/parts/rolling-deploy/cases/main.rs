@@ -15,4 +15,5 @@ mod following;
 mod invalidations;
 mod leases;
 mod marks;
+mod upgrade;
 mod values;
