@@ -6,7 +6,7 @@
 
 use std::any::type_name;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::OnceLock;
 
 use super::probe::declare_probes;
 use crate::engine::Transaction;
@@ -94,28 +94,27 @@ impl<C> CanAsk<C> for AsksMut<C> {}
 /// A static for one skipped parameter.
 #[derive(Default)]
 pub struct Skipped {
-    /// Stands for the name of a type that was found to be neither a connection nor a transaction. It spares a hit
-    /// from reading that name.
-    harmless: AtomicUsize,
+    /// The name of a type that was found to be neither a connection nor a transaction. It spares a hit from parsing
+    /// that name. Its text is compared, since each inlined copy of a function may have the name at another address.
+    harmless: OnceLock<&'static str>,
 }
 
 impl Skipped {
     pub const fn new() -> Self {
-        Self { harmless: AtomicUsize::new(0) }
+        Self { harmless: OnceLock::new() }
     }
 
     #[inline]
     fn by_name(&self, name: &'static str) -> Option<Transaction> {
-        let id = name.as_ptr().addr() ^ name.len().reverse_bits();
-        if self.harmless.load(Relaxed) == id { None } else { self.read_name(name, id) }
+        if self.harmless.get() == Some(&name) { None } else { self.read_name(name) }
     }
 
     #[cold]
-    fn read_name(&self, name: &'static str, id: usize) -> Option<Transaction> {
+    fn read_name(&self, name: &'static str) -> Option<Transaction> {
         let found = transaction_in(name);
-        // A generic function's instantiations share this static, and must not keep writing to it.
-        if found.is_none() && self.harmless.load(Relaxed) == 0 {
-            self.harmless.store(id, Relaxed);
+        // A generic function's instantiations share this static, and the first harmless one keeps it.
+        if found.is_none() {
+            self.harmless.get_or_init(|| name);
         }
         found
     }
