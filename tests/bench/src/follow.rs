@@ -1,5 +1,6 @@
 //! Eight pods on one Redis that follow PostgreSQL.
 
+use std::collections::HashMap;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -138,30 +139,31 @@ fn idle_cost(server: &Postgres, work: &str) {
     server.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'cache-postgres'");
     // A new session's first calls are not part of idling.
     std::thread::sleep(Duration::from_secs(5));
-    let backends = server.run("SELECT pid FROM pg_stat_activity WHERE application_name = 'cache-postgres'");
     let cpu_millis = |pid: &str| {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-        status
-            .rsplit(')')
-            .next()
-            .unwrap()
-            .split(' ')
-            .skip(12)
-            .take(2)
-            .map(|ticks| ticks.parse::<f64>().unwrap())
-            .sum::<f64>()
-            * MILLIS_PER_TICK
+        let status = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        let ticks = status.rsplit(')').next()?.split(' ').skip(12).take(2).map(|ticks| ticks.parse::<f64>().unwrap());
+        Some((pid.to_owned(), ticks.sum::<f64>() * MILLIS_PER_TICK))
+    };
+    let backends = || {
+        let pids = server.run("SELECT pid FROM pg_stat_activity WHERE application_name = 'cache-postgres'");
+        HashMap::<_, _>::from_iter(pids.lines().filter_map(cpu_millis))
     };
     let number = |query: &str| server.run(query).parse::<f64>().unwrap();
     let totals = || {
         let transactions = number("SELECT xact_commit FROM pg_stat_database WHERE datname = 'postgres'");
-        [transactions, backends.lines().map(cpu_millis).sum(), number("SELECT pg_snapshot_xmax(pg_current_snapshot())")]
+        (transactions, backends(), number("SELECT pg_snapshot_xmax(pg_current_snapshot())"))
     };
     let before = totals();
     std::thread::sleep(IDLE);
     let after = totals();
-    print_alone(&format!("{work}: connections"), backends.lines().count() as f64);
-    for (index, what) in ["transactions", "ms of the server's CPU", "transactions that write"].iter().enumerate() {
-        print_alone(&format!("{work}: {what}, each second"), (after[index] - before[index]) / IDLE.as_secs_f64());
+    // A pod may close a spare connection meanwhile, which has been idle and so has cost nothing.
+    let cpu = after.1.iter().map(|(pid, millis)| millis - before.1.get(pid).unwrap_or(&0.0)).sum();
+    print_alone(&format!("{work}: connections"), after.1.len() as f64);
+    for (what, total) in [
+        ("transactions", after.0 - before.0),
+        ("ms of the server's CPU", cpu),
+        ("transactions that write", after.2 - before.2),
+    ] {
+        print_alone(&format!("{work}: {what}, each second"), total / IDLE.as_secs_f64());
     }
 }
