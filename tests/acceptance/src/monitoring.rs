@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::prometheus::{Prometheus, now};
 use crate::verdict::Verdict;
 
-pub const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../monitoring");
+pub const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../monitoring");
 
 pub fn check(prometheus: &Prometheus, verdict: &mut Verdict) -> anyhow::Result<()> {
     let dashboard: Value = serde_json::from_slice(&std::fs::read(format!("{DIRECTORY}/dashboard.json"))?)?;
