@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 
 use anyhow::{Context, anyhow};
-use promql_parser::parser::{Expr, MatrixSelector, parse};
+use promql_parser::parser::{Expr, MatrixSelector, VectorSelector, parse};
 use promql_parser::util::{ExprVisitor, walk_expr};
 use serde_json::Value;
 
@@ -12,6 +12,9 @@ use crate::prometheus::{Prometheus, now};
 use crate::verdict::Verdict;
 
 pub const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../monitoring");
+
+/// It has a series for each pod that has delayed a write, and these runs have no writes. The suite's `telemetry` tests read it.
+const ONLY_WITH_A_SLOW_POD: &str = "cache_writes_delayed_total";
 
 pub fn check(prometheus: &Prometheus, verdict: &mut Verdict) -> anyhow::Result<()> {
     let dashboard: Value = serde_json::from_slice(&std::fs::read(format!("{DIRECTORY}/dashboard.json"))?)?;
@@ -56,7 +59,11 @@ impl ExprVisitor for Selectors {
 
     fn pre_visit(&mut self, expression: &Expr) -> Result<bool, Infallible> {
         if let Expr::VectorSelector(vs) | Expr::MatrixSelector(MatrixSelector { vs, .. }) = expression {
-            self.0.insert(vs.to_string());
+            // An offset may reach back to before the run began.
+            let series = VectorSelector { offset: None, ..vs.clone() };
+            if series.name.as_deref() != Some(ONLY_WITH_A_SLOW_POD) {
+                self.0.insert(series.to_string());
+            }
         }
         Ok(true)
     }
