@@ -28,6 +28,13 @@ const ITEM_OVERHEAD: u64 = 400;
 const IDENTITY_KEY: &str = "#1:server";
 const KEPT_IDENTITIES: usize = 64;
 
+struct Pooled {
+    connection: Connection,
+    opened_at: Instant,
+    /// That of the server, when this connection last asked.
+    identity: Option<u32>,
+}
+
 pub(crate) struct Server {
     pub host: String,
     pub port: u16,
@@ -36,7 +43,7 @@ pub(crate) struct Server {
     tls: Option<tokio_rustls::TlsConnector>,
     /// Only the first server sets the pod's clock.
     clock: Option<Arc<PodClock>>,
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    idle: Mutex<Vec<Pooled>>,
     permits: Semaphore,
     item_bytes: AtomicU64,
     /// Whether its last call has not succeeded, or there has been none.
@@ -89,15 +96,19 @@ impl Server {
         let _permit = self.permits.acquire().await.expect("the semaphore is never closed");
         // A call is dropped when the server is silent for too long.
         let doubt = scopeguard::guard((), |()| self.is_in_doubt.store(true, Relaxed));
-        let idle = self.idle.lock().pop().filter(|(_, opened_at)| opened_at.elapsed() < MAX_AGE);
+        let idle = self.idle.lock().pop().filter(|idle| idle.opened_at.elapsed() < MAX_AGE);
         let attempt = async {
             self.check_is_one()?;
-            let (mut connection, opened_at) = match idle {
+            let mut pooled = match idle {
                 Some(idle) => idle,
-                None => (self.connect().await?, Instant::now()),
+                None => self.connect().await?,
             };
-            let answer = call(&mut connection).await?;
-            self.idle.lock().push((connection, opened_at));
+            // Another connection has found a new identity since. If this one still finds the old, they lead to two servers.
+            if pooled.identity != self.identities.lock().last().copied() {
+                pooled.identity = self.identify(&mut pooled.connection).await?;
+            }
+            let answer = call(&mut pooled.connection).await?;
+            self.idle.lock().push(pooled);
             Ok(answer)
         };
         let answer = attempt.await.map_err(|error: io::Error| {
@@ -111,7 +122,7 @@ impl Server {
         Ok(answer)
     }
 
-    async fn connect(&self) -> io::Result<Connection> {
+    async fn connect(&self) -> io::Result<Pooled> {
         let socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
         socket.set_nodelay(true)?;
         let mut connection = Connection::new(self.secure(socket).await?);
@@ -121,19 +132,20 @@ impl Server {
             connection.run(&commands).await?;
         }
         connection.run(&nothing()).await?;
-        self.identify(&mut connection).await?;
+        let identity = self.identify(&mut connection).await?;
         let settings = connection.stats("stats settings").await?;
         self.item_bytes.store(settings.get("item_size_max").copied().unwrap_or(DEFAULT_ITEM_BYTES), Relaxed);
         self.read_time(&mut connection).await?;
-        Ok(connection)
+        Ok(Pooled { connection, opened_at: Instant::now(), identity })
     }
 
     /// A server keeps a random number. A restart or an eviction gives it a new one, so only another server brings back an old one.
-    async fn identify(&self, connection: &mut Connection) -> io::Result<()> {
+    async fn identify(&self, connection: &mut Connection) -> io::Result<Option<u32>> {
         let mut commands = Commands::default();
         commands.add(&format!("ms {IDENTITY_KEY} 0 T0 F{} ME", fastrand::u32(..)), Some(b""));
         commands.add(&format!("mg {IDENTITY_KEY} f"), None);
-        if let Some(Reply { is_success: true, flags, .. }) = connection.run(&commands).await?.pop() {
+        let identity = connection.run(&commands).await?.pop().filter(|reply| reply.is_success).map(|reply| reply.flags);
+        if let Some(flags) = identity {
             let mut identities = self.identities.lock();
             if identities.last() != Some(&flags) {
                 self.is_several.fetch_or(identities.contains(&flags), Relaxed);
@@ -143,7 +155,7 @@ impl Server {
                 identities.remove(0);
             }
         }
-        self.check_is_one()
+        self.check_is_one().map(|()| identity)
     }
 
     fn check_is_one(&self) -> io::Result<()> {

@@ -195,18 +195,25 @@ async fn tls_checks_the_authority_and_the_name() {
 #[tokio::test]
 #[ignore = "needs Memcached: tests/full servers"]
 async fn an_address_that_leads_to_several_servers_is_refused() {
+    is_refused_behind_a_balancer(|connection| connection % 2).await;
+    is_refused_behind_a_balancer(|connection| connection.min(1)).await;
+}
+
+/// `choose` gives one of two servers for each connection's number.
+async fn is_refused_behind_a_balancer(choose: fn(usize) -> usize) {
     let servers = [Memcached::start(), Memcached::start()];
     let balancer = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let store = Store::new(format!("memcached://{}", balancer.local_addr().unwrap())).unwrap();
     let ports = servers.each_ref().map(|server| server.port);
     tokio::spawn(async move {
-        for port in ports.into_iter().cycle() {
+        for port in (0..).map(|connection| ports[choose(connection)]) {
             let (mut client, _) = balancer.accept().await.unwrap();
             let mut server = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
             tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
         }
     });
     let keys = ["key".to_owned()];
+    store.read(&keys).await.unwrap();
     let is_refused = async || {
         let reads = futures_util::future::join_all((0..8).map(|_| store.read(&keys))).await;
         reads.iter().all(|read| read.as_ref().is_err_and(|error| error.to_string().contains("several servers")))
